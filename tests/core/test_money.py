@@ -26,7 +26,7 @@ def test_what_is_not_whole_paise_is_refused(rupees):
 
 
 @given(st.integers(0, MAX_AMOUNT_PAISE))
-def test_paise_survive_the_trip_through_rupees(paise):
+def test_paise_survive_a_round_trip_through_rupees(paise):
     assert paise_from_rupees(rupees_from_paise(paise)) == paise
 
 

@@ -121,9 +121,9 @@ class Broker(Java):
         user = UserScramCredentialUpsertion("relay", scram, self.password.encode())
         self._admin.alter_user_scram_credentials([user])["relay"].result(60)
 
-    def add_topic(self, name=None, most_bytes=10**6):
+    def add_topic(self, name=None, max_bytes=10**6):
         name, admin = name or f"events.{token_hex(4)}", self._admin
-        topic = NewTopic(name, PARTITIONS, config={"max.message.bytes": str(most_bytes)})
+        topic = NewTopic(name, PARTITIONS, config={"max.message.bytes": str(max_bytes)})
         admin.create_topics([topic])[name].result(60)
         wait_for(lambda: name in admin.list_topics(timeout=60).topics)
         return name
@@ -131,8 +131,8 @@ class Broker(Java):
     def topics(self):
         return set(self._admin.list_topics(timeout=60).topics)
 
-    def limit_messages(self, topic, most_bytes):
-        entry = ConfigEntry("max.message.bytes", str(most_bytes), incremental_operation=AlterConfigOpType.SET)
+    def limit_messages(self, topic, max_bytes):
+        entry = ConfigEntry("max.message.bytes", str(max_bytes), incremental_operation=AlterConfigOpType.SET)
         resource, admin = ConfigResource("topic", topic, incremental_configs=[entry]), self._admin
         admin.incremental_alter_configs([resource])[resource].result(60)
 
@@ -166,7 +166,7 @@ class Broker(Java):
 
     def await_more(self, topic, than):
         def has_more():
-            time.sleep(0.05)  # Each look costs the broker, which has its work to get on with.
+            time.sleep(0.05)  # Polling faster would slow the broker.
             with suppress(KafkaException):  # A partition has no leader yet.
                 return self.count(topic) > than
 

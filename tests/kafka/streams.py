@@ -1,11 +1,11 @@
-"""What the two ways to Kafka are both held to."""
+"""Reading events from a topic and from the API, so that the relay and Debezium are checked in the same way."""
 
 import json
 from collections import defaultdict
 
 
 def first_copies(messages):
-    """Each key's events as a consumer sees them that drops repeats by id."""
+    """Each key's events, as seen by a consumer that drops repeats by id."""
     seen, streams = set(), defaultdict(list)
     for message in messages:
         event, headers = json.loads(message.value()), dict(message.headers())

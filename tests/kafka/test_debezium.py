@@ -53,14 +53,14 @@ async def database_url(connect, tmp_path_factory):
         connect.kill()  # or PostgreSQL would wait for it before stopping
 
 
-def essence(messages):
+def contents(messages):
     return {(each.partition(), each.key(), each.value(), *sorted(each.headers())) for each in messages}
 
 
 async def test_debezium_sends_what_the_relay_sends_and_loses_nothing_with_its_slot(
     connect, broker, market, database_url, session
 ):
-    async def tell(method, path, body):
+    async def call_connect(method, path, body):
         async with session.request(method, f"{connect.url}/connectors{path}", json=body) as response:
             assert response.status < 300, await response.text()
 
@@ -81,7 +81,7 @@ async def test_debezium_sends_what_the_relay_sends_and_loses_nothing_with_its_sl
     address = {"hostname": url.hostname, "port": str(url.port), "sslmode": "disable"}
     connector["config"] |= {f"database.{name}": value for name, value in address.items()}
     await to_thread(connect.await_line, "Kafka Connect started")
-    await tell("POST", "", connector)
+    await call_connect("POST", "", connector)
     await to_thread(broker.await_more, topic, 0)
     await eventually(has_all, 120)
 
@@ -97,7 +97,7 @@ async def test_debezium_sends_what_the_relay_sends_and_loses_nothing_with_its_sl
     kafka = KafkaProducer(KafkaSettings(brokers=[broker.plain], tls=False, topic=relayed))
     await register_relay(services.database)
     await Worker([Relay(services.database, services.runtime, kafka.send).job()], []).run_due()
-    assert essence(await to_thread(broker.read, relayed)) == essence(messages)
+    assert contents(await to_thread(broker.read, relayed)) == contents(messages)
 
     before = await published(market)
     await market.skip(91 * DAY)
@@ -107,10 +107,10 @@ async def test_debezium_sends_what_the_relay_sends_and_loses_nothing_with_its_sl
     assert first_copies(await to_thread(broker.read, topic)) == before | await published(market)
 
     # As after a failover, or when the slot has kept too much.
-    await tell("PUT", f"/{connector['name']}/stop", {})
+    await call_connect("PUT", f"/{connector['name']}/stop", {})
     await eventually(has_left_slot, 120)
     await market.sql("SELECT pg_drop_replication_slot($1)", connector["config"]["slot.name"])
     await market.paid()
-    await tell("PUT", f"/{connector['name']}/resume", {})
+    await call_connect("PUT", f"/{connector['name']}/resume", {})
     await to_thread(broker.await_more, topic, 13)  # The one that is kept comes again, and then the new one.
     assert first_copies(await to_thread(broker.read, topic)) == before | await published(market)

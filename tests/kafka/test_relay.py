@@ -30,7 +30,7 @@ DOCS = Path(__file__).parents[2] / "docs" / "kafka.md"
 
 class Relays:
     def __init__(self, site, broker, database_url):
-        self.site, self.topic = site, broker.add_topic(most_bytes=5000)
+        self.site, self.topic = site, broker.add_topic(max_bytes=5000)
         self._database_url = service_url(database_url)
         self.database_address = urlsplit(database_url).netloc.rpartition("@")[2]
         self.settings = {"brokers": [broker.plain], "tls": False, "topic": self.topic}
@@ -44,8 +44,8 @@ class Relays:
     async def start(self, **changes):
         return (await to_thread(self.site.start, "relay", until='"relaying"', **self._variables(changes)))[0]
 
-    async def refusal(self, **changes):
-        """Why it will not run, having seen that every line of its log is JSON."""
+    async def startup_error(self, **changes):
+        """Why it will not run. This also checks that every line of its log is JSON."""
         result = await to_thread(self.site.run, "relay", **self._variables(changes))
         *_, last = [json.loads(line) for line in result.stderr.splitlines()]
         assert (result.returncode, result.stdout) == (1, "")
@@ -66,7 +66,7 @@ async def caught_up(market):
     await eventually(has_none, 120)
 
 
-async def relaying_here(market, **settings):
+async def in_process_relay(market, **settings):
     """The same relay, without the seconds that a process takes to start."""
     kafka, services = KafkaProducer(KafkaSettings(**settings)), market.stack.services
     await kafka.await_topic()
@@ -77,23 +77,23 @@ async def relaying_here(market, **settings):
 async def test_two_groups_see_every_event_in_order_though_relays_and_the_broker_are_killed(
     market, broker, relays
 ):
-    async def sending():
+    async def start_sending():
         held = await to_thread(broker.count, relays.topic)
         relay = await relays.start()
-        await market.sql("UPDATE relay SET due_at = now()")  # Not to wait out its forerunner's lease.
+        await market.sql("UPDATE relay SET due_at = now()")  # Ends the previous relay's lease.
         await to_thread(broker.await_more, relays.topic, held + 3)
         return relay
 
-    # A key's events go one at a time, so these take a while. However late we strike, no relay has finished,
+    # A key's events go one at a time, so these take a while. However late one is killed, no relay has finished,
     # since the broker refuses the last until we let it.
     await emit_for(market, ["silks", "wool", "tea"] * 100)
     await emit_for(market, ["silks"], padding=token_hex(10_000))
     await to_thread(broker.await_more, relays.topic, -1)
-    stalled = await sending()
+    stalled = await start_sending()
     stalled.send_signal(signal.SIGSTOP)
     try:
-        (await sending()).kill()
-        await sending()
+        (await start_sending()).kill()
+        await start_sending()
         broker.kill()
         try:
             for _ in range(3):
@@ -120,7 +120,7 @@ async def test_an_event_that_the_broker_refuses_is_never_overtaken_by_its_key(ma
     async def has_failed_twice():
         return sum("Message size too large" in entry.get("error", "") for entry in logs) >= 2
 
-    async with (await relaying_here(market, **relays.settings)).running():
+    async with (await in_process_relay(market, **relays.settings)).running():
         await emit_for(market, ["silks"])
         await caught_up(market)
         await emit_for(market, ["silks"], padding=token_hex(10_000))
@@ -152,7 +152,7 @@ async def test_a_password_or_a_certificate_lets_the_relay_in_over_tls(market, br
         by_password | {"sasl_mechanism": "PLAIN"},
         ours | {"brokers": [broker.mutual], "certificate_file": client, "key_file": client},
     ):
-        async with (await relaying_here(market, **settings)).running():
+        async with (await in_process_relay(market, **settings)).running():
             await market.paid()
             await caught_up(market)
     messages = await to_thread(broker.read, relays.topic)
@@ -160,19 +160,19 @@ async def test_a_password_or_a_certificate_lets_the_relay_in_over_tls(market, br
     assert broker.password not in relays.site.logs()
 
 
-async def test_a_wrong_password_certificate_or_topic_is_refused_in_words(market, broker, relays):
-    async def refusal(**changes):
+async def test_a_wrong_password_certificate_or_topic_gives_a_clear_error(market, broker, relays):
+    async def startup_error(**changes):
         with pytest.raises(SetupError) as refused:
-            await relaying_here(market, **relays.settings | changes)
+            await in_process_relay(market, **relays.settings | changes)
         return str(refused.value)
 
     secure = {"brokers": [broker.sasl], "tls": True, "username": "relay", "ca_file": str(broker.certificate)}
-    stranger = {"password": broker.password, "ca_file": str(broker.client_certificate)}
+    wrong_authority = {"password": broker.password, "ca_file": str(broker.client_certificate)}
     of_password, of_certificate, of_no_certificate, of_topic = await gather(
-        relays.refusal(**secure, password=token_hex(8)),
-        refusal(**secure | stranger),
-        refusal(brokers=[broker.mutual], tls=True, ca_file=str(broker.certificate)),
-        refusal(topic="misspelt"),
+        relays.startup_error(**secure, password=token_hex(8)),
+        startup_error(**secure | wrong_authority),
+        startup_error(brokers=[broker.mutual], tls=True, ca_file=str(broker.certificate)),
+        startup_error(topic="misspelt"),
     )
     assert "refused kafka.username, password" in of_password
     assert "certificate verify failed" in of_certificate

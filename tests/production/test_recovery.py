@@ -1,4 +1,4 @@
-"""The database goes back in time, the aggregators do not, and nobody is paid twice."""
+"""The database is restored to an earlier point, the aggregators are not, and nobody is paid twice."""
 
 import asyncio
 from datetime import timedelta
@@ -7,6 +7,7 @@ import asyncpg
 import pytest
 
 from ekbaar.backoffice.recovery import service
+from ekbaar.infra.db.pool import advisory_lock
 from ekbaar.providers.connectors.cashfree import gateway as cashfree
 from ekbaar.providers.connectors.razorpay import api as razorpay
 from tests.market import DAY, HOUR, MINUTE, cart, eventually, order
@@ -32,7 +33,7 @@ async def ask_for_run(site):
 
 
 @BOTH
-async def test_a_forgotten_day_is_found_booked_and_reconciled(site, monkeypatch):
+async def test_a_lost_day_is_found_booked_and_reconciled(site, monkeypatch):
     monkeypatch.setattr(razorpay, "_PAGE_SIZE", 2)
     monkeypatch.setattr(cashfree, "_EVENTS_PER_PAGE", 2)
     monkeypatch.setattr(service, "_PAGES_PER_CLAIM", 2)
@@ -77,7 +78,7 @@ async def test_a_forgotten_day_is_found_booked_and_reconciled(site, monkeypatch)
 
 
 @BOTH
-async def test_a_forgotten_refund_that_is_asked_for_again_is_paid_once_and_a_second_is_paid_too(site):
+async def test_a_lost_refund_that_is_asked_for_again_is_paid_once_and_a_second_is_paid_too(site):
     """Before it is found and afterwards, under its own key and under another."""
     carts = {
         (when, key): await site.paid(order("silks", 100_00), order("wool", 50_00))
@@ -111,13 +112,13 @@ async def test_a_forgotten_refund_that_is_asked_for_again_is_paid_once_and_a_sec
     assert (await site.reload(again["during", "new"]))["pending_reason"] == "may_be_repeat"
     path = f"/payments/{carts['after', 'new']['id']}/refunds"
     second = {"amount_paise": 30_00, "seller_order_id": parts["after", "new"]}
-    refusal = await site.refused("POST", path, second, key="second")
-    assert (refusal["code"], refusal["refund_id"]) == ("refund_may_be_repeat", first["after", "new"]["id"])
+    problem = await site.refused("POST", path, second, key="second")
+    assert (problem["code"], problem["refund_id"]) == ("refund_may_be_repeat", first["after", "new"]["id"])
     await site.skip(DAY)
     assert await site.provider_amounts("refunds") == [30_00] * 4
     assert "refund_repeated" in await site.case_kinds()
 
-    await site.post(path, second | {"in_addition_to": refusal["refund_id"]}, key="second")
+    await site.post(path, second | {"in_addition_to": problem["refund_id"]}, key="second")
     await site.post(f"/refunds/{again['during', 'new']['id']}/retry")
     for when in ("during", "after"):  # Their first keys still name them.
         assert (await ask((when, "new"), "same"))["id"] == first[when, "new"]["id"]
@@ -155,7 +156,7 @@ async def test_what_was_booked_before_the_backup_and_sent_after_it_is_not_sent_a
 
 
 @BOTH
-async def test_forgotten_payouts_in_flight_may_still_be_paid_fail_or_return(site):
+async def test_lost_payouts_in_flight_may_still_be_paid_fail_or_return(site):
     await site.earn("silks", 500_00)
     await site.earn("wool", 300_00)
     backup = await site.back_up()
@@ -173,7 +174,7 @@ async def test_forgotten_payouts_in_flight_may_still_be_paid_fail_or_return(site
     assert [(await site.reload(each))["status"] for each in (silks, wool)] == ["RETURNED", "FAILED"]
     await site.run_payouts()
 
-    await site.restore(backup)  # A second time, which forgets the first recovery too.
+    await site.restore(backup)  # A second time, which loses the first recovery too.
     await site.recover_and_lift()
     assert await site.run_payouts() == []
     assert await site.reconciled() == []
@@ -181,7 +182,7 @@ async def test_forgotten_payouts_in_flight_may_still_be_paid_fail_or_return(site
 
 
 @BOTH
-async def test_a_payout_to_a_forgotten_account_keeps_money_frozen_until_people_say_whose_it_was(site):
+async def test_a_payout_to_a_lost_account_keeps_money_frozen_until_people_say_whose_it_was(site):
     await site.add_seller("pots")
     await site.earn("pots", 400_00)
     payment = await site.paid()
@@ -200,7 +201,7 @@ async def test_a_payout_to_a_forgotten_account_keeps_money_frozen_until_people_s
     await ask_for_run(site)
 
     assert await site.stage() == "waiting"
-    assert [each.id for each in (await site.status()).strays] == [payout["id"], transfer_id]
+    assert [each.id for each in (await site.status()).orphans] == [payout["id"], transfer_id]
     assert (await site.approval_refused("lift_freeze"))["code"] == "cannot_lift"
     assert (await site.approval_refused("refund_by_transfer", refund_id=refund["id"], **buyer))[
         "code"
@@ -224,7 +225,7 @@ async def test_a_payout_to_a_forgotten_account_keeps_money_frozen_until_people_s
 
 
 @BOTH
-async def test_a_payment_on_a_forgotten_checkout_waits_for_the_shop_to_open_it_again(site):
+async def test_a_payment_on_a_lost_checkout_waits_for_the_shop_to_open_it_again(site):
     backup = await site.back_up()
     shipped, paid_again, altered = cart(), cart(), cart()
     payments = [
@@ -237,7 +238,7 @@ async def test_a_payment_on_a_forgotten_checkout_waits_for_the_shop_to_open_it_a
     await site.finish(await site.pay(await site.post("/checkouts", paid_again)))
     await site.post("/checkouts", {**altered, "seller_orders": [order("silks", 99_00)]})
     await site.recover()
-    assert {each.order_id for each in (await site.status()).strays} == {
+    assert {each.order_id for each in (await site.status()).orphans} == {
         shipped["order_id"],
         altered["order_id"],
     }
@@ -277,7 +278,7 @@ async def test_payments_that_were_returned_as_surplus_pay_for_nothing_when_they_
     assert (await site.provider_amounts("refunds"), await site.stage()) == ([100_00] * 2, None)
 
 
-async def test_a_late_payment_that_may_have_been_accepted_is_not_refunded_in_haste(site):
+async def test_a_late_payment_that_may_have_been_accepted_is_not_refunded_for_three_days(site):
     payment = await site.pay()
     await site.skip(HOUR)
     await site.finish(payment)
@@ -309,7 +310,7 @@ async def test_money_stays_frozen_while_an_aggregator_is_down_and_a_worker_dies_
     await site.recover()
     await site.skip(10 * MINUTE)
     assert await site.case_kinds() == ["money_frozen"]
-    assert "500" in (await site.status()).unheard[f"{site.provider}/payouts"]
+    assert "500" in (await site.status()).unfinished[f"{site.provider}/payouts"]
     assert (await site.approval_refused("lift_freeze"))["code"] == "cannot_lift"
     assert await site.provider_amounts("refunds") == []
 
@@ -335,7 +336,7 @@ async def test_money_stays_frozen_while_an_aggregator_is_down_and_a_worker_dies_
 
 
 @BOTH
-async def test_both_tries_of_a_forgotten_refund_are_one_refund(site):
+async def test_both_attempts_of_a_lost_refund_are_one_refund(site):
     payment = await site.paid()
     backup = await site.back_up()
     await site.control("refunds/mode", provider=site.provider, outcome="failure", times=1)
@@ -357,15 +358,15 @@ async def test_both_tries_of_a_forgotten_refund_are_one_refund(site):
 async def test_a_freeze_that_begins_while_a_refund_is_being_planned_stops_it(site):
     payment, freezes = await site.paid(), site.stack.services.recovery.freezes
     await freezes.begin("test", None)
-    await site.recover_and_lift()  # So the next refund is looked for first, and that look can be held.
+    await site.recover_and_lift()  # So the next refund's status is checked first, and that call can be held.
     await site.fault("status", "hold_reply", times=1)
     asked = len(await site.calls("status"))
     refund = await site.refund(payment, 30_00)
 
-    async def is_looking():
+    async def is_checking():
         return len(await site.calls("status")) > asked
 
-    await eventually(is_looking)
+    await eventually(is_checking)
     await freezes.begin("test", None, hold=True)
     await site.clear_faults()
 
@@ -411,7 +412,7 @@ async def test_a_refund_that_the_lists_did_not_show_is_found_before_it_is_sent_a
         ("pulse_missed", "written_at = written_at - interval '121 seconds'"),
     ],
 )
-async def test_a_doubt_stops_money_before_any_worker_has_noticed_it(site, cause, change):
+async def test_a_restore_signal_stops_money_before_any_worker_has_noticed_it(site, cause, change):
     await site.earn("silks", 500_00)
     payment = await site.paid()
     await site.fault("payout", "http_429")
@@ -419,9 +420,7 @@ async def test_a_doubt_stops_money_before_any_worker_has_noticed_it(site, cause,
     await site.clear_faults()
 
     async with site.database.transaction() as connection:
-        await connection.execute(
-            "SELECT pg_advisory_xact_lock(hashtext('ekbaar.recovery'))"
-        )  # No worker can beat.
+        await advisory_lock(connection, "recovery")  # so that no worker can write the heartbeat
         # A process elsewhere went on for longer than ours, so ours can prove nothing.
         await site.sql("INSERT INTO marks VALUES ('other', 1, true, now(), now() + interval '1 hour')")
         await site.sql(f"UPDATE pulse SET {change}, written_by = DEFAULT")
@@ -434,21 +433,21 @@ async def test_a_doubt_stops_money_before_any_worker_has_noticed_it(site, cause,
         assert (freeze.stage, freeze.cause) == ("unnoticed", cause)
         assert (await site.received(), await site.provider_amounts("refunds")) == ([], [])
 
-    # A server that has run all along was only left alone, so a search that finds nothing is enough.
+    # If the server did not restart, the workers were only stopped, so a search that finds nothing is enough.
     await (site.recover() if cause == "pulse_missed" else site.recover_and_lift())
     assert (await site.received(), await site.provider_amounts("refunds")) == ([("silks", 500_00)], [30_00])
     assert await site.case_kinds() == []
 
 
 @BOTH
-async def test_a_copy_that_shows_no_sign_pays_no_id_twice_and_freezes_when_it_meets_the_other(site):
+async def test_a_copy_that_raises_no_signal_pays_no_id_twice_and_freezes_when_it_meets_the_other(site):
     """As when the old region is still running."""
     await site.earn("wool", 300_00)
     backup = await site.back_up()
-    unsigned = f"{backup}; UPDATE pulse SET written_by = DEFAULT, written_at = DEFAULT"
+    without_signal = f"{backup}; UPDATE pulse SET written_by = DEFAULT, written_at = DEFAULT"
     (payout,) = await site.run_payouts()
 
-    await site.restore(unsigned, with_witness=False)
+    await site.restore(without_signal, with_witness=False)
     await site.wait()
     assert await site.stage() is None
     await site.control("webhooks/replay", reference=payout["id"])
@@ -460,7 +459,7 @@ async def test_a_copy_that_shows_no_sign_pays_no_id_twice_and_freezes_when_it_me
     with pytest.raises(asyncpg.CheckViolationError, match="maker and a checker"):
         await site.sql("UPDATE recoveries SET lifted_at = now()")
 
-    await site.restore(unsigned, with_witness=False)
+    await site.restore(without_signal, with_witness=False)
     await site.post("/payouts/pause", {"seller_id": "wool", "reason": "A test"})
     await site.earn("silks", 300_00)
     (clash,) = await site.run_payouts()
@@ -473,7 +472,7 @@ async def test_a_copy_that_shows_no_sign_pays_no_id_twice_and_freezes_when_it_me
 @pytest.mark.parametrize("site", ["cashfree"], indirect=True)
 @pytest.mark.parametrize("with_witness", [True, False])
 async def test_no_run_of_unsent_payouts_delays_a_later_one_or_hides_it_from_the_search(site, with_witness):
-    """Cashfree has no list. With no witness, the hole may be as long as a run that pays every seller."""
+    """Cashfree has no list. With no witness, the gap in the ids may be as long as a run that pays every seller."""
     await site.earn("silks", 500_00)
     if not with_witness:
         await asyncio.gather(*(site.add_seller(f"seller-{number}") for number in range(150)))
@@ -491,7 +490,7 @@ async def test_no_run_of_unsent_payouts_delays_a_later_one_or_hides_it_from_the_
 
 @pytest.mark.parametrize("site", [None], indirect=True)
 async def test_payouts_that_one_aggregator_never_took_hold_up_and_hide_none_at_another(site):
-    """As when the payer is changed because the first refuses everything, in the time that is then lost."""
+    """As when the payout provider is changed because the first refuses everything, in the time that is then lost."""
     await site.earn("silks", 500_00)
     await site.earn("wool", 300_00)
     backup = await site.back_up()
@@ -547,11 +546,11 @@ async def test_equal_part_refunds_and_a_merged_payout_survive_a_restore_during_a
     )
 
 
-async def test_a_forgotten_seller_who_was_paid_is_not_paid_again(site):
+async def test_a_lost_seller_who_was_paid_is_not_paid_again(site):
     backup = await site.back_up()
     sale = cart(order("pots", 400_00, commission_paise=0))
 
-    async def trade():
+    async def set_up_sale():
         await site.add_seller("pots")
         await site.add_bank_account("pots", "003333333333")
         return await site.post("/checkouts", sale)
@@ -561,18 +560,18 @@ async def test_a_forgotten_seller_who_was_paid_is_not_paid_again(site):
         await site.wait()
         await site.run_payouts()
 
-    checkout = await trade()
+    checkout = await set_up_sale()
     await site.finish(await site.pay(checkout))
     await deliver(checkout)
 
     await site.restore(backup)
     await site.recover()
-    checkout = await trade()
+    checkout = await set_up_sale()
     await site.recover()
     await deliver(checkout)
     assert await site.case_kinds() == ["database_restored", "money_frozen", "payout_forgotten"]
-    (stray,) = (await site.status()).strays
-    await site.approved("adopt_payout", payout_id=stray.id, seller_id="pots")
+    (orphan,) = (await site.status()).orphans
+    await site.approved("adopt_payout", payout_id=orphan.id, seller_id="pots")
     await site.recover_and_lift()
 
     assert (await site.stage(), await site.seller_balance("pots")) == (None, (0, 0, 0, 400_00))

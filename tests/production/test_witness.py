@@ -1,4 +1,4 @@
-"""A restart that lost nothing stops nothing, and any loss or real doubt waits for two people."""
+"""A restart that lost nothing freezes nothing. A loss, or one that cannot be ruled out, needs two people."""
 
 import asyncio
 import os
@@ -94,7 +94,7 @@ async def test_a_restart_or_failover_that_lost_nothing_stops_nothing_while_cashf
             assert ((await site.status()).latest, await site.sql("SELECT FROM searches")) == (None, [])
 
 
-async def test_a_failover_to_a_standby_that_commits_did_not_wait_for_is_a_real_doubt(session, tmp_path):
+async def test_a_failover_to_an_asynchronous_standby_holds_the_freeze(session, tmp_path):
     with Clusters() as clusters:
         primary = clusters.primary()
         standby = clusters.standby(primary)
@@ -107,15 +107,15 @@ async def test_a_failover_to_a_standby_that_commits_did_not_wait_for_is_a_real_d
             assert (await site.stage(), await site.case_kinds()) == ("waiting", ["money_frozen"])
 
 
-@pytest.mark.parametrize("sign", [AS_IF_RESTARTED, "UPDATE pulse SET written_by = DEFAULT"])
-async def test_a_lost_pause_and_change_of_account_hold_money_out_until_two_people_lift_it(site, sign):
-    """The second shows no sign in the database, like a machine that is rolled back with its memory."""
+@pytest.mark.parametrize("signal", [AS_IF_RESTARTED, "UPDATE pulse SET written_by = DEFAULT"])
+async def test_a_lost_pause_and_change_of_account_hold_money_out_until_two_people_lift_it(site, signal):
+    """The second raises no signal in the database, like a machine that is rolled back with its memory."""
     await site.earn("silks", 500_00)
     backup = await site.back_up()
     await site.post("/payouts/pause", {"seller_id": "silks", "reason": "Its account was taken over"})
     await site.add_bank_account("silks", "009999999999")
 
-    await site.restore(f"{backup}; {sign}")
+    await site.restore(f"{backup}; {signal}")
     await site.post("/payout-runs")
     await site.recover()
     await site.skip(2 * DAY)
@@ -146,7 +146,7 @@ async def test_a_process_that_runs_on_is_a_witness_with_no_disk(site):
     assert ((await site.status()).freeze.cause, await site.stage()) == ("commits_lost", "waiting")
 
 
-async def test_a_restart_with_every_witness_gone_is_a_real_doubt(site):
+async def test_a_restart_with_every_witness_gone_holds_the_freeze(site):
     await site.restore(AS_IF_RESTARTED, down_seconds=HOUR)
     await site.recover()
     assert (await site.status()).latest is None
@@ -226,10 +226,10 @@ async def test_keys_and_operators_stay_revoked_and_a_lost_erasure_is_named(site)
 
 async def test_an_event_that_is_emitted_again_keeps_its_id(site):
     await site.earn("silks", 500_00)
-    refunded, disputed, begun, forgotten = await site.paid(), await site.paid(), await site.pay(), cart()
+    refunded, disputed, begun, lost = await site.paid(), await site.paid(), await site.pay(), cart()
     backup = await site.back_up()
     await site.finish(begun)
-    await site.finish(await site.pay(await site.post("/checkouts", forgotten)))
+    await site.finish(await site.pay(await site.post("/checkouts", lost)))
     await site.refund(refunded, 30_00, key="once")
     await site.control("disputes", reference=disputed["id"], status="lost")
     await site.run_payouts()
@@ -237,7 +237,7 @@ async def test_an_event_that_is_emitted_again_keeps_its_id(site):
 
     await site.restore(backup)
     await site.refund(refunded, 30_00, key="once")
-    await site.post("/checkouts", forgotten)
+    await site.post("/checkouts", lost)
     await site.recover_and_lift()
 
     after = {each["id"]: each["type"] for each in await feed(site)}
@@ -245,7 +245,7 @@ async def test_an_event_that_is_emitted_again_keeps_its_id(site):
     assert {before[each] for each in before.keys() - after.keys()} <= {"payout.sent"}
 
 
-async def cursor_that_came_back(site):
+async def cursor_of_reemitted_event(site):
     """Its payment, the cursor, and a payment that is now before it in the feed."""
     begun = await site.pay()
     backup = await site.back_up()
@@ -263,7 +263,7 @@ async def cursor_that_came_back(site):
 
 
 async def test_a_cursor_from_before_a_restore_skips_nothing_whoever_has_read_before(site):
-    begun, cursor, meanwhile = await cursor_that_came_back(site)
+    begun, cursor, meanwhile = await cursor_of_reemitted_event(site)
 
     async def after(cursor):
         return [each["data"]["id"] for each in await feed(site, f"cursor={cursor}&limit=1")]
@@ -280,7 +280,7 @@ async def test_a_cursor_from_before_a_restore_skips_nothing_whoever_has_read_bef
 
 
 async def test_too_many_repeats_are_refused_with_a_way_to_read_them_by_the_page(site, monkeypatch):
-    begun, cursor, meanwhile = await cursor_that_came_back(site)
+    begun, cursor, meanwhile = await cursor_of_reemitted_event(site)
     monkeypatch.setattr(restored_feed, "MAX_REPEATED", 1)
 
     refused = await site.call("GET", f"/events?cursor={cursor}")
@@ -315,7 +315,7 @@ async def test_commands_on_a_promoted_copy_leave_the_witness_of_the_original_alo
             assert (await site.status()).latest is None
 
 
-async def test_a_command_leaves_a_mark_only_if_it_changes_something(session, tmp_path):
+async def test_a_command_writes_a_marker_only_if_it_changes_something(session, tmp_path):
     with Clusters() as clusters:
         url, home = url_of(clusters.primary()), tmp_path / "home"
         async with trading_on(url, session, tmp_path) as site:
@@ -329,7 +329,7 @@ async def test_a_command_leaves_a_mark_only_if_it_changes_something(session, tmp
         assert list(home.glob("witness/*/mark.json"))
 
 
-async def test_a_lost_mark_that_only_commands_read_is_reported_once_and_replaced_after_the_freeze(
+async def test_a_lost_marker_that_only_commands_read_is_reported_once_and_replaced_after_the_freeze(
     site, tmp_path
 ):
     async def run_command(*, is_change):
@@ -337,7 +337,7 @@ async def test_a_lost_mark_that_only_commands_read_is_reported_once_and_replaced
             witness = Witness(database, site.folder.runtime(), tmp_path / "home")
             async with witness.running(is_dev=False, is_command=True):
                 if is_change:
-                    await witness.remember()
+                    await witness.commit_marker()
         return next(tmp_path.glob("home/witness/*/mark.json")).read_bytes()
 
     backup = await site.back_up()
@@ -355,20 +355,20 @@ async def test_a_lost_mark_that_only_commands_read_is_reported_once_and_replaced
     assert (await site.stage(), await run_command(is_change=True) == lost) == (None, False)
 
 
-@pytest.mark.parametrize("sign", [AS_IF_RESTARTED, "SELECT"])
-async def test_a_dev_stack_that_was_stopped_for_hours_freezes_nothing(site, monkeypatch, sign):
+@pytest.mark.parametrize("signal", [AS_IF_RESTARTED, "SELECT"])
+async def test_a_dev_stack_that_was_stopped_for_hours_freezes_nothing(site, monkeypatch, signal):
     await site.wait()
     await site.stop()
     age_files(monkeypatch)
     await site.restore_while_stopped(
-        f"{sign}; UPDATE pulse SET written_at = now() - interval '3 hours', written_by = DEFAULT"
+        f"{signal}; UPDATE pulse SET written_at = now() - interval '3 hours', written_by = DEFAULT"
     )
     await site.recover()
     assert (await site.status()).latest is None
 
 
 @pytest.mark.parametrize("has_restarted", [False, True])
-async def test_a_process_that_was_rolled_back_with_its_memory_ends_no_doubt(site, tmp_path, has_restarted):
+async def test_a_process_that_was_rolled_back_with_its_memory_clears_no_signal(site, tmp_path, has_restarted):
     """One that waited for hours while the server was restarted does."""
     await site.wait()
     await site.stop()
@@ -385,7 +385,7 @@ async def test_a_process_that_was_rolled_back_with_its_memory_ends_no_doubt(site
             {AS_IF_RESTARTED if has_restarted else ""}
             """
         )
-        await witness.remember()
+        await witness.commit_marker()
         freeze = await read_freeze(connection)
         assert (freeze and freeze.cause) == (None if has_restarted else "pulse_missed")
     await site.start()

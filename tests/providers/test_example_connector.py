@@ -110,7 +110,7 @@ async def test_it_takes_a_payment_refunds_settles_pays_out_and_is_searched_after
         await market.wait(10 * MINUTE)
         searched = await freezes.status()
         assert searched.latest is not None
-        assert (searched.freeze, searched.unheard, searched.strays) == (None, {}, [])
+        assert (searched.freeze, searched.unfinished, searched.orphans) == (None, {}, [])
 
         paid_on = f"{market.now():%d-%b-%Y}"
         await market.skip(DAY)

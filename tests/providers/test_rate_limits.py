@@ -18,7 +18,7 @@ def take_all(limits, state, calls, now):
 
 
 @given(st.integers(1, 300), st.lists(st.floats(0, 20), min_size=1, max_size=60))
-def test_no_minute_holds_more_calls_than_the_limit_however_it_is_cut(limit, pauses):
+def test_no_minute_holds_more_calls_than_the_limit_wherever_it_starts(limit, pauses):
     limits, state, now, times = RateLimits({"status": limit}), BucketState(), START, []
     for pause in pauses:
         now += pause

@@ -16,7 +16,7 @@ from tests.market import BUYER, bearer
 MEMBER = {**BUYER, "account_created_at": "2020-01-01T00:00:00+05:30"}
 
 
-class StillClock:
+class FixedClock:
     time = datetime(2027, 1, 1, tzinfo=UTC)
 
     def now(self):
@@ -24,18 +24,18 @@ class StillClock:
 
 
 def key_of(application):
-    return ApiKey(id=application, application=application, scopes=(), key_hash="", created_at=StillClock.time)
+    return ApiKey(id=application, application=application, scopes=(), key_hash="", created_at=FixedClock.time)
 
 
 async def allowed(processes, key, calls):
-    spent = [processes[number % len(processes)].acquire(key) for number in range(calls)]
-    outcomes = await asyncio.gather(*spent, return_exceptions=True)
+    acquiring = [processes[number % len(processes)].acquire(key) for number in range(calls)]
+    outcomes = await asyncio.gather(*acquiring, return_exceptions=True)
     assert {each.code for each in outcomes if each} <= {"rate_limited"}
     return outcomes.count(None)
 
 
 async def test_processes_share_one_bucket_for_each_key(database):
-    clock, settings = StillClock(), RiskSettings(key_calls_per_minute=1200, applications={"trusted": 0})
+    clock, settings = FixedClock(), RiskSettings(key_calls_per_minute=1200, applications={"trusted": 0})
     processes = [KeyRateLimiter(database, Runtime(clock), settings) for _ in range(2)]
     assert await allowed(processes, key_of("shop"), 400) == 120
     assert await allowed(processes, key_of("other"), 10) == 10
@@ -45,17 +45,17 @@ async def test_processes_share_one_bucket_for_each_key(database):
 
 
 async def test_default_key_limit_passes_the_sale_peak_with_one_statement_in_500_calls(database):
-    clock, key = StillClock(), key_of("shop")
-    limits = KeyRateLimiter(database, Runtime(clock), RiskSettings())
+    clock, key = FixedClock(), key_of("shop")
+    limiter = KeyRateLimiter(database, Runtime(clock), RiskSettings())
     for _ in range(15_000):
-        await limits.acquire(key)
+        await limiter.acquire(key)
     async with database.connection() as connection:
         # The second's calls have refilled before it is over, so this rate can go on for ever.
         assert await connection.fetchval("SELECT full_at FROM key_buckets") < clock.time.timestamp() + 1
-        await limits.acquire(key)
+        await limiter.acquire(key)
         await connection.execute("DELETE FROM key_buckets")
         for _ in range(499):
-            await limits.acquire(key)
+            await limiter.acquire(key)
         assert await connection.fetchval("SELECT count(*) FROM key_buckets") == 0
 
 
@@ -98,7 +98,7 @@ async def test_buyer_device_and_key_limits_answer_429_and_then_recover(open_mark
 
 
 async def test_a_process_whose_clock_is_behind_is_not_refused_for_it(database):
-    ahead, behind = StillClock(), StillClock()
+    ahead, behind = FixedClock(), FixedClock()
     ahead.time += timedelta(minutes=2)
     processes = [
         KeyRateLimiter(database, Runtime(each), RiskSettings(key_calls_per_minute=1200))

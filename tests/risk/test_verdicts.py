@@ -26,7 +26,7 @@ async def rule_against(market, buyer, method="upi_qr", amount_paise=100_00):
     return recorded[0]["rule"] if recorded else None
 
 
-async def test_each_rule_refuses_past_its_limit_and_forgets_after_an_hour(open_market, logs):
+async def test_each_rule_refuses_past_its_limit_and_resets_after_an_hour(open_market, logs):
     market = await open_market(
         risk={
             "buyer_orders_per_hour": 2,
@@ -39,7 +39,7 @@ async def test_each_rule_refuses_past_its_limit_and_forgets_after_an_hour(open_m
     first = await market.checkout(buyer=MEMBER)
     await market.pay(first)
     assert [await rule_against(market, MEMBER) for _ in range(2)] == [None, "buyer_velocity"]
-    await market.pay(first, "wallet")  # An order that was let in can still be paid another way.
+    await market.pay(first, "wallet")  # An order that was allowed can still be paid another way.
     assert await rule_against(market, {**MEMBER, "id": "sister"}) == "device_velocity"
     kiosk = [await rule_against(market, {**BUYER, "id": name, "device_id": "kiosk"}) for name in "abc"]
     assert kiosk == [None, None, "shared_device"]
@@ -112,7 +112,9 @@ async def test_repeats_outages_and_guests_pass_even_the_tightest_limits(open_mar
     assert await market.sql("TABLE risk_refusals") == []
 
 
-async def test_own_engine_refuses_with_its_reason_and_is_passed_over_when_silent(open_market, logs):
+async def test_a_custom_engine_refuses_with_its_reason_and_is_skipped_when_it_gives_no_verdict(
+    open_market, logs
+):
     market = await open_market(risk={"engine": ENGINE, "engine_deadline_seconds": 0.05})
     assert (await market.refused("POST", "/payments", direct("stolen")))["code"] == "payment_refused"
     assert dict(await market.sql("SELECT rule, reason FROM risk_refusals")) == {
@@ -130,15 +132,15 @@ async def test_own_engine_refuses_with_its_reason_and_is_passed_over_when_silent
 
 
 @pytest.mark.parametrize("order_id", ["slow", "broken", "odd"])
-async def test_silent_engine_refuses_if_that_is_the_stated_default(order_id, logs):
+async def test_an_engine_that_gives_no_verdict_refuses_if_that_is_the_configured_default(order_id, logs):
     engine = RiskEngine(ENGINE, RiskSettings(engine_default="refuse", engine_deadline_seconds=0.01))
     payer = Payer(**dict.fromkeys(Payer.__struct_fields__) | {"order_id": order_id, "method": Method.CARD})
     assert (await engine.evaluate(payer)).rule == "engine_silent"
 
 
 @pytest.mark.parametrize(
-    "name", ["nowhere:judge", "tests.risk.engines:absent", "tests.risk.engines:blocking"]
+    "name", ["nowhere:engine", "tests.risk.engines:absent", "tests.risk.engines:blocking"]
 )
-def test_unusable_engine_stops_the_start(name):
+def test_an_unusable_engine_fails_at_start_up(name):
     with pytest.raises(SetupError, match=name):
         RiskEngine(name, RiskSettings())

@@ -1,4 +1,4 @@
-"""One aggregator's call budget, as its connector and the workers see it."""
+"""Applies one aggregator's rate limits to its calls. Processes share the buckets, which are stored with its health."""
 
 import asyncio
 from collections.abc import Mapping
@@ -11,55 +11,55 @@ from ekbaar.providers.interface.errors import RetryableError
 from ekbaar.providers.rate_limits import BUYERS_ENDPOINTS, RateLimits
 from ekbaar.providers.toolkit.transport import Endpoint
 
-# A check can take several calls. If the later ones could not wait a little, a tight budget would be spent on
+# A check can take several calls. If the later ones could not wait a little, a tight limit would be used up by
 # first calls alone.
-_PATIENCE_SECONDS = 3
+_MAX_WAIT_SECONDS = 3
 _MAX_WAITS = 20
 
 
 class RateLimiter:
-    def __init__(self, provider: str, limits: RateLimits, conditions: HealthStore) -> None:
+    def __init__(self, provider: str, limits: RateLimits, store: HealthStore) -> None:
         self.provider = provider
-        self._conditions = conditions
+        self._store = store
         self.limits = limits
 
     async def acquire(self, endpoint: Endpoint) -> None:
         if endpoint in BUYERS_ENDPOINTS:
-            return  # The router took these when it chose the route.
+            return  # The router took their tokens when it chose the route.
 
-        def take(conditions: Mapping[str, ProviderHealth], now: float) -> float:
-            meter = conditions[self.provider].meter
-            wait_seconds = self.limits.wait_seconds(meter, [endpoint], now)
+        def take(health: Mapping[str, ProviderHealth], now: float) -> float:
+            state = health[self.provider].meter
+            wait_seconds = self.limits.wait_seconds(state, [endpoint], now)
             if not wait_seconds:
-                self.limits.take(meter, [endpoint], now)
+                self.limits.take(state, [endpoint], now)
             return wait_seconds
 
         waited_seconds = 0.0
         for _ in range(_MAX_WAITS):
-            if not (wait_seconds := await self._conditions.update(take)):
+            if not (wait_seconds := await self._store.update(take)):
                 return
             waited_seconds += wait_seconds
-            if waited_seconds > _PATIENCE_SECONDS:
+            if waited_seconds > _MAX_WAIT_SECONDS:
                 break
             await asyncio.sleep(wait_seconds)
         raise RetryableError("budget_spent", f"no {endpoint} calls are left for now", wait_seconds)
 
     async def pause(self, endpoint: Endpoint, seconds: float) -> None:
         with suppress(Unavailable):  # The caller has the 429 to report, which matters more.
-            await self._conditions.update(
-                lambda conditions, now: conditions[self.provider].meter.pause(endpoint, now + seconds)
+            await self._store.update(
+                lambda health, now: health[self.provider].meter.pause(endpoint, now + seconds)
             )
 
     async def available(self, endpoint: Endpoint, at_most: int) -> int:
         """How many rows that need such a call are worth claiming."""
-        return await self._conditions.read(
-            lambda conditions, now: self.limits.available(
-                conditions[self.provider].meter, endpoint, now, at_most=at_most
+        return await self._store.read(
+            lambda health, now: self.limits.available(
+                health[self.provider].meter, endpoint, now, at_most=at_most
             )
         )
 
     async def ready_at(self, endpoint: Endpoint) -> datetime:
-        def ready(conditions: Mapping[str, ProviderHealth], now: float) -> float:
-            return now + self.limits.wait_seconds(conditions[self.provider].meter, [endpoint], now)
+        def ready(health: Mapping[str, ProviderHealth], now: float) -> float:
+            return now + self.limits.wait_seconds(health[self.provider].meter, [endpoint], now)
 
-        return datetime.fromtimestamp(await self._conditions.read(ready), UTC)
+        return datetime.fromtimestamp(await self._store.read(ready), UTC)

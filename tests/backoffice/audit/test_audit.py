@@ -8,23 +8,23 @@ from tests.deduction_lines import set_deduction_lines
 from tests.market import DAY, order
 
 
-async def trade(market):
+async def pay_refund_and_pay_again(market):
     payment = await market.paid(order("silks", 100_00))
     await market.reload(await market.refund(payment, 10_00))
     await market.finish(payment, again=True)
 
 
-async def find_each(market, damages, proofs):
+async def assert_each_is_found(market, damages, invariants):
     async with market.database.connection() as connection:
         for damage, named in damages.items():
             await connection.execute(f"BEGIN; SET LOCAL session_replication_role = replica; {damage}")
-            faults = [row[0] for proof in proofs for row in await connection.fetch(proof.faults)]
+            faults = [row[0] for invariant in invariants for row in await connection.fetch(invariant.faults)]
             await connection.execute("ROLLBACK")
             assert any(named in fault for fault in faults), (damage, faults)
 
 
 async def test_the_audit_names_each_kind_of_damage(market):
-    await trade(market)
+    await pay_refund_and_pay_again(market)
     damages = {
         "UPDATE entries SET amount_paise = 10001 WHERE amount_paise = 10000": "which sum to 1",
         "DELETE FROM entries": "has 0 of 2 lines",
@@ -44,10 +44,10 @@ async def test_the_audit_names_each_kind_of_damage(market):
         UPDATE payments SET status = 'SUCCEEDED', surplus_reason = NULL
         """: "with 2 successful payments",
     }
-    await find_each(market, damages, INVARIANTS)
+    await assert_each_is_found(market, damages, INVARIANTS)
 
 
-async def test_each_proof_of_tax_and_payouts_can_fail(open_market):
+async def test_each_invariant_of_tax_and_payouts_can_fail(open_market):
     market = await open_market(taxed=True, return_window_days=0)
     await market.start_in_may()
     await market.add_bank_account("silks")
@@ -60,7 +60,7 @@ async def test_each_proof_of_tax_and_payouts_can_fail(open_market):
         set_deduction_lines("tds", "base_paise", 118000, sale): "has 100 for 118000 at 10 bps",
         set_deduction_lines("tds", "rule", "'ITA 1961 s.194-O'", sale): "has 100 for 100000 at 10 bps",
         set_deduction_lines("tds", "paise", -101, refund): "is left with -1 of tds",
-        # No proof rests on the view, which could be replaced unseen.
+        # No invariant depends on the view, which could be replaced unnoticed.
         f"""
         {set_deduction_lines("tds", "base_paise", 119000, sale)};
         DROP VIEW tax_postings
@@ -76,20 +76,20 @@ async def test_each_proof_of_tax_and_payouts_can_fail(open_market):
         "UPDATE refunds SET payout_id = 'x'": "does not agree with payout",
         "DELETE FROM approvals": "has no such approval",
     }
-    await find_each(market, damages, [*tax.INVARIANTS, *payouts.INVARIANTS])
+    await assert_each_is_found(market, damages, [*tax.INVARIANTS, *payouts.INVARIANTS])
 
 
-@pytest.mark.parametrize("levy", ["ROW('tds', 100, 10, 'rule', 1, NULL, false)", "NULL"])
-async def test_a_levy_with_a_part_missing_is_refused(database, levy):
+@pytest.mark.parametrize("line", ["ROW('tds', 100, 10, 'rule', 1, NULL, false)", "NULL"])
+async def test_a_deduction_line_with_a_part_missing_is_refused(database, line):
     async with database.connection() as connection:
         with pytest.raises(asyncpg.CheckViolationError):
             await connection.execute(
                 "INSERT INTO assessments (id, kind, cause_id, day, seller_id, levies) "
-                f"VALUES ('a', 'opening', 'a', '2026-05-01', 'silks', ARRAY[{levy}::levy])"
+                f"VALUES ('a', 'opening', 'a', '2026-05-01', 'silks', ARRAY[{line}::levy])"
             )
 
 
-async def test_each_proof_of_reconciliation_can_fail(market):
+async def test_each_invariant_of_reconciliation_can_fail(market):
     await market.paid()
     await market.skip(7 * DAY)
     await market.paid()
@@ -100,11 +100,11 @@ async def test_each_proof_of_reconciliation_can_fail(market):
         "DELETE FROM settlement_lines": "has totals that its lines do not",
         "DELETE FROM bank_lines": "on its statements, and they have 0",
     }
-    await find_each(market, damages, recon.INVARIANTS)
+    await assert_each_is_found(market, damages, recon.INVARIANTS)
 
 
-async def test_the_database_holds_pay_ins_rules_a_second_time(market):
-    await trade(market)
+async def test_the_database_enforces_the_payment_rules_too(market):
+    await pay_refund_and_pay_again(market)
     for statement in [
         "UPDATE payments SET status = 'SUCCEEDED', surplus_reason = NULL WHERE status = 'SURPLUS'",
         "UPDATE payments SET status = 'FAILED', charge_id = NULL WHERE status = 'SUCCEEDED'",

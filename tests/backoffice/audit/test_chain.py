@@ -15,7 +15,7 @@ from ekbaar.ledger.balances import balance_compaction_task, read_balances, rebui
 from ekbaar.ledger.journals import Journal, credit, debit, post
 
 NOON = datetime(2027, 3, 31, 6, 30, tzinfo=UTC)
-UNGUARDED = """
+WITHOUT_TRIGGERS = """
     SET LOCAL session_replication_role = replica;
     ALTER TABLE trail DISABLE TRIGGER append_only; {}; ALTER TABLE trail ENABLE ALWAYS TRIGGER append_only
 """
@@ -35,7 +35,7 @@ class Books:
         await post(connection, [Journal(key=key, kind="x", cause_id=key, lines=lines, **at) for key in keys])
         return await connection.fetchval("SELECT id FROM journals WHERE key = $1", keys[0])
 
-    async def lose_an_id(self):
+    async def roll_back_an_id(self):
         async with self.service.connection() as connection:
             await connection.execute("BEGIN")
             lost = await self.post("lost", connection=connection)
@@ -50,12 +50,12 @@ class Books:
         async with self.owner.connection() as connection:
             return await connection.fetchval(query)
 
-    async def faults(self, damage="", heads=(), proofs=tampering.INVARIANTS):
+    async def faults(self, damage="", heads=(), invariants=tampering.INVARIANTS):
         """What the audit would say after the damage, which is then undone."""
         async with self.owner.connection() as connection:
             await connection.execute(f"BEGIN; {damage}")
-            proofs = [*proofs, *map(tampering.contains_head, heads)]
-            faults = [row[0] for proof in proofs for row in await connection.fetch(proof.faults)]
+            invariants = [*invariants, *map(tampering.contains_head, heads)]
+            faults = [row[0] for invariant in invariants for row in await connection.fetch(invariant.faults)]
             await connection.execute("ROLLBACK")
         return sorted(faults)
 
@@ -102,29 +102,33 @@ async def test_a_change_to_any_column_of_a_sealed_row_is_named(books):
         )
         for column, kind in columns:
             damage = f"UPDATE {table} SET {column} = {others.get(kind, f'{column} + 1000')} WHERE {row}"
-            (fault,) = await books.faults(UNGUARDED.format(damage), proofs=tampering.INVARIANTS[:1])
+            (fault,) = await books.faults(
+                WITHOUT_TRIGGERS.format(damage), invariants=tampering.INVARIANTS[:1]
+            )
             assert (fault.startswith(named), "was changed after seal" in fault) == (True, True), damage
 
 
 async def test_a_row_that_is_removed_or_inserted_is_named(books):
-    first, gap, last = await books.post("a", "b"), await books.lose_an_id(), await books.post("c")
+    first, gap, last = await books.post("a", "b"), await books.roll_back_an_id(), await books.post("c")
     await books.sealer.seal()
     waiting = await books.post("d")
     entry = await books.value("SELECT max(id) FROM trail")
     remove = "DELETE FROM entries WHERE journal_id = {0}; DELETE FROM journals WHERE id = {0}"
-    stray = "journal #{} (forged) was inserted, and not by Ekbaar"
+    inserted = "journal #{} (forged) was inserted, and not by Ekbaar"
 
     for damage, fault in {
-        UNGUARDED.format(remove.format(first)): f"journal #{first} was removed after seal 1",
-        UNGUARDED.format(remove.format(last)): f"journal #{last} was removed after seal 1",
-        UNGUARDED.format(remove.format(waiting)): f"journal #{waiting} was removed before it was sealed",
-        UNGUARDED.format(
+        WITHOUT_TRIGGERS.format(remove.format(first)): f"journal #{first} was removed after seal 1",
+        WITHOUT_TRIGGERS.format(remove.format(last)): f"journal #{last} was removed after seal 1",
+        WITHOUT_TRIGGERS.format(
+            remove.format(waiting)
+        ): f"journal #{waiting} was removed before it was sealed",
+        WITHOUT_TRIGGERS.format(
             f"DELETE FROM trail WHERE id = {entry}"
         ): f"trail entry #{entry} was removed after seal 2",
-        UNGUARDED.format(
+        WITHOUT_TRIGGERS.format(
             f"INSERT INTO entries VALUES ({last}, now(), 1, 3, 'commission')"
         ): f"journal #{last} (c) was changed after seal 1",
-        **{forged(each): stray.format(each) for each in (gap, waiting + 1, -(2**63), 2**63 - 1)},
+        **{forged(each): inserted.format(each) for each in (gap, waiting + 1, -(2**63), 2**63 - 1)},
         forged(gap, is_listed=True): f"journal #{gap} (forged) was inserted into the sealed past",
         "INSERT INTO trail OVERRIDING SYSTEM VALUE VALUES (99999999, now(), 'asha', 'x', 'sellers', 'wool')": (
             "trail entry #99999999 (sellers wool) was inserted, and not by Ekbaar"
@@ -137,7 +141,7 @@ async def test_a_row_that_is_removed_or_inserted_is_named(books):
     assert await books.faults() == [f"journal #{gap} (forged) was inserted into the sealed past"]
 
 
-async def test_a_forged_id_from_the_future_casts_no_doubt_on_true_journals(books):
+async def test_a_forged_id_far_ahead_does_not_make_real_journals_look_late(books):
     await books.sql(forged(10**15))
     for key in "ab":
         await books.post(key)
@@ -148,16 +152,16 @@ async def test_a_forged_id_from_the_future_casts_no_doubt_on_true_journals(books
 async def test_a_long_transaction_delays_no_seal_and_raises_no_alarm(books):
     async with books.service.transaction() as payout_run:
         early = await books.post("slow", connection=payout_run)
-        gap, quick = await books.lose_an_id(), await books.post("quick")
+        gap, quick = await books.roll_back_an_id(), await books.post("quick")
         for _ in range(3):
             await books.sealer.seal()
-        rename = UNGUARDED.split(";")[0] + "; UPDATE journals SET kind = 'y' WHERE key = '{}'"
+        rename = WITHOUT_TRIGGERS.split(";")[0] + "; UPDATE journals SET kind = 'y' WHERE key = '{}'"
         assert await books.faults(rename.format("quick")) == [
             f"journal #{quick} (quick) was changed after seal 1"
         ]
     assert await books.faults() == []
 
-    # Traffic never pauses, so there is a writer at every look. Gaps become final all the same.
+    # Traffic never pauses, so there is a writer at every poll. Gaps still become final.
     async with books.service.transaction() as capture:
         await books.post("next", connection=capture)
         await books.sealer.seal()
@@ -173,12 +177,12 @@ async def test_a_long_transaction_delays_no_seal_and_raises_no_alarm(books):
 async def test_a_transaction_that_posts_nothing_keeps_no_gap_open(books, cluster):
     async with (
         open_database(cluster.url.removesuffix("ekbaar") + "postgres") as other_database,
-        other_database.transaction() as stranger,
+        other_database.transaction() as unrelated,
         books.owner.transaction() as report,
     ):
-        await stranger.execute("SELECT pg_current_xact_id()")
+        await unrelated.execute("SELECT pg_current_xact_id()")
         await report.execute("SELECT pg_current_xact_id(), count(*) FROM journals")
-        gap, _ = await books.lose_an_id(), await books.post("a")
+        gap, _ = await books.roll_back_an_id(), await books.post("a")
         await books.sealer.seal()
         assert len(await books.faults(forged(gap, is_listed=True))) == 1
 
@@ -189,7 +193,7 @@ async def test_a_backlog_is_sealed_in_parts_and_none_of_it_looks_late(books, mon
     rounds = 0
     while await books.sealer.seal():
         rounds += 1
-        assert await books.faults(proofs=tampering.INVARIANTS[1:3]) == []
+        assert await books.faults(invariants=tampering.INVARIANTS[1:3]) == []
     assert rounds >= 2
     assert await books.value("SELECT sum(length(digests)) FROM seals WHERE subject = 'journals'") == 2100 * 16
     assert await books.value("SELECT count(*) FROM unsealed") == 0
@@ -212,14 +216,14 @@ async def test_a_chain_that_is_rewritten_or_shortened_is_found_by_a_head_kept_el
         UPDATE seals SET hash = {SEAL_HASH} FROM (SELECT hash FROM seals WHERE number = {{0}} - 1) AS s (hash_before)
         WHERE number = {{0}}
     """
-    rewritten = UNGUARDED.format(f"{redigest}; {relink.format(3)}; {relink.format(4)}")
-    shortened = UNGUARDED.format(
+    rewritten = WITHOUT_TRIGGERS.format(f"{redigest}; {relink.format(3)}; {relink.format(4)}")
+    shortened = WITHOUT_TRIGGERS.format(
         f"DELETE FROM seals WHERE number = 4; DELETE FROM journals WHERE id = {last};"
         f"DELETE FROM entries WHERE journal_id = {last}"
     )
-    assert await books.faults(UNGUARDED.format(redigest)) == ["seal 3 does not match its hash"]
+    assert await books.faults(WITHOUT_TRIGGERS.format(redigest)) == ["seal 3 does not match its hash"]
     assert "the seals between 2 and 4 are missing" in await books.faults(
-        UNGUARDED.format("DELETE FROM seals WHERE number = 3")
+        WITHOUT_TRIGGERS.format("DELETE FROM seals WHERE number = 3")
     )
     assert await books.faults(rewritten) == await books.faults(shortened) == []
     assert await books.faults(rewritten, [head]) == ["the chain has been rewritten, at or before seal 4"]
@@ -228,7 +232,7 @@ async def test_a_chain_that_is_rewritten_or_shortened_is_found_by_a_head_kept_el
         ChainHead.parse("4:abc")
 
 
-async def test_a_guard_that_is_missing_disabled_or_hollowed_out_is_named(books):
+async def test_a_trigger_or_constraint_that_is_missing_disabled_or_altered_is_named(books):
     for damage, fault in {
         "DROP TRIGGER append_only ON entries": "trigger append_only on entries is missing",
         "ALTER TABLE journals DISABLE TRIGGER balanced": "trigger balanced on journals is disabled",
@@ -258,7 +262,7 @@ async def test_a_guard_that_is_missing_disabled_or_hollowed_out_is_named(books):
             "constraint entries_line_check on entries is missing"
         ),
     }.items():
-        assert await books.faults(damage, proofs=tampering.INVARIANTS[-1:]) == [fault]
+        assert await books.faults(damage, invariants=tampering.INVARIANTS[-1:]) == [fault]
 
 
 async def test_the_balance_cache_is_rebuilt_without_stopping_postings(books):
@@ -266,22 +270,22 @@ async def test_the_balance_cache_is_rebuilt_without_stopping_postings(books):
     await balance_compaction_task(books.service).run()
     await books.post("b")
     await books.sql("DELETE FROM balances WHERE account = 'commission'; INSERT INTO balances VALUES ('x', 7)")
-    assert len(await books.faults(proofs=ledger.INVARIANTS)) == 2
+    assert len(await books.faults(invariants=ledger.INVARIANTS)) == 2
 
     async with books.service.transaction() as in_flight:
         await books.post("c", connection=in_flight)
         assert await rebuild_cache(books.service) == 2
-    assert await books.faults(proofs=ledger.INVARIANTS) == []
+    assert await books.faults(invariants=ledger.INVARIANTS) == []
     async with books.service.connection() as connection:
         assert (await read_balances(connection, ["commission"]))[0].balance_paise == 1500
 
 
-async def test_a_wrong_total_in_the_cached_trial_balance_is_named_and_put_right(books):
+async def test_a_wrong_total_in_the_cached_trial_balance_is_named_and_rebuilt(books):
     await books.post("a")
     await balance_compaction_task(books.service).run()
     await books.sql("UPDATE family_balances SET credit_paise = 700 WHERE family = 'commission'")
-    assert await books.faults(proofs=ledger.INVARIANTS) == [
+    assert await books.faults(invariants=ledger.INVARIANTS) == [
         "commission is out by 0 in debits and 200 in credits"
     ]
     await rebuild_cache(books.service)
-    assert await books.faults(proofs=ledger.INVARIANTS) == []
+    assert await books.faults(invariants=ledger.INVARIANTS) == []

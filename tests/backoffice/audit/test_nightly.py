@@ -27,6 +27,6 @@ async def test_a_failed_nightly_audit_is_one_case_until_an_audit_passes(open_mar
     async with market.database.connection() as connection:
         runs = (await latest_runs(connection, 4))[::-1]
     assert [(run.night.day, len(run.failures)) for run in runs] == [(3, 0), (4, 1), (5, 1), (6, 0)]
-    told = [(entry["event"], entry["head"]) for entry in logs if entry["event"].startswith("audit")][-4:]
-    assert told == [("audit failed" if run.failures else "audit passed", run.head) for run in runs]
+    logged = [(entry["event"], entry["head"]) for entry in logs if entry["event"].startswith("audit")][-4:]
+    assert logged == [("audit failed" if run.failures else "audit passed", run.head) for run in runs]
     logs.clear()

@@ -29,7 +29,7 @@ async def emit_some(market, count):
     return [each.id for each in events]
 
 
-def heard(receiver):
+def acknowledged_ids(receiver):
     return sorted(each["id"] for each in receiver.acknowledged)
 
 
@@ -49,7 +49,7 @@ async def test_an_event_is_a_standard_webhook_that_the_official_library_verifies
     )
 
 
-async def test_a_subscriber_hears_only_the_types_that_it_asked_for(market, open_receiver):
+async def test_a_subscriber_receives_only_the_types_that_it_asked_for(market, open_receiver):
     receiver = await open_receiver()
     await subscribe(market, receiver, types=["refund.succeeded"])
     await market.reload(await market.refund(await market.paid(), 1_00))
@@ -57,20 +57,20 @@ async def test_a_subscriber_hears_only_the_types_that_it_asked_for(market, open_
 
 
 async def test_a_subscriber_that_hangs_delays_nobody(market, open_receiver):
-    hanging, well = await open_receiver(), await open_receiver()
+    hanging, healthy = await open_receiver(), await open_receiver()
     hanging.answering.clear()
-    for receiver in (hanging, well):
+    for receiver in (hanging, healthy):
         await subscribe(market, receiver)
     ids = await emit_some(market, 200)
 
-    async def well_has_all():
-        return heard(well) == ids
+    async def healthy_has_all():
+        return acknowledged_ids(healthy) == ids
 
-    await eventually(well_has_all)
+    await eventually(healthy_has_all)
     assert (hanging.acknowledged, len(hanging.requests) <= 128) == ([], True)
     hanging.answering.set()
     await market.wait()
-    assert heard(hanging) == ids
+    assert acknowledged_ids(hanging) == ids
 
 
 async def test_nothing_is_dropped_however_long_a_subscriber_is_down(market, open_receiver):
@@ -84,7 +84,7 @@ async def test_nothing_is_dropped_however_long_a_subscriber_is_down(market, open
 
     receiver.status = 204
     await market.wait(HOUR)
-    assert heard(receiver) == ids
+    assert acknowledged_ids(receiver) == ids
     assert (await market.get(f"/subscribers/{subscriber['id']}/deliveries?waiting=true"))["items"] == []
 
 
@@ -96,13 +96,13 @@ async def test_an_event_whose_transaction_commits_late_reaches_every_receiver(ma
         await emit(open_transaction, [slow])
         (quick,) = await emit_some(market, 1)
         await market.wait()
-        assert heard(receiver) == [quick]
+        assert acknowledged_ids(receiver) == [quick]
         assert [each["id"] for each in (await market.get("/events"))["items"]] == [quick]
 
     assert slow.id < quick
     assert [each["id"] for each in (await market.get(f"/events?cursor={quick}"))["items"]] == [slow.id]
     await market.wait()
-    assert heard(receiver) == [slow.id, quick]
+    assert acknowledged_ids(receiver) == [slow.id, quick]
 
 
 async def test_events_can_be_paged_through_and_replayed_to_a_new_subscriber(market, open_receiver):
@@ -119,7 +119,7 @@ async def test_events_can_be_paged_through_and_replayed_to_a_new_subscriber(mark
             "queued"
         ] == 3
         await market.wait()
-    assert heard(receiver) == sorted(ids[2:5] * 2)
+    assert acknowledged_ids(receiver) == sorted(ids[2:5] * 2)
 
     await market.call_ok("DELETE", path)
     await emit_some(market, 1)

@@ -4,11 +4,11 @@ from ekbaar.core.settings import KafkaSettings
 from ekbaar.infra.events import pruning
 from ekbaar.infra.events.relay import Relay, register_relay, unregister_relay
 from ekbaar.infra.jobs.worker import Worker
-from tests.infra.events.test_events import emit_some, heard, subscribe
+from tests.infra.events.test_events import acknowledged_ids, emit_some, subscribe
 from tests.market import DAY, HOUR, eventually
 
 
-async def kept(market, query=""):
+async def feed_ids(market, query=""):
     return [each["id"] for each in (await market.get(f"/events?{query}"))["items"]]
 
 
@@ -16,23 +16,25 @@ async def with_deliveries(market):
     return [row["event_id"] for row in await market.sql("SELECT event_id FROM deliveries")]
 
 
-async def test_old_events_go_with_their_deliveries_a_batch_at_a_time(market, open_receiver, monkeypatch):
+async def test_old_events_are_pruned_with_their_deliveries_a_batch_at_a_time(
+    market, open_receiver, monkeypatch
+):
     monkeypatch.setattr(pruning, "_ROWS_AT_ONCE", 4)
     await subscribe(market, await open_receiver())
     old = await emit_some(market, 5)
     await market.skip(89 * DAY)
     young = await emit_some(market, 1)
     await market.wait()
-    assert await kept(market) == old + young
+    assert await feed_ids(market) == old + young
 
     services = market.stack.services
     sooner = services.settings.model_copy(update={"keep_events_days": 88})
-    chore = pruning.prune_events_task(services.database, services.runtime, sooner)
-    assert [await chore.run() for _ in range(4)] == [2, 2, 1, 0]
-    assert await kept(market) == young == await with_deliveries(market)
+    task = pruning.prune_events_task(services.database, services.runtime, sooner)
+    assert [await task.run() for _ in range(4)] == [2, 2, 1, 0]
+    assert await feed_ids(market) == young == await with_deliveries(market)
 
 
-async def test_an_event_that_a_subscriber_awaits_is_kept_with_all_after_it(market, open_receiver):
+async def test_an_undelivered_event_is_kept_with_all_after_it(market, open_receiver):
     await emit_some(market, 1)
     await market.wait()
     receiver = await open_receiver()
@@ -40,16 +42,16 @@ async def test_an_event_that_a_subscriber_awaits_is_kept_with_all_after_it(marke
     await subscribe(market, receiver, types=["payment.succeeded"])
     await market.paid()
     await emit_some(market, 1)
-    _, awaited, after = await kept(market)
+    _, undelivered, after = await feed_ids(market)
     await market.skip(91 * DAY)
-    assert await kept(market) == [awaited, after]
+    assert await feed_ids(market) == [undelivered, after]
 
     receiver.status = 204
     await market.skip(HOUR)
-    assert (heard(receiver), await kept(market)) == ([awaited], [])
+    assert (acknowledged_ids(receiver), await feed_ids(market)) == ([undelivered], [])
 
 
-async def test_events_are_kept_for_a_relay_that_has_run_until_it_sends_them_or_is_forgotten(market):
+async def test_events_are_kept_for_a_relay_that_has_run_until_it_sends_them_or_is_unregistered(market):
     async def send(_):
         return {}
 
@@ -59,18 +61,18 @@ async def test_events_are_kept_for_a_relay_that_has_run_until_it_sends_them_or_i
     await Worker([Relay(market.database, market.stack.services.runtime, send).job()], []).run_due()
     unsent = await emit_some(market, 2)
     await market.skip(91 * DAY)
-    assert await kept(market) == unsent
+    assert await feed_ids(market) == unsent
 
     await unregister_relay(market.database)
     await market.wait()
-    assert await kept(market) == []
+    assert await feed_ids(market) == []
 
 
 async def test_events_are_kept_for_a_relay_that_is_configured_and_has_never_run(open_market):
     market = await open_market(kafka=KafkaSettings(brokers=["127.0.0.1:1"]))
     ids = await emit_some(market, 1)
     await market.skip(91 * DAY)
-    assert await kept(market) == ids
+    assert await feed_ids(market) == ids
 
 
 async def test_a_reader_whose_cursor_was_pruned_is_refused_unless_it_has_missed_nothing(
@@ -78,14 +80,14 @@ async def test_a_reader_whose_cursor_was_pruned_is_refused_unless_it_has_missed_
 ):
     await market.paid()
     missed, last = await emit_some(market, 2)
-    paid, *_ = await kept(market)
+    paid, *_ = await feed_ids(market)
     await market.skip(91 * DAY)
-    assert await kept(market, f"cursor={last}") == []
+    assert await feed_ids(market, f"cursor={last}") == []
     await market.paid()
-    young = await kept(market)
+    young = await feed_ids(market)
 
-    assert await kept(market, f"cursor={last}") == young
-    assert await kept(market, f"cursor={paid}&type=payment.succeeded") == young
+    assert await feed_ids(market, f"cursor={last}") == young
+    assert await feed_ids(market, f"cursor={paid}&type=payment.succeeded") == young
     for query in (f"cursor={paid}", f"cursor={missed}", f"cursor={missed}&type=checkout.expired"):
         assert (await market.refused("GET", f"/events?{query}"))["code"] == "events_pruned"
     for never in ("chk_0", "evt_v"):
@@ -96,7 +98,7 @@ async def test_a_reader_whose_cursor_was_pruned_is_refused_unless_it_has_missed_
     assert (problem["code"], problem["field"]) == ("events_pruned", "from_event_id")
 
 
-async def test_a_replay_that_meets_a_pruning_is_refused_and_not_lost(market, open_receiver):
+async def test_a_replay_that_races_with_pruning_is_refused_and_not_lost(market, open_receiver):
     (old,) = await emit_some(market, 1)
     await market.wait(1)
     path = f"/subscribers/{(await subscribe(market, await open_receiver()))['id']}/replay"
@@ -119,11 +121,11 @@ async def test_a_failure_recorded_after_its_event_was_pruned_stops_no_delivery(m
     await market.sql("INSERT INTO deliveries VALUES ($1, $2, $3, 1)", subscriber["id"], old, market.now())
     (young,) = await emit_some(market, 1)
     await market.wait()
-    assert heard(receiver) == [old, young]
+    assert acknowledged_ids(receiver) == [old, young]
     assert await with_deliveries(market) == [young]
 
 
-async def test_a_checkout_whose_event_was_pruned_does_not_say_it_again_and_the_audit_would_see(market):
+async def test_a_checkout_whose_event_was_pruned_does_not_emit_it_again_and_the_audit_checks_that(market):
     payment = await market.paid()
     await market.skip(91 * DAY)
     await market.control("webhooks/replay", reference=payment["id"], times=1, new_event_ids=True)

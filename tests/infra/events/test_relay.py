@@ -1,4 +1,4 @@
-"""The relay's rules, with a list in place of the broker so that each mishap comes at a chosen moment."""
+"""The relay's rules, with a list in place of the broker so that each fault comes at a chosen moment."""
 
 import asyncio
 from datetime import timedelta
@@ -39,7 +39,7 @@ class Sender:
         self.is_sending, self.is_awake = asyncio.Event(), asyncio.Event()
         self.is_awake.set()
         services = market.stack.services
-        self.turn = Worker([Relay(services.database, services.runtime, self._send).job()], []).run_due
+        self.run_due = Worker([Relay(services.database, services.runtime, self._send).job()], []).run_due
 
     async def _send(self, messages):
         self.is_sending.set()
@@ -48,11 +48,11 @@ class Sender:
         return {each.id: "refused" for each in messages if each.id in self.refused}
 
     async def stall(self):
-        """Returns its turn, which goes on once it is woken."""
+        """Returns the task that is sending, which continues once `is_awake` is set."""
         self.is_awake.clear()
-        turn = asyncio.create_task(self.turn())
+        sending = asyncio.create_task(self.run_due())
         await self.is_sending.wait()
-        return turn
+        return sending
 
 
 async def test_the_lag_is_what_is_published_and_not_yet_acknowledged(market):
@@ -65,7 +65,7 @@ async def test_the_lag_is_what_is_published_and_not_yet_acknowledged(market):
     await emit_for(market, "ab")
     behind = await lag(market)
     assert (behind.unsent, 0 <= (behind.oldest_at - start).total_seconds() < MINUTE) == (3, True)
-    await Sender(market, []).turn()
+    await Sender(market, []).run_due()
     assert await lag(market) == RelayLag(0, None)
 
 
@@ -75,28 +75,28 @@ async def test_an_event_that_fails_is_not_overtaken_and_the_others_are_not_sent_
     sender = Sender(market, [])
     sender.refused = {a2}
     for _ in range(3):
-        await sender.turn()
+        await sender.run_due()
         await market.skip(1)
     assert (sender.log, (await lag(market)).unsent) == ([a1, b1], 4)
     sender.refused = set()
-    await sender.turn()
+    await sender.run_due()
     assert (sender.log, (await lag(market)).unsent) == ([a1, b1, a2, a3], 0)
 
 
-async def test_a_stalled_relay_is_relieved_after_its_lease_and_on_waking_only_repeats(market, monkeypatch):
+async def test_a_stalled_relay_is_replaced_after_its_lease_and_on_waking_only_repeats(market, monkeypatch):
     monkeypatch.setattr(relaying, "_EVENTS_AT_ONCE", 2)
     monkeypatch.setattr(relaying, "_LEASE", timedelta(minutes=1))  # which a slow machine does not outlast
     await register_relay(market.database)
     ids, log = await emit_for(market, "aaa"), []
     stalled, other = Sender(market, log), Sender(market, log)
-    turn = await stalled.stall()
-    assert await other.turn() == 0
+    sending = await stalled.stall()
+    assert await other.run_due() == 0
     assert await market.sql("SELECT 1 FROM pg_locks WHERE relation = 'relay'::regclass") == []
 
     await market.skip(MINUTE)
-    assert [await other.turn() > 0 for _ in range(3)] == [True, True, False]
+    assert [await other.run_due() > 0 for _ in range(3)] == [True, True, False]
     stalled.is_awake.set()
-    await turn
+    await sending
     assert (log, (await lag(market)).unsent) == (ids + ids[:2], 0)
 
 
@@ -117,17 +117,17 @@ async def test_a_lease_is_seconds_long_and_is_renewed_for_as_long_as_a_batch_goe
     assert (await lag(market)).unsent == 0
 
 
-async def test_a_batch_that_a_restored_database_has_forgotten_does_not_move_the_cursor(market):
+async def test_a_batch_that_a_restored_database_has_lost_does_not_move_the_cursor(market):
     await register_relay(market.database)
     await emit_for(market, "a")
     sender = Sender(market, [])
-    turn = await sender.stall()
+    sending = await sender.stall()
     await market.sql("SELECT setval('event_positions', position, false) FROM events")
     await market.sql("DELETE FROM events")
     (successor,) = await emit_for(market, "b")
     sender.is_awake.set()
-    await turn
-    await sender.turn()
+    await sending
+    await sender.run_due()
     assert sender.log[1:] == [successor]
 
 

@@ -21,7 +21,7 @@ recovery = typer.Typer(
 app.add_typer(recovery, name="recovery")
 
 _TIMES = ["%Y-%m-%dT%H:%M:%S%z", "%Y-%m-%d %H:%M"]
-_STRAYS_PRINTED = 50
+_ORPHANS_PRINTED = 50
 
 
 @recovery.command()
@@ -81,10 +81,12 @@ def _describe(found: RecoveryStatus) -> None:
             typer.echo("No worker has taken this up yet. Start one.")
         elif latest and latest.is_held:
             typer.echo("It is held until two people approve `lift_freeze`.")
-    for channel, error in found.unheard.items():
+    for channel, error in found.unfinished.items():
         typer.echo(f"Still to hear from {channel}" + (f", which failed with {error}" if error else "."))
-    for stray in found.strays[:_STRAYS_PRINTED]:
-        whose = f"for order {stray.order_id}" if stray.order_id else f"to {stray.payee_id}"
-        typer.echo(f"Not booked: {stray.id} at {stray.channel}, {format_paise(stray.amount_paise)} {whose}.")
-    if more := len(found.strays[_STRAYS_PRINTED:]):
+    for orphan in found.orphans[:_ORPHANS_PRINTED]:
+        whose = f"for order {orphan.order_id}" if orphan.order_id else f"to {orphan.payee_id}"
+        typer.echo(
+            f"Not booked: {orphan.id} at {orphan.channel}, {format_paise(orphan.amount_paise)} {whose}."
+        )
+    if more := len(found.orphans[_ORPHANS_PRINTED:]):
         typer.echo(f"And {more} more, which --json lists.")

@@ -1,8 +1,7 @@
-"""Bank files that a restored database has forgotten releasing.
+"""Recovers bank files whose release the database has lost.
 
-No bank can be asked, so people are. After any doubt that could hide a release, they name the last file that the bank
-has had, before another is released or another provider pays. A file that we do not know is booked from
-finance's copy of it.
+A bank has no API to search. So after any recovery that could hide a release, operators must name the last file on the
+bank's portal before another is released or another provider pays. A lost file is booked from finance's copy of it.
 """
 
 import re
@@ -58,7 +57,7 @@ _ACCOUNTS = """
 """
 
 
-class MayBeForgotten(Conflict):
+class BankFileMayBeLost(Conflict):
     code = "bank_file_may_be_forgotten"
 
 
@@ -80,12 +79,12 @@ async def recoveries_since_last_release(connection: Connection) -> list[Recovery
 
 
 async def require_no_lost_file(connection: Connection, last_at_bank: str | None) -> str | None:
-    """Before a release, and what its checker must be told. That names the doubt, so no older request passes."""
-    if not (doubts := await recoveries_since_last_release(connection)):
+    """Call it before a release. Returns a warning for the checker. That names the recovery, so older requests fail."""
+    if not (recoveries := await recoveries_since_last_release(connection)):
         return None
-    since = f"{min(each.vouched_at for each in doubts).astimezone(IST):%Y-%m-%d %H:%M} IST"
+    since = f"{min(each.consistent_at for each in recoveries).astimezone(IST):%Y-%m-%d %H:%M} IST"
     if last_at_bank is None:
-        raise MayBeForgotten(
+        raise BankFileMayBeLost(
             f"last_at_bank: is required, since the database may have forgotten a file released after {since}. "
             f'Look on the bank\'s portal, and give the name of the last file uploaded there, or "{NO_FILE}".',
             field="last_at_bank",
@@ -99,35 +98,35 @@ async def require_no_lost_file(connection: Connection, last_at_bank: str | None)
             "no released file has that name. If the bank has it, recover it first, or it will be paid again"
         )
     if is_wrong:
-        raise MayBeForgotten(f"last_at_bank: {problem}.", field="last_at_bank")
+        raise BankFileMayBeLost(f"last_at_bank: {problem}.", field="last_at_bank")
     return (
-        f"The database may have forgotten what happened after {since} ({doubts[-1].id}). Check on the bank's portal "
-        f"that the last file uploaded there is: {last_at_bank}."
+        f"The database may have forgotten what happened after {since} ({recoveries[-1].id}). Check on the bank's "
+        f"portal that the last file uploaded there is: {last_at_bank}."
     )
 
 
 async def check_before_lifting(
     connection: Connection, settings: Settings, last_at_bank: str | None
 ) -> str | None:
-    """Where the next payouts go by file, the question can wait for their release."""
-    if last_at_bank is None and not await _has_left_bank_files(connection, settings):
+    """If the next payouts go by bank file, the check can wait for their release."""
+    if last_at_bank is None and not await _has_switched_provider(connection, settings):
         return None
     return await require_no_lost_file(connection, last_at_bank)
 
 
 async def stop_other_providers(connection: Connection, settings: Settings) -> None:
-    """For when another provider is put first after a freeze was lifted, with the question still open."""
-    doubts = [each for each in await recoveries_since_last_release(connection) if each.is_held]
-    if doubts and doubts[-1].lifted_at and await _has_left_bank_files(connection, settings):
+    """Raise an alarm if another provider was put first after a freeze was lifted without that check."""
+    recoveries = [each for each in await recoveries_since_last_release(connection) if each.is_held]
+    if recoveries and recoveries[-1].lifted_at and await _has_switched_provider(connection, settings):
         await connection.execute(
             "INSERT INTO alarms VALUES ($1, $2) ON CONFLICT DO NOTHING",
             Alarm.BANK_FILE_UNCHECKED,
-            min(each.vouched_at for each in doubts),
+            min(each.consistent_at for each in recoveries),
         )
 
 
-async def _has_left_bank_files(connection: Connection, settings: Settings) -> bool:
-    """Another provider pays now, and would pay again whatever a forgotten file has paid."""
+async def _has_switched_provider(connection: Connection, settings: Settings) -> bool:
+    """Whether another provider has replaced bank files. It would pay again whatever a lost file has paid."""
     if next(iter(settings.payout_providers), BANK_FILE) == BANK_FILE:
         return False
     return bool(settings.bank_file or await connection.fetchval("SELECT EXISTS (SELECT FROM bank_files)"))
@@ -145,7 +144,7 @@ class BankFileRecovery:
     async def adopt(
         self, connection: Connection, approval_id: str, copy: BankFileCopy, *, leave_unknown: bool
     ) -> tuple[str, str]:
-        """On two people's word. Returns the summary that they see, and the file's id."""
+        """For the approval that recovers a file. Returns its summary, and the file's id."""
         await advisory_lock(connection, "payouts")
         file = await self._new_file(connection, copy)
         known = await _known_payouts(connection, copy.lines)
@@ -200,8 +199,8 @@ class BankFileRecovery:
         return summary, file.id
 
     async def _new_file(self, connection: Connection, copy: BankFileCopy) -> BankFile:
-        """It is dated from the start of the doubt, so that no line of a statement seems too early for it."""
-        if not (doubts := await recoveries_since_last_release(connection)):
+        """It is dated from the start of the lost period, so that no line of a statement seems too early for it."""
+        if not (recoveries := await recoveries_since_last_release(connection)):
             raise CannotAdopt(
                 "Nothing has been in doubt since the last release. If the database was restored, "
                 "run `ekbaar recovery begin --since TIME` first."
@@ -212,7 +211,7 @@ class BankFileRecovery:
             reference=named[0] if named else file_reference(file_id),
             paid_from=(self.settings.bank_file or BankFileSettings()).bank_account,
             is_recovered=True,
-            created_at=min(each.vouched_at for each in doubts),
+            created_at=min(each.consistent_at for each in recoveries),
         )
         await BANK_FILES.insert(connection, [file])
         return file
@@ -226,7 +225,7 @@ class BankFileRecovery:
         accounts: dict[tuple[str, str], tuple[str, str]],
         number_hash: str,
     ) -> Payout | None:
-        """`old` is the payout itself, if its draft has been cancelled since. None if the payee cannot be told."""
+        """`old` is the payout itself, if its draft has been cancelled since. None if the payee is unknown."""
         payout_id, seller_id = self.runtime.new_id("pyt"), None
         if old:
             account_id, seller_id = old.bank_account_id, old.seller_id

@@ -1,4 +1,4 @@
-"""Forgotten payments, refunds and disputes. Once its attempt is back, each goes the usual way for results."""
+"""Recovers lost payments, refunds and disputes. Once its attempt exists again, each is applied like any update."""
 
 import re
 from dataclasses import dataclass
@@ -8,13 +8,13 @@ from msgspec.structs import replace
 
 from ekbaar.backoffice.recovery.records import (
     RECOVERY_ITEMS,
-    CaseType,
     Evidence,
+    RecoveryCaseType,
     RecoveryItem,
     Search,
-    add_leads,
-    lead_id,
-    note_loss,
+    add_items,
+    item_id,
+    record_loss,
 )
 from ekbaar.core.methods import Method
 from ekbaar.core.money import format_paise
@@ -43,10 +43,10 @@ from ekbaar.providers.interface.gateway import (
 _PAYMENT_ID = re.compile(r"pmt_[0-9a-v]{28}")
 # Time for people to find out, over a weekend, whether an order was shipped.
 _LATE_DECISION = timedelta(days=3)
-# A lead is put off until the list's last page, since any page may show that it was refunded.
+# An item is deferred until the list's last page, since any page may show that it was refunded.
 _UNTIL_LISTED = timedelta(days=365)
-_OTHERS_FIRST = "others_first"
-_OTHERS_FIRST_SECONDS = 2
+_DEFERRED = "others_first"
+_DEFERRED_SECONDS = 2
 
 _ATTEMPT = f"""
     SELECT id, provider_order_id FROM payments
@@ -63,11 +63,11 @@ _ABOUT_TO_EXPIRE = """
       AND provider = $1 AND provider_order_id IS NOT NULL AND handover IS NOT NULL AND charge_id IS NULL
 """
 _HAS_OTHERS = f"""
-    SELECT EXISTS (SELECT FROM leads WHERE due_at IS NOT NULL AND id <> $1 AND (error ^@ '{_OTHERS_FIRST}') IS NOT TRUE)
+    SELECT EXISTS (SELECT FROM leads WHERE due_at IS NOT NULL AND id <> $1 AND (error ^@ '{_DEFERRED}') IS NOT TRUE)
         OR EXISTS (SELECT FROM searches, recoveries WHERE due_at IS NOT NULL AND lifted_at IS NULL)
 """
-# A stray's checkout has been opened again.
-WAKE_STRAYS = """
+# Orphans whose checkout the shop has opened again.
+RETRY_ORPHANS = """
     UPDATE leads SET due_at = $1 WHERE due_at IS NULL
       AND amount_paise = (SELECT amount_paise FROM checkouts WHERE order_id = leads.order_id)
 """
@@ -81,25 +81,25 @@ class PaymentRecovery:
     connector: GatewayConnector
 
     async def search(self, search: Search) -> str | None:
-        """Store the leads on one page, and return the next page's cursor."""
+        """Store an item for each unbooked transaction on one page, and return the next page's cursor."""
         name, now = self.connector.name, self.runtime.now()
         page = await self.connector.list_transactions(search.since, search.until, search.cursor)
         async with transaction_as(self.database, SYSTEM_ACTOR, now) as connection:
-            movements = await self._not_booked(connection, page.items)
+            transactions = await self._not_booked(connection, page.items)
             if search.cursor is None:
-                # Razorpay lists a payment by when it began, which for these may be before the search's span.
+                # Razorpay lists a payment by when it began, which for these may be before the search's period.
                 rows = await connection.fetch(_ABOUT_TO_EXPIRE, name, search.until)
-                movements += [ListedTransaction(order_id=order_id) for (order_id,) in rows]
-            leads = [
+                transactions += [ListedTransaction(order_id=order_id) for (order_id,) in rows]
+            items = [
                 RecoveryItem(
-                    id=lead_id(name, each.order_id or each.charge_id),
+                    id=item_id(name, each.order_id or each.charge_id),
                     channel=name,
-                    clue=Evidence(movement=each),
+                    evidence=Evidence(transaction=each),
                     due_at=now + _UNTIL_LISTED,
                 )
-                for each in movements
+                for each in transactions
             ]
-            await add_leads(connection, leads)
+            await add_items(connection, items)
             if page.gap:
                 await queue.record(connection, [self._gap_case(search, page.gap)])
             if page.cursor is None:
@@ -111,32 +111,37 @@ class PaymentRecovery:
                 )
         return page.cursor
 
-    async def follow(self, lead: RecoveryItem) -> None:
-        """Afterwards the books have it, or it is not ours, or it has been stored as a stray."""
-        movement, label = lead.clue.movement, None
-        assert movement is not None  # Every lead at a gateway has one.
-        attempt = await self._find_attempt(movement, None)
+    async def recover(self, item: RecoveryItem) -> None:
+        """Afterwards it is booked, or is not ours, or is stored as an orphan."""
+        transaction, metadata = item.evidence.transaction, None
+        assert transaction is not None  # Every item at a gateway has one.
+        attempt = await self._find_attempt(transaction, None)
         if attempt is None:
-            label = await self.connector.get_order_metadata(movement)
-            if label is None or not _PAYMENT_ID.fullmatch(label.reference or ""):
+            metadata = await self.connector.get_order_metadata(transaction)
+            if metadata is None or not _PAYMENT_ID.fullmatch(metadata.reference or ""):
                 return  # Something else uses the same account.
-            attempt = await self._find_attempt(movement, label.reference)
+            attempt = await self._find_attempt(transaction, metadata.reference)
             if attempt is None:
-                await self._adopt(lead.id, label, in_full=movement.is_return)
+                await self._recover_attempt(item.id, metadata, in_full=transaction.is_return)
                 return
         (attempt_id, order_id), asked_at = attempt, self.runtime.now()
-        report = await self.connector.check_order(
-            attempt_id, label.order_id if label else order_id, in_full=movement.is_return
+        update = await self.connector.check_order(
+            attempt_id, metadata.order_id if metadata else order_id, in_full=transaction.is_return
         )
-        await self._let_others_go_first(lead.id, report)
+        await self._defer_if_surplus(item.id, update)
         await self.unit_of_work.apply(
-            Payment, attempt_id, Cause.RECONCILIATION, _hear, attempt_id, ReceivedUpdate(report, asked_at)
+            Payment,
+            attempt_id,
+            Cause.RECONCILIATION,
+            _apply_update,
+            attempt_id,
+            ReceivedUpdate(update, asked_at),
         )
 
     def _gap_case(self, search: Search, gap: str) -> Case:
         return Case(
             id=self.runtime.new_id("case"),
-            kind=CaseType.SEARCH_INCOMPLETE,
+            kind=RecoveryCaseType.SEARCH_INCOMPLETE,
             subject=self.connector.name,
             summary=f"{gap} Compare its dashboard with the books for the time that was searched.",
             ours={"since": search.since, "until": search.until},
@@ -144,96 +149,97 @@ class PaymentRecovery:
         )
 
     async def _not_booked(
-        self, connection: Connection, movements: list[ListedTransaction]
+        self, connection: Connection, transactions: list[ListedTransaction]
     ) -> list[ListedTransaction]:
-        references = {each.refund_reference for each in movements if parse_reference(each.refund_reference)}
+        references = {
+            each.refund_reference for each in transactions if parse_reference(each.refund_reference)
+        }
         ((charges, refunds, planned),) = await connection.fetch(
-            _BOOKED, self.connector.name, [each.charge_id for each in movements], list(references)
+            _BOOKED, self.connector.name, [each.charge_id for each in transactions], list(references)
         )
         if references.difference(planned):
-            await note_loss(connection)
+            await record_loss(connection)
         return [
             each
-            for each in movements
+            for each in transactions
             if (each.refund_reference not in refunds if each.is_return else each.charge_id not in charges)
         ]
 
     async def _find_attempt(
-        self, movement: ListedTransaction, reference: str | None
+        self, transaction: ListedTransaction, reference: str | None
     ) -> tuple[str, str | None] | None:
         async with self.database.connection() as connection:
             row = await connection.fetchrow(
-                _ATTEMPT, self.connector.name, movement.order_id, movement.charge_id, reference
+                _ATTEMPT, self.connector.name, transaction.order_id, transaction.charge_id, reference
             )
         return None if row is None else (row[0], row[1])
 
-    async def _adopt(self, lead: str, label: OrderMetadata, *, in_full: bool) -> None:
-        name, reference, asked_at = self.connector.name, label.reference or "", self.runtime.now()
-        report = await self.connector.check_order(reference, label.order_id, in_full=in_full)
-        captures = [each for each in report.charges if each.state is ChargeState.CAPTURED]
+    async def _recover_attempt(self, current_id: str, metadata: OrderMetadata, *, in_full: bool) -> None:
+        name, reference, asked_at = self.connector.name, metadata.reference or "", self.runtime.now()
+        update = await self.connector.check_order(reference, metadata.order_id, in_full=in_full)
+        captures = [each for each in update.charges if each.state is ChargeState.CAPTURED]
         if not captures:
             return
         amount_paise = captures[0].amount_paise
         async with transaction_as(self.database, SYSTEM_ACTOR, self.runtime.now()) as connection:
-            await note_loss(connection)
+            await record_loss(connection)
             # One that was opened after the payment is the same order again, unless its total says otherwise.
             checkout_id = await connection.fetchval(
                 "SELECT id FROM checkouts WHERE order_id = $1 AND (id < $2 OR amount_paise = $3)",
-                label.shop_order_id,
+                metadata.shop_order_id,
                 reference.replace("pmt_", "chk_"),
                 amount_paise,
             )
             if checkout_id is None:
-                await self._keep_stray(connection, label, amount_paise)
+                await self._store_orphan(connection, metadata, amount_paise)
                 return
-        await self._let_others_go_first(lead, report)
+        await self._defer_if_surplus(current_id, update)
         await self.unit_of_work.apply(
             Checkout,
             checkout_id,
             Cause.RECONCILIATION,
-            _put_back,
+            _recreate_attempt,
             name,
-            label,
-            ReceivedUpdate(report, asked_at),
+            metadata,
+            ReceivedUpdate(update, asked_at),
         )
 
-    async def _let_others_go_first(self, lead: str, report: OrderUpdate) -> None:
-        """A payment that we returned as surplus comes after the one that paid its checkout, wherever that is."""
-        if _returned(report):
+    async def _defer_if_surplus(self, current_id: str, update: OrderUpdate) -> None:
+        """A payment that we refunded as surplus must be booked after the one that paid its checkout, at any gateway."""
+        if _surplus_charges(update):
             async with self.database.connection() as connection:
-                if await connection.fetchval(_HAS_OTHERS, lead):
-                    raise RetryableError(
-                        _OTHERS_FIRST, "it waits for the rest of the search", _OTHERS_FIRST_SECONDS
-                    )
+                if await connection.fetchval(_HAS_OTHERS, current_id):
+                    raise RetryableError(_DEFERRED, "it waits for the rest of the search", _DEFERRED_SECONDS)
 
-    async def _keep_stray(self, connection: Connection, label: OrderMetadata, amount_paise: int) -> None:
+    async def _store_orphan(self, connection: Connection, metadata: OrderMetadata, amount_paise: int) -> None:
         """It is neither booked nor refunded: the order may have been shipped, and only the shop knows its sellers."""
         name = self.connector.name
-        stray = RecoveryItem(
-            id=lead_id(name, label.order_id),
+        orphan = RecoveryItem(
+            id=item_id(name, metadata.order_id),
             channel=name,
-            clue=Evidence(
-                movement=ListedTransaction(order_id=label.order_id, is_return=True), reference=label.reference
+            evidence=Evidence(
+                transaction=ListedTransaction(order_id=metadata.order_id, is_return=True),
+                reference=metadata.reference,
             ),
-            is_stray=True,
-            order_id=label.shop_order_id,
+            is_orphan=True,
+            order_id=metadata.shop_order_id,
             amount_paise=amount_paise,
             due_at=None,
         )
         case = Case(
             id=self.runtime.new_id("case"),
-            kind=CaseType.PAYMENT_STRAY,
-            subject=label.reference or "",
+            kind=RecoveryCaseType.ORPHANED_PAYMENT,
+            subject=metadata.reference or "",
             amount_paise=amount_paise,
-            summary=f"{name} took {format_paise(amount_paise)} for order {label.shop_order_id}, whose checkout the "
+            summary=f"{name} took {format_paise(amount_paise)} for order {metadata.shop_order_id}, whose checkout the "
             "database has forgotten. Have the shop open it again, with the same order_id and total, and it is paid.",
-            ours={"order_id": label.shop_order_id},
-            theirs={"order_id": label.order_id},
+            ours={"order_id": metadata.shop_order_id},
+            theirs={"order_id": metadata.order_id},
             opened_at=self.runtime.now(),
         )
         await RECOVERY_ITEMS.insert(
             connection,
-            [stray],
+            [orphan],
             """
             ON CONFLICT (id) DO UPDATE SET clue = excluded.clue, is_stray = true, order_id = excluded.order_id,
                 amount_paise = excluded.amount_paise, errors = 0, error = NULL, due_at = NULL
@@ -242,8 +248,8 @@ class PaymentRecovery:
         await queue.record(connection, [case])
 
 
-def put_off_late_refunds(change: CheckoutChange) -> None:
-    """Silence refunds a late payment, but the shop may have accepted this one in the time that was lost."""
+def defer_late_refunds(change: CheckoutChange) -> None:
+    """A late payment is refunded unless the shop accepts it, which the shop may have done in the time that was lost."""
     for payment in change.aggregate.all(Payment):
         if payment.decide_by is None or change.aggregate.promised_paise(payment):
             continue
@@ -251,7 +257,7 @@ def put_off_late_refunds(change: CheckoutChange) -> None:
         change.cases.append(
             Case(
                 id=change.runtime.new_id("case"),
-                kind=CaseType.LATE_IN_DOUBT,
+                kind=RecoveryCaseType.LATE_IN_DOUBT,
                 subject=payment.id,
                 checkout_id=payment.checkout_id,
                 amount_paise=payment.amount_paise,
@@ -263,31 +269,33 @@ def put_off_late_refunds(change: CheckoutChange) -> None:
         )
 
 
-def _returned(report: OrderUpdate) -> set[str]:
-    """The charges that we refunded by ourselves, as being of no use to their checkout."""
-    return {each.charge_id for each in report.refunds if is_surplus_reference(each.reference)}
+def _surplus_charges(update: OrderUpdate) -> set[str]:
+    """The ids of the charges that we refunded automatically, as surplus."""
+    return {each.charge_id for each in update.refunds if is_surplus_reference(each.reference)}
 
 
-def _hear(change: CheckoutChange, attempt_id: str, received: ReceivedUpdate) -> None:
-    """What was surplus must be so again. Otherwise it would pay its checkout, and the order would be shipped."""
-    report, returned = received.update, _returned(received.update)
-    kept = tuple(each for each in report.charges if each.id not in returned)
+def _apply_update(change: CheckoutChange, attempt_id: str, received: ReceivedUpdate) -> None:
+    """A charge that was surplus must be surplus again. Otherwise it would pay, and ship, its order."""
+    update, surplus = received.update, _surplus_charges(received.update)
+    kept = tuple(each for each in update.charges if each.id not in surplus)
     results.apply(
         change,
         attempt_id,
-        ReceivedUpdate(replace(report, charges=kept, refunds=(), disputes=()), received.asked_at),
+        ReceivedUpdate(replace(update, charges=kept, refunds=(), disputes=()), received.asked_at),
     )
     checkout = change.aggregate.checkout
     was_late = any(
-        each.id in returned and each.amount_paise == checkout.amount_paise for each in report.charges
+        each.id in surplus and each.amount_paise == checkout.amount_paise for each in update.charges
     )
     if was_late and checkout.status is CheckoutStatus.OPEN:
         change.emit(EventType.CHECKOUT_EXPIRED, change.update(checkout, status=CheckoutStatus.EXPIRED))
     results.apply(change, attempt_id, received)
 
 
-def _put_back(change: CheckoutChange, provider: str, label: OrderMetadata, received: ReceivedUpdate) -> None:
-    checkout, attempt_id = change.aggregate.checkout, label.reference or ""
+def _recreate_attempt(
+    change: CheckoutChange, provider: str, metadata: OrderMetadata, received: ReceivedUpdate
+) -> None:
+    checkout, attempt_id = change.aggregate.checkout, metadata.reference or ""
     if change.aggregate.find(Payment, attempt_id) is None:
         step = Step(status=PaymentStatus.PENDING, cause=change.cause, detail="recovered", at=change.now)
         change.add(
@@ -295,7 +303,7 @@ def _put_back(change: CheckoutChange, provider: str, label: OrderMetadata, recei
                 id=attempt_id,
                 checkout_id=checkout.id,
                 attempt_id=attempt_id,
-                method=next((each for each in Method if each == label.method), Method.UPI_INTENT),
+                method=next((each for each in Method if each == metadata.method), Method.UPI_INTENT),
                 provider=provider,
                 status=step.status,
                 amount_paise=checkout.amount_paise,
@@ -303,11 +311,11 @@ def _put_back(change: CheckoutChange, provider: str, label: OrderMetadata, recei
                 created_at=change.now,
             )
         )
-    _hear(change, attempt_id, received)
-    put_off_late_refunds(change)
+    _apply_update(change, attempt_id, received)
+    defer_late_refunds(change)
     change.cases.append(
         CaseClosure(
-            kind=CaseType.PAYMENT_STRAY,
+            kind=RecoveryCaseType.ORPHANED_PAYMENT,
             subject=attempt_id,
             closed_at=change.now,
             resolution=f"Booked on {checkout.id}.",

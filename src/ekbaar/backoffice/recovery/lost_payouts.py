@@ -1,4 +1,4 @@
-"""Forgotten payouts. Each is booked under its own id as if it had just been sent, and then goes the usual way."""
+"""Recovers lost payouts. Each is booked under its own id as if it had just been sent, and then proceeds as usual."""
 
 import asyncio
 from dataclasses import dataclass
@@ -10,13 +10,13 @@ from msgspec.structs import replace
 
 from ekbaar.backoffice.recovery.records import (
     RECOVERY_ITEMS,
-    CaseType,
     Evidence,
+    RecoveryCaseType,
     RecoveryItem,
     Search,
-    add_leads,
-    lead_id,
-    note_loss,
+    add_items,
+    item_id,
+    record_loss,
 )
 from ekbaar.core.errors import Invalid, NotFound
 from ekbaar.core.money import format_paise
@@ -39,9 +39,9 @@ from ekbaar.providers.interface.payouts import PayoutConnector, PayoutState, Pay
 from ekbaar.providers.payout_providers import payout_channel
 from ekbaar.sellers.directory import lock_sellers
 
-_GUESSES_AT_ONCE = 25
-# As many as a worker sends at once. Times the root of the minutes lost, it is 1,215 ids for a day and 3,213 for a week.
-_LEAST_MARGIN = 32
+_PROBES_AT_ONCE = 25
+# As many as a worker sends at once. Times the square root of the minutes lost: 1,215 ids for a day.
+_MIN_MARGIN = 32
 # If no witness has said how far the series went, a whole run may have been refused before one payout arrived.
 _WHOLE_RUN = """
     SELECT count(*) FROM sellers WHERE EXISTS (
@@ -49,19 +49,19 @@ _WHOLE_RUN = """
     )
 """
 
-# Cashfree's id for a payee is our own for the account, even if we have forgotten registering it.
+# Cashfree's id for a payee is our own for the account, even if the database has lost its registration.
 _IS_PAYEE = "(payee_ids @> jsonb_build_object({provider}::text, {payee}::text) OR bank_accounts.id = {payee})"
 _OF_ONE_SELLER = "count(DISTINCT seller_id) = 1 AND count(seller_id) = count(*)"
 _ACCOUNT = f"""
     SELECT max(id) FROM bank_accounts WHERE {_IS_PAYEE.format(provider="$1", payee="$2")} HAVING {_OF_ONE_SELLER}
 """
-_IS_STRAYS_PAYEE = _IS_PAYEE.format(
+_IS_ORPHANS_PAYEE = _IS_PAYEE.format(
     provider="split_part(channel, '/', 1)", payee="(clue #>> '{payout,payee_id}')"
 )
-# A stray's payee has become known.
-WAKE_STRAYS = f"""
+# Orphans whose payee has become known.
+RETRY_ORPHANS = f"""
     UPDATE leads SET due_at = $1 WHERE due_at IS NULL AND clue ? 'payout'
-      AND (SELECT {_OF_ONE_SELLER} FROM bank_accounts WHERE {_IS_STRAYS_PAYEE})
+      AND (SELECT {_OF_ONE_SELLER} FROM bank_accounts WHERE {_IS_ORPHANS_PAYEE})
 """
 
 
@@ -74,11 +74,11 @@ class PayoutRecovery:
     connector: PayoutConnector
 
     async def search(self, search: Search) -> str | None:
-        """Store the leads on one page, and return the next page's cursor."""
+        """Store an item for each unconfirmed payout on one page, and return the next page's cursor."""
         async with self.database.connection() as connection:
             series = await self._series(connection)
         listed = await self.connector.list_payouts(search.since, search.until, search.cursor)
-        page = await self._guess(search, series) if listed is None else listed
+        page = await self._probe_series(search, series) if listed is None else listed
         ours = {each.reference or "" for each in page.items if PAYOUT_ID.fullmatch(each.reference or "")}
 
         channel, now = payout_channel(self.connector.name), self.runtime.now()
@@ -87,55 +87,58 @@ class PayoutRecovery:
             rows = await connection.fetch(
                 "SELECT id FROM payouts WHERE id = ANY($1) AND provider_payout_id IS NOT NULL", list(ours)
             )
-            doubtful = ours - {payout_id for (payout_id,) in rows}
+            unconfirmed = ours - {payout_id for (payout_id,) in rows}
             if listed is None and search.cursor is None:
                 rows = await connection.fetch(
                     "SELECT id FROM payouts WHERE status = 'PENDING' AND provider = $1 AND provider_payout_id IS NULL",
                     self.connector.name,
                 )
-                doubtful |= {payout_id for (payout_id,) in rows}
-            await add_leads(
+                unconfirmed |= {payout_id for (payout_id,) in rows}
+            await add_items(
                 connection,
                 [
                     RecoveryItem(
-                        id=lead_id(channel, each), channel=channel, clue=Evidence(reference=each), due_at=now
+                        id=item_id(channel, each),
+                        channel=channel,
+                        evidence=Evidence(reference=each),
+                        due_at=now,
                     )
-                    for each in doubtful
+                    for each in unconfirmed
                 ],
             )
         return page.cursor
 
-    async def follow(self, lead: RecoveryItem) -> None:
-        """Afterwards the books have it, or it moved no money, or it has been stored as a stray."""
-        payout_id, asked_at = lead.clue.reference or "", self.runtime.now()
-        report = await self.connector.check_payout(payout_id, None)
-        if report is None:
+    async def recover(self, item: RecoveryItem) -> None:
+        """Afterwards it is booked, or moved no money, or is stored as an orphan."""
+        payout_id, asked_at = item.evidence.reference or "", self.runtime.now()
+        update = await self.connector.check_payout(payout_id, None)
+        if update is None:
             return
         async with transaction_as(self.database, SYSTEM_ACTOR, self.runtime.now()) as connection:
             await advisory_lock(connection, "payouts")
             known = await PAYOUTS.select(connection, "WHERE id = $1", payout_id)
             if not known or known[0].sent_at is None:
-                await note_loss(connection)
+                await record_loss(connection)
             if known:
-                hear = partial(results.apply_update, update=report, asked_at=asked_at)
-                await self.payouts.unit_of_work.change_within(connection, [(payout_id, hear)])
-            elif account_id := await connection.fetchval(_ACCOUNT, self.connector.name, report.payee_id):
+                rule = partial(results.apply_update, update=update, asked_at=asked_at)
+                await self.payouts.unit_of_work.change_within(connection, [(payout_id, rule)])
+            elif account_id := await connection.fetchval(_ACCOUNT, self.connector.name, update.payee_id):
                 (account,) = await BANK_ACCOUNTS.select(connection, "WHERE id = $1", account_id)
-                await self._book(connection, report, account, None)
-            elif report.state is PayoutState.FAILED:
+                await self._book(connection, update, account, None)
+            elif update.state is PayoutState.FAILED:
                 await self._close_case(connection, payout_id, "It has failed, so nobody was paid.")
             else:
-                await self._keep_stray(connection, lead, report)
+                await self._store_orphan(connection, item, update)
 
-    async def attribute(
-        self, connection: Connection, stray: RecoveryItem, seller_id: str | None, refund_id: str | None
+    async def adopt(
+        self, connection: Connection, orphan: RecoveryItem, seller_id: str | None, refund_id: str | None
     ) -> tuple[str, list[Journal]]:
-        """On two people's word. With neither a seller nor a refund, it is nobody's that the books can name."""
-        report = stray.clue.payout
-        assert report is not None  # as `_keep_stray` stored it
-        payout_id, payee = report.reference or "", f"{self.connector.name}'s {report.payee_id}"
-        what = f"payout {payout_id}, {format_paise(report.amount_paise)} to {payee}"
-        await connection.execute("DELETE FROM leads WHERE id = $1", stray.id)
+        """For the approval `adopt_payout`. With neither a seller nor a refund, the payout is left to reconciliation."""
+        update = orphan.evidence.payout
+        assert update is not None  # as `_store_orphan` stored it
+        payout_id, payee = update.reference or "", f"{self.connector.name}'s {update.payee_id}"
+        what = f"payout {payout_id}, {format_paise(update.amount_paise)} to {payee}"
+        await connection.execute("DELETE FROM leads WHERE id = $1", orphan.id)
         if seller_id and refund_id:
             raise Invalid("refund_id", "cannot be given with seller_id")
         if not seller_id and not refund_id:
@@ -148,22 +151,22 @@ class PayoutRecovery:
             raise NotFound("seller", seller_id)
         if refund_id:
             owed_paise = await self.payouts.begin_transfer(connection, refund_id, payout_id, True)
-            if owed_paise != report.amount_paise:
+            if owed_paise != update.amount_paise:
                 raise Invalid(
                     "refund_id", f"is for {format_paise(owed_paise)}, which is not the payout's amount"
                 )
-        account = self._lost_account(report, seller_id)
+        account = self._lost_account(update, seller_id)
         await BANK_ACCOUNTS.insert(connection, [account])
-        journals = await self._book(connection, report, account, refund_id)
+        journals = await self._book(connection, update, account, refund_id)
         return f"Book {what}, as having gone to {seller_id or f'refund {refund_id}'}.", journals
 
-    async def _guess(self, search: Search, series: Series) -> ProviderPage[PayoutUpdate]:
-        """Ask for the next ids of the series. The cursor is the last number asked for.
+    async def _probe_series(self, search: Search, series: Series) -> ProviderPage[PayoutUpdate]:
+        """For a provider with no list: look up the next ids of the series. The cursor is the last number looked up.
 
-        It ends a margin past the last that anybody knows of, in case the last witness is gone.
+        It ends a margin past the last known id, in case the last witness is gone.
         """
         first = int(search.cursor or search.payouts) + 1
-        numbers = range(first, first + _GUESSES_AT_ONCE)
+        numbers = range(first, first + _PROBES_AT_ONCE)
         answers = await asyncio.gather(
             *(self.connector.check_payout(series.id_of(number), None) for number in numbers),
             return_exceptions=True,
@@ -173,11 +176,11 @@ class PayoutRecovery:
             if isinstance(answer, BaseException):
                 if number == first:
                     raise answer
-                numbers = range(first, number)  # A call budget may never allow a whole page.
+                numbers = range(first, number)  # A rate limit may never allow a whole page.
                 break
             if answer:
                 found[number] = answer
-        margin = ceil(_LEAST_MARGIN * sqrt(1 + (search.until - search.since) / timedelta(minutes=1)))
+        margin = ceil(_MIN_MARGIN * sqrt(1 + (search.until - search.since) / timedelta(minutes=1)))
         end = max([series.issued, series.remembered, *found]) + margin
         if numbers[-1] >= end:
             async with self.database.connection() as connection:
@@ -189,22 +192,22 @@ class PayoutRecovery:
         return await load_series(connection, self.runtime, self.connector.name)
 
     async def _book(
-        self, connection: Connection, report: PayoutUpdate, account: BankAccount, refund_id: str | None
+        self, connection: Connection, update: PayoutUpdate, account: BankAccount, refund_id: str | None
     ) -> list[Journal]:
         effects, name = PayoutEffects(self.runtime, self.runtime.now()), self.connector.name
-        sent_at = report.created_at or effects.now
+        sent_at = update.created_at or effects.now
         payout = Payout(
-            id=report.reference or "",
-            number=(await self._series(connection)).number_of(report.reference or ""),
+            id=update.reference or "",
+            number=(await self._series(connection)).number_of(update.reference or ""),
             is_recovered=True,
             seller_id=account.seller_id,
             refund_id=refund_id,
             bank_account_id=account.id,
             provider=name,
             paid_from=self.payouts.payout_providers.settings[name].bank_account,
-            amount_paise=report.amount_paise,
-            rail=rail_for(report.amount_paise, self.connector.max_imps_paise, takes_imps=account.takes_imps),
-            provider_payout_id=report.id,
+            amount_paise=update.amount_paise,
+            rail=rail_for(update.amount_paise, self.connector.max_imps_paise, takes_imps=account.takes_imps),
+            provider_payout_id=update.id,
             created_at=sent_at,
             sent_at=sent_at,
             changed_at=effects.now,
@@ -213,16 +216,16 @@ class PayoutRecovery:
         await PAYOUTS.insert(connection, [payout])
         await effects.write(connection)
 
-        def hear(transfer: Transfer) -> None:
-            results.apply_update(transfer, report)
-            transfer.update(due_at=effects.now)  # A stray's report may be old.
+        def rule(transfer: Transfer) -> None:
+            results.apply_update(transfer, update)
+            transfer.update(due_at=effects.now)  # An orphan's update may be stale.
 
-        heard = await self.payouts.unit_of_work.change_within(connection, [(payout.id, hear)])
+        applied = await self.payouts.unit_of_work.change_within(connection, [(payout.id, rule)])
         await self._close_case(connection, payout.id, "It is booked.")
-        return effects.journals + heard.journals
+        return effects.journals + applied.journals
 
-    def _lost_account(self, report: PayoutUpdate, seller_id: str | None) -> BankAccount:
-        """All that is left of it is the aggregator's id. It is nobody's current one, so is never paid."""
+    def _lost_account(self, update: PayoutUpdate, seller_id: str | None) -> BankAccount:
+        """Only the provider's id for it is known. It is not a current account, so it is never paid."""
         return BankAccount(
             id=self.runtime.new_id("ban"),
             seller_id=seller_id,
@@ -235,41 +238,44 @@ class PayoutRecovery:
             status=AccountStatus.REJECTED,
             reason="forgotten",
             provider=self.connector.name,
-            payee_ids={self.connector.name: report.payee_id} if report.payee_id else {},
+            payee_ids={self.connector.name: update.payee_id} if update.payee_id else {},
             created_at=self.runtime.now(),
         )
 
-    async def _keep_stray(self, connection: Connection, lead: RecoveryItem, report: PayoutUpdate) -> None:
-        clue = Evidence(reference=lead.clue.reference, payout=report)
+    async def _store_orphan(self, connection: Connection, item: RecoveryItem, update: PayoutUpdate) -> None:
+        evidence = Evidence(reference=item.evidence.reference, payout=update)
         case = Case(
             id=self.runtime.new_id("case"),
-            kind=CaseType.PAYOUT_STRAY,
-            subject=clue.reference or "",
-            amount_paise=report.amount_paise,
-            summary=f"The database has forgotten payout {clue.reference}, and cannot tell whose account it went to. "
-            f"Find it on {self.connector.name}'s dashboard, and ask for `adopt_payout`.",
+            kind=RecoveryCaseType.ORPHANED_PAYOUT,
+            subject=evidence.reference or "",
+            amount_paise=update.amount_paise,
+            summary=f"The database has forgotten payout {evidence.reference}, and cannot tell whose account it went "
+            f"to. Find it on {self.connector.name}'s dashboard, and ask for `adopt_payout`.",
             theirs={
-                "payout_id": report.id,
-                "payee_id": report.payee_id,
-                "state": report.state,
-                "utr": report.utr,
+                "payout_id": update.id,
+                "payee_id": update.payee_id,
+                "state": update.state,
+                "utr": update.utr,
             },
             opened_at=self.runtime.now(),
         )
-        stray = replace(
-            lead,
-            clue=clue,
-            is_stray=True,
-            amount_paise=report.amount_paise,
+        orphan = replace(
+            item,
+            evidence=evidence,
+            is_orphan=True,
+            amount_paise=update.amount_paise,
             errors=0,
             error=None,
             due_at=None,
         )
-        await RECOVERY_ITEMS.save(connection, [stray])
+        await RECOVERY_ITEMS.save(connection, [orphan])
         await queue.record(connection, [case])
 
     async def _close_case(self, connection: Connection, payout_id: str, resolution: str) -> None:
-        closing = CaseClosure(
-            kind=CaseType.PAYOUT_STRAY, subject=payout_id, closed_at=self.runtime.now(), resolution=resolution
+        closure = CaseClosure(
+            kind=RecoveryCaseType.ORPHANED_PAYOUT,
+            subject=payout_id,
+            closed_at=self.runtime.now(),
+            resolution=resolution,
         )
-        await queue.record(connection, [closing])
+        await queue.record(connection, [closure])

@@ -1,72 +1,67 @@
-"""A freeze, the searches that it starts, and what they turn up."""
+"""The rows of a recovery: the freeze, its searches, and the items that they find."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
 from enum import StrEnum
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from ekbaar.core.runtime import Runtime
 from ekbaar.infra.db.pool import Connection
 from ekbaar.infra.db.rows import Table
-from ekbaar.providers.interface.errors import ProviderError, RetryableError
 from ekbaar.providers.interface.gateway import ListedTransaction
 from ekbaar.providers.interface.payouts import PayoutUpdate
 
-# Money waits for these calls, so they are repeated sooner than others, and for as long as it takes.
-_FIRST_RETRY_SECONDS = 2
-_MOST_RETRY_SECONDS = 60
 
-
-class CaseType(StrEnum):
-    """The kinds of case that recovery opens."""
-
+class RecoveryCaseType(StrEnum):
     FROZEN = "money_frozen"
     RESTORED = "database_restored"
-    PAYMENT_STRAY = "payment_forgotten"
-    PAYOUT_STRAY = "payout_forgotten"
+    ORPHANED_PAYMENT = "payment_forgotten"
+    ORPHANED_PAYOUT = "payout_forgotten"
     LATE_IN_DOUBT = "late_payment_in_doubt"
-    ERASURE_FORGOTTEN = "erasure_forgotten"
+    LOST_ERASURE = "erasure_forgotten"
     SEARCH_INCOMPLETE = "search_incomplete"
 
 
 class Recovery(Struct, frozen=True, kw_only=True):
     id: str
     cause: str
-    vouched_at: datetime
+    consistent_at: datetime = field(name="vouched_at")  # the database has all that was sent before this
     began_at: datetime
-    is_held: bool = False
+    is_held: bool = False  # only two operators can lift it, which the trigger `lift_approved` enforces
     is_searching: bool = True
-    has_lost: bool = False
+    has_lost: bool = False  # something was found that the database lacked
     lifted_at: datetime | None = None
-    wary_until: datetime | None = None
-    last_at_bank: str | None = None
+    # Until then, each refund is looked up at its aggregator before it is sent.
+    check_before_send_until: datetime | None = field(name="wary_until", default=None)
+    last_at_bank: str | None = None  # the last bank file uploaded, as the operators who lifted it found
 
 
 class Search(Struct, frozen=True, kw_only=True):
     id: str  # its channel
     since: datetime
     until: datetime
-    payouts: int
+    payouts: int  # how many ids of the provider's series the database had issued
     cursor: str | None = None
     errors: int = 0
     error: str | None = None
-    due_at: datetime | None
+    due_at: datetime | None  # None once it has finished
 
 
 class Evidence(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """A movement, at a gateway, or else a payout's id, with the aggregator's word on it once it is a stray."""
+    """A transaction at a gateway, or else a payout's id. An orphaned payout also has the provider's update."""
 
-    movement: ListedTransaction | None = None
+    transaction: ListedTransaction | None = field(name="movement", default=None)
     reference: str | None = None
     payout: PayoutUpdate | None = None
 
 
 class RecoveryItem(Struct, frozen=True, kw_only=True):
+    """It is deleted once the books have it."""
+
     id: str
     channel: str
-    clue: Evidence
-    is_stray: bool = False
-    is_excused: bool = False
+    evidence: Evidence = field(name="clue")
+    is_orphan: bool = field(name="is_stray", default=False)
+    is_excused: bool = False  # two operators have lifted a freeze in spite of it
     order_id: str | None = None
     amount_paise: int | None = None
     errors: int = 0
@@ -79,22 +74,16 @@ SEARCHES = Table("searches", Search)
 RECOVERY_ITEMS = Table("leads", RecoveryItem)
 
 
-def lead_id(channel: str, handle: str | None) -> str:
-    return f"{channel} {handle}"
+def item_id(channel: str, reference: str | None) -> str:
+    return f"{channel} {reference}"
 
 
-def pause_after(error: ProviderError, errors: int, runtime: Runtime) -> timedelta:
-    if isinstance(error, RetryableError) and error.retry_after_seconds:
-        return runtime.jittered(error.retry_after_seconds)
-    return runtime.backoff(errors, first_seconds=_FIRST_RETRY_SECONDS, max_seconds=_MOST_RETRY_SECONDS)
-
-
-async def add_leads(connection: Connection, leads: list[RecoveryItem]) -> None:
-    """One that is being followed is followed again. A refund's clue outranks its payment's, since it asks more."""
-    by_rank = sorted(leads, key=lambda lead: bool(lead.clue.movement and lead.clue.movement.is_return))
+async def add_items(connection: Connection, items: list[RecoveryItem]) -> None:
+    """One that exists becomes due again. A refund's evidence replaces its payment's, since it causes a fuller check."""
+    refunds_last = sorted(items, key=_is_return)
     await RECOVERY_ITEMS.insert(
         connection,
-        sorted({lead.id: lead for lead in by_rank}.values(), key=lambda lead: lead.id),
+        sorted({item.id: item for item in refunds_last}.values(), key=lambda item: item.id),
         """
         ON CONFLICT (id) DO UPDATE SET due_at = excluded.due_at, clue = CASE
             WHEN (excluded.clue #> '{movement,is_return}')::boolean AND NOT leads.is_stray THEN excluded.clue
@@ -104,7 +93,12 @@ async def add_leads(connection: Connection, leads: list[RecoveryItem]) -> None:
     )
 
 
-async def note_loss(connection: Connection) -> None:
+async def record_loss(connection: Connection) -> None:
+    """The current freeze then needs two operators to lift it."""
     await connection.execute(
         "UPDATE recoveries SET has_lost = true, is_held = true WHERE lifted_at IS NULL AND NOT has_lost"
     )
+
+
+def _is_return(item: RecoveryItem) -> bool:
+    return bool(item.evidence.transaction and item.evidence.transaction.is_return)

@@ -1,10 +1,10 @@
-"""What was taken away in time that the database lost, and must not come back with it."""
+"""Revoked keys, disabled operators and erasures, which a witness keeps so that a restore cannot undo them."""
 
 from datetime import datetime
 
 from msgspec import Struct
 
-from ekbaar.backoffice.recovery.records import CaseType
+from ekbaar.backoffice.recovery.records import RecoveryCaseType
 from ekbaar.core.runtime import Runtime, first_id_at
 from ekbaar.infra.access.operators import disable_operators
 from ekbaar.infra.cases import queue
@@ -36,25 +36,25 @@ async def read_revocations(connection: Connection, since: datetime) -> Revocatio
     return Revocations(*row)
 
 
-async def revoke_again(connection: Connection, runtime: Runtime, remembered: Revocations) -> None:
+async def revoke_again(connection: Connection, runtime: Runtime, saved: Revocations) -> None:
     now = runtime.now()
     await connection.execute(
-        "UPDATE api_keys SET revoked_at = $2 WHERE id = ANY($1) AND revoked_at IS NULL", remembered.keys, now
+        "UPDATE api_keys SET revoked_at = $2 WHERE id = ANY($1) AND revoked_at IS NULL", saved.keys, now
     )
-    await disable_operators(connection, remembered.operators, now)
-    forgotten = await connection.fetch(
+    await disable_operators(connection, saved.operators, now)
+    lost = await connection.fetch(
         'SELECT unnest($1::text[]) COLLATE "C" EXCEPT SELECT id FROM erasures WHERE id = ANY($1)',
-        remembered.erasures,
+        saved.erasures,
     )
     cases = [
         Case(
             id=runtime.new_id("case"),
-            kind=CaseType.ERASURE_FORGOTTEN,
+            kind=RecoveryCaseType.LOST_ERASURE,
             subject=erasure_id,
             summary=f"The database has forgotten erasure {erasure_id}, so that buyer's details are back. "
             "Ask for it again.",
             opened_at=now,
         )
-        for (erasure_id,) in forgotten
+        for (erasure_id,) in lost
     ]
     await queue.record(connection, cases)

@@ -1,12 +1,12 @@
-"""The workers' part: keeping the pulse, reading the aggregators' lists, and following each lead.
+"""Recovery's background work: the heartbeat, the searches of providers' lists, and booking each item that they find.
 
-Every step can be repeated, and each is stored before the next, so any worker may die at any point.
+Every step is idempotent, and each is stored before the next, so any worker may die at any point.
 """
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, TypeVar
 
@@ -14,20 +14,12 @@ import msgspec
 import structlog
 from msgspec.structs import replace
 
-from ekbaar.backoffice.recovery import lost_payments as forgotten_sales
-from ekbaar.backoffice.recovery import lost_payouts as forgotten_payouts
+from ekbaar.backoffice.recovery import lost_payments, lost_payouts
 from ekbaar.backoffice.recovery.freezes import Freezes
 from ekbaar.backoffice.recovery.lost_bank_files import stop_other_providers
-from ekbaar.backoffice.recovery.lost_payments import PaymentRecovery, put_off_late_refunds
+from ekbaar.backoffice.recovery.lost_payments import PaymentRecovery, defer_late_refunds
 from ekbaar.backoffice.recovery.lost_payouts import PayoutRecovery
-from ekbaar.backoffice.recovery.records import (
-    RECOVERY_ITEMS,
-    SEARCHES,
-    RecoveryItem,
-    Search,
-    lead_id,
-    pause_after,
-)
+from ekbaar.backoffice.recovery.records import RECOVERY_ITEMS, SEARCHES, RecoveryItem, Search, item_id
 from ekbaar.backoffice.recovery.witness import Witness
 from ekbaar.core.errors import NotFound
 from ekbaar.core.runtime import Runtime
@@ -41,7 +33,7 @@ from ekbaar.payments.records import Cause, Payment
 from ekbaar.payments.unit_of_work import CheckoutUnitOfWork
 from ekbaar.payouts.service import Payouts
 from ekbaar.providers.freeze import SHORT_GAP, FreezeGate, FreezeState
-from ekbaar.providers.interface.errors import ProviderError
+from ekbaar.providers.interface.errors import ProviderError, RetryableError
 from ekbaar.providers.payout_providers import payout_channel
 from ekbaar.providers.routing import Router
 
@@ -50,13 +42,16 @@ log = structlog.get_logger()
 Row = TypeVar("Row", Search, RecoveryItem)
 _TABLES = {Search: SEARCHES.name, RecoveryItem: RECOVERY_ITEMS.name}
 
-# A doubt stops money at once. This is only how soon the search for it begins.
-_BEAT_SECONDS = 5
-# Together they fit in a lease, at the usual timeout.
+# A restore signal stops money at once. This is only how soon the search begins.
+_HEARTBEAT_SECONDS = 5
+# Money waits for these calls, so they are retried sooner than others, and for as long as it takes.
+_FIRST_RETRY_SECONDS = 2
+_MAX_RETRY_SECONDS = 60
+# This many calls fit in one lease, at the usual timeout.
 _PAGES_PER_CLAIM = 8
-_LEADS_AT_ONCE = 32
+_ITEMS_AT_ONCE = 32
 _CHANGES_AT_ONCE = 1000
-# Several times what a search takes that finds nothing. Somebody is waiting, and workers can do the rest.
+# Several times as long as a search that finds nothing. A person is waiting, and workers can do the rest.
 _CATCH_UP_SECONDS = 45
 _CATCH_UP_POLL_SECONDS = 0.25
 
@@ -79,7 +74,7 @@ class RecoveryService:
         self._runtime = runtime
         self._scheduler = scheduler
         self._unit_of_work = unit_of_work
-        self._payers = {
+        self._payout_channels = {
             payout_channel(name): PayoutRecovery(database, runtime, vault, payouts, connector)
             for name, connector in payouts.payout_providers.connectors.items()
         }
@@ -88,7 +83,7 @@ class RecoveryService:
                 name: PaymentRecovery(database, runtime, unit_of_work, each)
                 for name, each in router.connectors.items()
             },
-            **self._payers,
+            **self._payout_channels,
         }
 
     @asynccontextmanager
@@ -102,20 +97,20 @@ class RecoveryService:
     def jobs(self) -> list[Job[Any]]:
         return [
             self._job("recovery searches", Search, "id", self._search, max(len(self._channels), 1)),
-            self._job("recovery items", RecoveryItem, "channel", self._follow, _LEADS_AT_ONCE),
+            self._job("recovery items", RecoveryItem, "channel", self._recover, _ITEMS_AT_ONCE),
         ]
 
     def periodic_task(self) -> PeriodicTask:
-        return PeriodicTask("pulse", self._beat, interval_seconds=_BEAT_SECONDS)
+        return PeriodicTask("heartbeat", self._heartbeat, interval_seconds=_HEARTBEAT_SECONDS)
 
     async def catch_up(self, *, is_alone: bool = False) -> None:
-        """Do any search here and now, beside whatever workers there are, unless it takes too long.
+        """Run any search in this process, alongside the workers, until it ends or takes too long.
 
-        `is_alone` is for one who knows that no other process has a call or a lease outstanding.
+        `is_alone` means that no other process has a call in flight or a lease, so none is waited for.
         """
         if await self.gate.read_state() is not FreezeState.SEARCHING:
             return
-        await self._beat()
+        await self._heartbeat()
         if is_alone:
             async with self._database.connection() as connection:
                 for table in (SEARCHES, RECOVERY_ITEMS):
@@ -130,42 +125,42 @@ class RecoveryService:
             claimed = [(job, row) for job in jobs for row in await job.claim(job.concurrency)]
             await asyncio.gather(*(job.handle(row) for job, row in claimed))
             if not claimed:
-                await self._beat()
+                await self._heartbeat()
                 await asyncio.sleep(_CATCH_UP_POLL_SECONDS)
 
     async def adopt_payout(
         self, connection: Connection, payout_id: str, seller_id: str | None, refund_id: str | None
     ) -> tuple[str, list[Journal]]:
         await advisory_lock(connection, "payouts")
-        for stray in await RECOVERY_ITEMS.select(
+        for orphan in await RECOVERY_ITEMS.select(
             connection,
             "WHERE id = ANY($1) AND is_stray FOR UPDATE",
-            [lead_id(channel, payout_id) for channel in self._payers],
+            [item_id(channel, payout_id) for channel in self._payout_channels],
         ):
-            return await self._payers[stray.channel].attribute(connection, stray, seller_id, refund_id)
+            return await self._payout_channels[orphan.channel].adopt(connection, orphan, seller_id, refund_id)
         raise NotFound("forgotten payout", payout_id)
 
-    async def _beat(self) -> int:
-        if has_begun := await self.freezes.beat():
+    async def _heartbeat(self) -> int:
+        if has_begun := await self.freezes.heartbeat():
             log.warning("money frozen")
         async with self._database.connection() as connection:
-            ((has_strays, is_frozen),) = await connection.fetch(
+            ((has_orphans, is_frozen),) = await connection.fetch(
                 """
                 SELECT EXISTS (SELECT FROM leads WHERE is_stray),
                        EXISTS (SELECT FROM recoveries WHERE lifted_at IS NULL)
                 """
             )
-            wakings = (forgotten_sales.WAKE_STRAYS, forgotten_payouts.WAKE_STRAYS) if has_strays else ()
-            woken = [await connection.execute(each, self._runtime.now()) != "UPDATE 0" for each in wakings]
-        return int(has_begun + sum(woken) + (is_frozen and await self._review()))
+            retries = (lost_payments.RETRY_ORPHANS, lost_payouts.RETRY_ORPHANS) if has_orphans else ()
+            retried = [await connection.execute(each, self._runtime.now()) != "UPDATE 0" for each in retries]
+        return int(has_begun + sum(retried) + (is_frozen and await self._review()))
 
     async def _review(self) -> bool:
-        searched = await self.freezes.is_search_over()
-        if searched and (searched.has_lost or searched.began_at - searched.vouched_at > SHORT_GAP):
-            await self._put_off_late_refunds()
+        searched = await self.freezes.find_searched()
+        if searched and (searched.has_lost or searched.began_at - searched.consistent_at > SHORT_GAP):
+            await self._defer_late_refunds()
         return await self.freezes.review(searched)
 
-    async def _put_off_late_refunds(self) -> None:
+    async def _defer_late_refunds(self) -> None:
         async with self._database.connection() as connection:
             rows = await connection.fetch(
                 "SELECT id FROM payments WHERE surplus_reason IS NOT NULL AND decide_by IS NOT NULL"
@@ -173,7 +168,7 @@ class RecoveryService:
         for start in range(0, len(rows), _CHANGES_AT_ONCE):
             await asyncio.gather(
                 *(
-                    self._unit_of_work.apply(Payment, payment_id, Cause.RECONCILIATION, put_off_late_refunds)
+                    self._unit_of_work.apply(Payment, payment_id, Cause.RECONCILIATION, defer_late_refunds)
                     for (payment_id,) in rows[start : start + _CHANGES_AT_ONCE]
                 )
             )
@@ -195,12 +190,12 @@ class RecoveryService:
                 )
             if cursor is None or not is_ours:
                 return
-        await self._hand_back(search, self._runtime.now(), None)
+        await self._reschedule(search, self._runtime.now(), None)
 
-    async def _follow(self, lead: RecoveryItem) -> None:
-        await self._channels[lead.channel].follow(lead)
+    async def _recover(self, item: RecoveryItem) -> None:
+        await self._channels[item.channel].recover(item)
         async with self._database.connection() as connection:
-            await connection.execute("DELETE FROM leads WHERE id = $1 AND due_at = $2", lead.id, lead.due_at)
+            await connection.execute("DELETE FROM leads WHERE id = $1 AND due_at = $2", item.id, item.due_at)
 
     def _job(
         self, name: str, kind: type[Row], channel: str, work: Callable[[Row], Awaitable[None]], at_once: int
@@ -233,13 +228,20 @@ class RecoveryService:
         try:
             await work(row)
         except ProviderError as error:
-            due_at = self._runtime.now() + pause_after(error, row.errors + 1, self._runtime)
-            await self._hand_back(row, due_at, str(error))
+            due_at = self._runtime.now() + self._retry_delay(error, row.errors + 1)
+            await self._reschedule(row, due_at, str(error))
         else:
-            if await self.freezes.is_search_over():
+            if await self.freezes.find_searched():
                 await self._review()
 
-    async def _hand_back(self, row: Row, due_at: datetime, error: str | None) -> None:
+    def _retry_delay(self, error: ProviderError, errors: int) -> timedelta:
+        if isinstance(error, RetryableError) and error.retry_after_seconds:
+            return self._runtime.jittered(error.retry_after_seconds)
+        return self._runtime.backoff(
+            errors, first_seconds=_FIRST_RETRY_SECONDS, max_seconds=_MAX_RETRY_SECONDS
+        )
+
+    async def _reschedule(self, row: Row, due_at: datetime, error: str | None) -> None:
         async with self._database.connection() as connection:
             await connection.execute(
                 f"""

@@ -1,4 +1,4 @@
-"""What a witness keeps in the data folder. The processes of one machine share it."""
+"""The files that a witness keeps in the data folder. The processes of one machine share them."""
 
 import fcntl
 import os
@@ -10,21 +10,21 @@ from datetime import datetime
 from pathlib import Path
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from ekbaar.backoffice.recovery.revocations import Revocations
 from ekbaar.providers.freeze import SHORT_GAP
 
-# Between reading the clock and the write that follows it.
+# The longest that a write may take after the clock was read for it.
 _WRITE_SECONDS = 2
 
 
-class Mark(Struct, frozen=True, kw_only=True):
-    """A commit. A database that has it has every earlier one."""
+class Marker(Struct, frozen=True, kw_only=True):
+    """A row that was committed. A database that has it also has every earlier commit."""
 
     witness: str
     number: int
-    is_sure: bool  # the database was in no doubt at the time
+    is_sure: bool  # there was no restore signal at the time
     made_at: datetime
     written_at: datetime  # by the server's clock
     timeline: int
@@ -32,16 +32,16 @@ class Mark(Struct, frozen=True, kw_only=True):
     issued: dict[str, int]  # how many payouts each provider's series had
 
 
-class _Note(Struct, frozen=True):
-    mark: Mark
+class _MarkerFile(Struct, frozen=True):
+    marker: Marker = field(name="mark")
     saved_at: float
 
 
 @dataclass(frozen=True, slots=True)
-class Saved:
-    mark: Mark
+class SavedMarker:
+    marker: Marker
     is_copy: bool
-    is_old: bool  # as one would be that was rolled back with its disk, which leaves no other sign
+    is_old: bool  # so it may have been rolled back with its disk, which leaves no other sign
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,31 +50,34 @@ class WitnessFiles:
 
     folder: Path
 
-    def read_mark(self) -> Saved | None:
+    def read_marker(self) -> SavedMarker | None:
         try:
             with _locked(self.folder / "mark.json", os.O_RDONLY, fcntl.LOCK_SH) as file:
-                note, status = _read_note(file), os.fstat(file)
+                stored, status = _read_file(file), os.fstat(file)
         except OSError:
             return None
-        if note is None:
+        if stored is None:
             return None
-        # No copy can keep the time at which a file was last changed, as it can the time at which it was written.
+        # A copy can preserve a file's mtime, but not its ctime.
         is_copy = (
-            status.st_ctime_ns != status.st_mtime_ns or abs(status.st_ctime - note.saved_at) > _WRITE_SECONDS
+            status.st_ctime_ns != status.st_mtime_ns
+            or abs(status.st_ctime - stored.saved_at) > _WRITE_SECONDS
         )
-        return Saved(note.mark, is_copy, is_old=time.time() - note.saved_at > SHORT_GAP.total_seconds())
+        return SavedMarker(
+            stored.marker, is_copy, is_old=time.time() - stored.saved_at > SHORT_GAP.total_seconds()
+        )
 
-    def save_mark(self, mark: Mark, checked: Saved | None, *, or_earlier: bool) -> bool:
-        """In place of the one that was `checked` against the database, and of no later one. True if it was saved."""
+    def save_marker(self, marker: Marker, checked: SavedMarker | None, *, or_earlier: bool) -> bool:
+        """Replace the marker that was `checked` against the database, and never a later one. True if it was saved."""
         for folder in (self.folder.parent.parent, self.folder.parent, self.folder):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with _locked(self.folder / "mark.json", os.O_RDWR | os.O_CREAT, fcntl.LOCK_EX) as file:
-            there = _read_note(file)
-            is_checked = there is None or (checked is not None and there.mark == checked.mark)
-            is_earlier = there is not None and there.mark.written_at < mark.written_at
+            current = _read_file(file)
+            is_checked = current is None or (checked is not None and current.marker == checked.marker)
+            is_earlier = current is not None and current.marker.written_at < marker.written_at
             if may_replace := is_checked or (or_earlier and is_earlier):
                 # Padded, so that one write replaces it whole.
-                content = msgspec.json.encode(_Note(mark, time.time()))
+                content = msgspec.json.encode(_MarkerFile(marker, time.time()))
                 os.pwrite(file, content.ljust(os.fstat(file).st_size), 0)
             fcntl.flock(file, fcntl.LOCK_UN)
             os.fsync(file)
@@ -99,7 +102,7 @@ class WitnessFiles:
 
 @contextmanager
 def _locked(path: Path, flags: int, lock: int) -> Iterator[int]:
-    """A process that was frozen while it held the lock must not stop the others for long."""
+    """A process that was suspended while it held the lock must not stop the others for long."""
     file, deadline = os.open(path, flags, 0o600), time.monotonic() + _WRITE_SECONDS
     try:
         while True:
@@ -115,8 +118,8 @@ def _locked(path: Path, flags: int, lock: int) -> Iterator[int]:
         os.close(file)
 
 
-def _read_note(file: int) -> _Note | None:
+def _read_file(file: int) -> _MarkerFile | None:
     try:
-        return msgspec.json.decode(os.pread(file, os.fstat(file).st_size, 0), type=_Note)
+        return msgspec.json.decode(os.pread(file, os.fstat(file).st_size, 0), type=_MarkerFile)
     except msgspec.DecodeError:
         return None

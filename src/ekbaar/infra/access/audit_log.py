@@ -1,4 +1,8 @@
-"""Who changed what, and when. Triggers write it, so no code path can leave it out."""
+"""The audit log (the table `trail`): who changed what, and when.
+
+No Python writes it, so no code path can leave it out. The trigger `in_trail` does, on each table that a migration has
+passed to `keep_trail_of` (`05_access.sql`). It reads the actor that `set_actor` has set.
+"""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -31,7 +35,7 @@ _TRAIL = Table("trail", TrailEntry)
 
 
 async def set_actor(connection: Connection, actor: str, now: datetime) -> None:
-    """Names whoever is behind this transaction's changes from here on."""
+    """Attribute this transaction's later changes to the actor."""
     await connection.execute(
         "SELECT set_config('ekbaar.actor', $1, true), set_config('ekbaar.now', $2, true)",
         actor,
@@ -45,16 +49,16 @@ async def transaction_as(database: Database, actor: str, now: datetime) -> Async
         await set_actor(connection, actor, now)
         yield connection
     if actor != SYSTEM_ACTOR:
-        with suppress(Unavailable):  # The change stands, and the next mark will cover it.
+        with suppress(Unavailable):  # The change stands, and the witness's next marker will cover it.
             await await_witness(database)
 
 
 async def record_operator_action(
-    database: Database, actor: str, now: datetime, subject_id: str, deed: str
+    database: Database, actor: str, now: datetime, subject_id: str, action: str
 ) -> None:
-    """For what a person does in the console that changes no table with a trail of its own."""
+    """Logs a console action that changes no audited table, by adding a row to `deeds`, which is one."""
     async with transaction_as(database, actor, now) as connection:
-        await connection.execute("INSERT INTO deeds VALUES ($1, $2)", subject_id, deed)
+        await connection.execute("INSERT INTO deeds VALUES ($1, $2)", subject_id, action)
 
 
 async def list_audit_log(
