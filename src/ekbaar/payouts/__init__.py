@@ -1,1 +1,1 @@
-"""Paying sellers: their bank accounts, the daily run, and each transfer to its end."""
+"""Money out: sellers' bank accounts, the daily run, and each payout from booking to its result."""

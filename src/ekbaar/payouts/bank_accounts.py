@@ -1,4 +1,7 @@
-"""Where a seller is paid: giving an account, and what two people may decide about one."""
+"""A seller's bank account: adding one, and the approvals that verify it or end its hold.
+
+The triggers `override_approved` and `early_end_approved` on `bank_accounts` require those approvals.
+"""
 
 from datetime import datetime, timedelta
 
@@ -20,12 +23,12 @@ from ekbaar.providers.payout_providers import PayoutProviders
 from ekbaar.sellers.directory import lock_sellers, mark_verified
 from ekbaar.sellers.hashing import Hasher
 
-# What stands between an account that the bank knows and its being verified is only the name.
+# The bank knows the account, and only its name keeps it from being verified.
 NAME_DOUBTFUL = "name_doubtful"
 NAME_MISSING = "name_missing"
 NAME_DIFFERENT = "name_different"
-_ABOUT_NAME = (NAME_DOUBTFUL, NAME_MISSING, NAME_DIFFERENT)
-NO_PENNY_DROP = "no_penny_drop"  # nobody is set to make one
+_NAME_REASONS = (NAME_DOUBTFUL, NAME_MISSING, NAME_DIFFERENT)
+NO_PENNY_DROP = "no_penny_drop"  # no provider is configured to make one
 
 
 class BankAccountRequest(Request):
@@ -58,7 +61,7 @@ class BankAccounts:
         self._payout_providers = payout_providers
 
     async def put(self, actor: str, seller_id: str, request: BankAccountRequest) -> BankAccountView:
-        """The same account again changes nothing, unless it has been rejected or left without a verdict."""
+        """The same account again changes nothing, unless it was rejected or its verification gave no result."""
         account = await self.draft(seller_id, "", request)
         async with transaction_as(self._database, actor, account.created_at) as connection:
             return account_view(await self.put_within(connection, account))
@@ -71,25 +74,25 @@ class BankAccounts:
         account = replace(account, holder_name=seller.name, due_at=effects.now)
         if old := await current_account(connection, seller_id, "FOR NO KEY UPDATE"):
             is_same = (old.number_hash, old.ifsc) == (account.number_hash, account.ifsc)
-            awaits_person = old.reason == NO_PENNY_DROP or (
+            awaits_review = old.reason == NO_PENNY_DROP or (
                 old.reason in (NAME_DOUBTFUL, NAME_MISSING) and old.holder_name == seller.name
             )
-            if is_same and (old.reason is None or awaits_person):
+            if is_same and (old.reason is None or awaits_review):
                 return old
-            # Correcting a first account that the bank refused takes nothing away from anybody.
+            # Correcting a first account that the bank refused needs no hold, since nothing was ever paid to it.
             is_correction = seller.verified_at is None and old.status is AccountStatus.REJECTED
             account = replace(
                 account, hold_until=old.hold_until if is_correction else effects.now + self._hold
             )
-            # A penny drop that is under way still has to be booked, so the old account keeps its turn.
+            # A penny drop in progress still has to be booked, so the old account keeps its `due_at`.
             await BANK_ACCOUNTS.save(connection, [replace(old, is_current=False)])
             effects.emit(EventType.BANK_ACCOUNT_CHANGED, seller_id, account_view(account))
             for kind in (PayoutCaseType.ACCOUNT_DOUBTFUL, PayoutCaseType.ACCOUNT_DEAD):
                 effects.close_case(kind, seller_id, "The seller gave an account anew.")
         if account.provider == NO_PENNY_DROPS:
-            account = leave_to_people(account, NO_PENNY_DROP, effects)
+            account = stop_for_review(account, NO_PENNY_DROP, effects)
         await BANK_ACCOUNTS.insert(connection, [account])
-        await ensure_seed(connection, self._runtime)  # so that a backup which can pay anybody has it
+        await ensure_seed(connection, self._runtime)  # so that any backup which can pay somebody has the seed
         await effects.write(connection)
         return account
 
@@ -118,16 +121,16 @@ class BankAccounts:
 
     async def override_name(self, connection: Connection, account_id: str) -> BankAccount:
         account = await _lock_current(connection, account_id)
-        if account.reason not in _ABOUT_NAME:
+        if account.reason not in _NAME_REASONS:
             raise WrongAccountState(account, "only a doubt about the name can be overridden")
         return await self._accept(connection, account, "The name was accepted.")
 
     async def verify_by_hand(
         self, connection: Connection, account_id: str, evidence: BankAccountRequest, name_at_bank: str
     ) -> BankAccount:
-        """Operators see only a masked number, so they type the one on the bank's paper, and it must be the same."""
+        """Operators see only a masked number, so they type the one on the bank's document, which must match."""
         account = await _lock_current(connection, account_id)
-        if account.reason in _ABOUT_NAME:
+        if account.reason in _NAME_REASONS:
             raise WrongAccountState(account, "the bank knows it, so ask for a name_override")
         if account.status is not AccountStatus.VERIFYING:
             raise WrongAccountState(account, "only one that waits for people can be verified by hand")
@@ -141,7 +144,7 @@ class BankAccounts:
         return await self._accept(connection, account, "Two people verified the account.")
 
     async def _accept(self, connection: Connection, account: BankAccount, resolution: str) -> BankAccount:
-        # An unverified seller may have been renamed since, and the checker must see the name that counts.
+        # An unverified seller may have been renamed since, and the checker must see the current name.
         (seller,) = (await lock_sellers(connection, [account.seller_id or ""])).values()
         account = replace(account, holder_name=seller.name)
         effects = PayoutEffects(self._runtime, self._runtime.now())
@@ -166,7 +169,7 @@ async def current_account(connection: Connection, seller_id: str, locking: str =
 
 
 async def lock_account(connection: Connection, account_id: str) -> BankAccount:
-    """Its seller first, as a change of account takes them."""
+    """Locks its seller first, in the same order as a change of account."""
     seller_id = await connection.fetchval("SELECT seller_id FROM bank_accounts WHERE id = $1", account_id)
     if seller_id is None:
         raise NotFound("bank account", account_id)
@@ -189,16 +192,16 @@ def destination_of(account: BankAccount, vault: Vault) -> Destination:
     )
 
 
-def leave_to_people(account: BankAccount, reason: str, effects: PayoutEffects) -> BankAccount:
-    ask_people(account, reason, effects)
+def stop_for_review(account: BankAccount, reason: str, effects: PayoutEffects) -> BankAccount:
+    open_review_case(account, reason, effects)
     return replace(account, reason=reason, drop_id=None, due_at=None)
 
 
-def ask_people(account: BankAccount, reason: str, effects: PayoutEffects) -> None:
+def open_review_case(account: BankAccount, reason: str, effects: PayoutEffects) -> None:
     if not account.is_current:
         return
     whose, by_hand = f"{account.seller_id}'s account", "check a bank document, and ask for `verify_account`."
-    if reason in _ABOUT_NAME:
+    if reason in _NAME_REASONS:
         summary = f"Is {account.id} really {account.seller_id}'s? If so, ask for a `name_override`."
     elif reason == NO_PENNY_DROP:
         summary = f"{whose} waits for two people, since no provider makes penny drops: {by_hand}"

@@ -1,4 +1,4 @@
-"""Ledger first: a payout is born together with the journal that sets its money aside."""
+"""Ledger first: a payout is created together with the journal that sets its money aside."""
 
 from ekbaar.core.settings import BANK_FILE
 from ekbaar.payouts.effects import PayoutEffects

@@ -1,4 +1,4 @@
-"""Ending a payout that its provider does not hold."""
+"""Cancel a payout that its provider does not hold."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -20,7 +20,7 @@ from ekbaar.providers.payout_providers import PayoutProviders
 
 @dataclass(frozen=True, slots=True)
 class PayoutCanceller:
-    database: Database  # a patient one, since a large file's release may have the payouts' turn
+    database: Database  # the bulk pool, since a large file's release may hold the `payouts` lock
     runtime: Runtime
     payout_providers: PayoutProviders
     unit_of_work: PayoutUnitOfWork
@@ -31,7 +31,7 @@ class PayoutCanceller:
         is_unknown = (
             payout.status is PayoutStatus.PENDING and payout.sent_at and not payout.provider_payout_id
         )
-        asked_at = await self._look_for(payout) if is_unknown else None
+        asked_at = await self._require_not_at_provider(payout) if is_unknown else None
         async with transaction_as(self.database, actor, self.runtime.now()) as connection:
             if payout.provider == BANK_FILE:
                 await advisory_lock(connection, "payouts")
@@ -44,19 +44,19 @@ class PayoutCanceller:
                 await drafts.recount(connection)
         return payout_view(await self._get(payout_id))
 
-    async def _look_for(self, payout: Payout) -> datetime:
-        """When the provider said that it holds none. If it holds one, that is recorded, and the caller refused."""
+    async def _require_not_at_provider(self, payout: Payout) -> datetime:
+        """Return when the provider said that it has no such payout. If it has one, record that and raise."""
         asked_at, connector = self.runtime.now(), self.payout_providers.connectors.get(payout.provider)
         if connector is None:
             raise CannotCancel(payout, f"{payout.provider} may have it, and is not in payout_providers")
         try:
-            report = await connector.check_payout(payout.id, None)
+            update = await connector.check_payout(payout.id, None)
         except ProviderError as error:
             why = f"{payout.provider} may have it, and will not say ({error.reason}). Ask again later"
             raise CannotCancel(payout, why) from error
-        if report is None:
+        if update is None:
             return asked_at
-        record = partial(cancelling.record_found, update=report, asked_at=asked_at)
+        record = partial(cancelling.record_found, update=update, asked_at=asked_at)
         raise CannotCancel(await self.unit_of_work.change(payout.id, record), f"{payout.provider} has it")
 
     async def _get(self, payout_id: str) -> Payout:

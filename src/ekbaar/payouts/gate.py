@@ -1,4 +1,7 @@
-"""Whether a transfer may leave. `obstacle_to` alone decides, just before each send and resend, for every provider."""
+"""The gate: whether a transfer may leave. `obstacle_to` decides, just before each send and resend, for any provider.
+
+The trigger `proved` on `payouts` (`60_gate.sql`) checks the amount against the ledger's entries a second time.
+"""
 
 from collections.abc import Callable
 from enum import StrEnum
@@ -22,19 +25,19 @@ class Stop(StrEnum):
 
 
 class GateFacts(Struct, frozen=True, kw_only=True):
-    """As they stand in the transaction that records the send."""
+    """Read in the transaction that records the send."""
 
     is_frozen: bool
     is_paused: bool
     # What the payout's own journals have set aside.
     booked_paise: int
-    # What the payee is owed beyond all that is booked: as the API shows it, and as the entries prove it.
-    # Negative if more is booked than is owed.
+    # What the payee is owed beyond all booked payouts: by the cached balance, and by the sum of the entries. Negative
+    # if more is booked than is owed.
     cached_paise: int
     proved_paise: int
 
     def after(self, freed_paise: int) -> "GateFacts":
-        """Once another payout to the same payee has given that much back."""
+        """The facts once another payout to the same payee has returned that much."""
         return replace(
             self, cached_paise=self.cached_paise + freed_paise, proved_paise=self.proved_paise + freed_paise
         )

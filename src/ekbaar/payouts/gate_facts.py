@@ -1,4 +1,4 @@
-"""Reading what the gate decides on, for a batch of locked payouts."""
+"""Read what the gate decides on, for a batch of locked payouts."""
 
 from collections.abc import Iterable
 from typing import Protocol
@@ -13,7 +13,7 @@ from ekbaar.providers.freeze import read_freeze
 
 
 class Refunds(Protocol):
-    """What paying out needs of a refund that goes by transfer. Each call locks the refund's checkout."""
+    """What payouts need from a refund that is paid by transfer. Each call locks the refund's checkout."""
 
     async def is_owed_by_transfer(self, connection: Connection, refund_id: str, payout_id: str) -> bool: ...
 
@@ -25,7 +25,7 @@ class Refunds(Protocol):
 async def read_facts(
     connection: Connection, payouts: Iterable[Payout], paused: set[str], refunds: Refunds
 ) -> dict[str, GateFacts]:
-    """Of those that could still be sent."""
+    """For those that could still be sent. `booked_for` and `proved_after` are SQL functions, in `60_gate.sql`."""
     waiting = {
         each.id: each
         for each in payouts

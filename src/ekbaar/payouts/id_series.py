@@ -1,10 +1,10 @@
-"""Each aggregator's payouts have ids in a numbered series, which any backup of the database can work out again.
+"""Each provider's payout ids are a numbered series, derived from a seed that every backup holds.
 
-So after a restore the payouts that were forgotten can be asked for by name, at an aggregator that lists none.
-And a copy of the database that goes on paying uses the ids that the other has used, which the aggregator refuses.
+So after a restore, lost payouts can be fetched by id from a provider that cannot list them. And a second copy of the
+database that goes on paying reuses the first one's ids, which the provider refuses.
 
-A payout that is booked and never arrives leaves a hole, so a miss cannot end that search. A witness remembers how many
-were issued before any of them is sent, and the search goes at least that far.
+A payout that is booked and never arrives leaves a hole, so a miss cannot end that search. The witness records how many
+ids were issued before any of them is sent, and the search goes at least that far.
 """
 
 import hmac
@@ -30,7 +30,7 @@ class Series(Struct, frozen=True):
     seed: str
     provider: str
     issued: int
-    remembered: int = 0  # by a witness, from time that the database lost
+    remembered: int = 0  # the witness's count, if a restore lost some
 
     def id_of(self, number: int) -> str:
         head = number.to_bytes(_NUMBER_BYTES)
@@ -50,7 +50,7 @@ def number_in(payout_id: str) -> int:
 
 
 async def ensure_seed(connection: Connection, runtime: Runtime) -> str:
-    """Unless there is one. All series follow from it, even that of an aggregator which is added after a backup."""
+    """Every series derives from it, even that of a provider which is added after a backup."""
     if seed := await connection.fetchval("SELECT seed FROM payout_seed"):
         return str(seed)
     await connection.execute(
@@ -67,12 +67,11 @@ async def load_series(connection: Connection, runtime: Runtime, provider: str) -
 
 
 async def issue_ids(connection: Connection, runtime: Runtime, provider: str, count: int) -> list[str]:
-    """In the transaction that books them, so that the series has no holes."""
+    """Call in the transaction that books them, so that the series has no holes."""
     if not count:
         return []
-    if (
-        provider == BANK_FILE
-    ):  # No bank refuses an id that it has seen, so a restored database must reuse none.
+    # No bank refuses an id that it has seen, so a restored database must not reuse any.
+    if provider == BANK_FILE:
         return [runtime.new_id("pyt") for _ in range(count)]
     last = await connection.fetchval(
         f"{_UPSERT} series.issued + excluded.issued RETURNING issued", provider, count

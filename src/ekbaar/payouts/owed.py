@@ -1,4 +1,4 @@
-"""Who is owed, and whether each can be paid."""
+"""Which sellers are owed money, and what keeps each from being paid."""
 
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -36,7 +36,7 @@ class Owed:
 async def list_owed(
     connection: Connection, after_seller_id: str, limit: int, now: datetime
 ) -> tuple[list[Owed], str | None]:
-    """Those who are owed among the next sellers, and the last seller looked at unless there are no more."""
+    """Those who are owed among the next `limit` sellers, and the cursor for the rest if there are more."""
     page = await list_balances(connection, _PAYABLE, _PAYABLE + after_seller_id, limit)
     seller_ids = [each.account.removeprefix(_PAYABLE) for each in page.items if each.balance_paise > 0]
     payable = await read_payable(connection, seller_ids)
@@ -45,12 +45,12 @@ async def list_owed(
     }
     owed = [
         replace(each, overstated=payable[seller_id]) if payable[seller_id].is_overstated else each
-        for seller_id, each in zip(amounts, await obstacles(connection, amounts, now), strict=True)
+        for seller_id, each in zip(amounts, await check_sellers(connection, amounts, now), strict=True)
     ]
     return owed, page.next_cursor and page.next_cursor.removeprefix(_PAYABLE)
 
 
-async def obstacles(connection: Connection, amounts: dict[str, int], now: datetime) -> list[Owed]:
+async def check_sellers(connection: Connection, amounts: dict[str, int], now: datetime) -> list[Owed]:
     rows = await connection.fetch(
         """
         SELECT seller_id, id, status = 'VERIFIED' AND verified_at <= $2, hold_until > $2, takes_imps,

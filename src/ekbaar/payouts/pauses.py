@@ -1,4 +1,4 @@
-"""Stopping payouts for one seller or for all. A pause also holds back what is booked and not yet sent."""
+"""Pause payouts for one seller or for all. A pause also holds back payouts that are booked and not yet sent."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -39,12 +39,11 @@ class Pause(Struct, frozen=True):
     id: str  # a seller's, or "*"
     reason: str
     paused_at: datetime
-    audit_failed_at: datetime | None = (
-        None  # the last time. Only a `resume_payouts` approval ends such a pause
-    )
+    # The last failure. The trigger `resume_approved` lets only a `resume_payouts` approval end such a pause.
+    audit_failed_at: datetime | None = None
 
 
-class NeedsTwoPeople(Conflict):
+class ResumeNeedsApproval(Conflict):
     code = "needs_approval"
 
     def __init__(self) -> None:
@@ -88,15 +87,15 @@ class Pauses:
         subject, now = await self._subject(request.seller_id), self.runtime.now()
         async with transaction_as(self.database, actor, now) as connection:
             if (pause := await _lock(connection, subject)) and pause.audit_failed_at:
-                raise NeedsTwoPeople
-            await _end(connection, request.seller_id, now)
+                raise ResumeNeedsApproval
+            await _end_pause(connection, request.seller_id, now)
 
     async def resume_after_audit(self, connection: Connection) -> str:
-        """Returns what the checker must know. Another failure changes that, and so needs a new request."""
+        """Return the checker's summary. Another audit failure changes it, and so needs a new request."""
         pause, now = await _lock(connection, ALL_SELLERS), self.runtime.now()
         if pause is None or pause.audit_failed_at is None:
             raise NotStopped
-        await _end(connection, None, now)
+        await _end_pause(connection, None, now)
         closing = queue.CaseClosure(
             kind=PayoutCaseType.STOPPED,
             subject=ALL_SELLERS,
@@ -126,7 +125,7 @@ async def find_global_pause(connection: Connection) -> Pause | None:
 
 
 async def stop_for_audit(connection: Connection, now: datetime) -> None:
-    """A pause that a person began keeps its reason, so that whoever resumes payouts sees both."""
+    """An operator's pause keeps its reason, so that whoever resumes payouts sees both."""
     await connection.execute(
         """
         INSERT INTO payout_pauses AS old (id, reason, paused_at, audit_failed_at) VALUES ($1, $2, $3, $3)
@@ -144,7 +143,7 @@ async def _lock(connection: Connection, subject: str) -> Pause | None:
     return next(iter(await PAUSES.select(connection, "WHERE id = $1 FOR UPDATE", subject)), None)
 
 
-async def _end(connection: Connection, seller_id: str | None, now: datetime) -> None:
+async def _end_pause(connection: Connection, seller_id: str | None, now: datetime) -> None:
     await connection.execute("DELETE FROM payout_pauses WHERE id = $1", seller_id or ALL_SELLERS)
     await connection.execute(
         f"""
@@ -157,7 +156,7 @@ async def _end(connection: Connection, seller_id: str | None, now: datetime) -> 
 
 
 async def lock_pauses(connection: Connection, payout_ids: Sequence[str]) -> set[str]:
-    """So that a payout cannot be set aside for a pause that has just ended, and then be forgotten."""
+    """Keeps a pause from ending while a payout is being set aside for it, which would strand that payout."""
     rows = await connection.fetch(
         """
         SELECT id FROM payout_pauses

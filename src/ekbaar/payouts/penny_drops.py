@@ -1,4 +1,4 @@
-"""Verifying an account: the aggregator sends it a rupee, and the bank says whose it is."""
+"""Verify an account by a penny drop: the provider sends it a rupee, and the bank returns the holder's name."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -20,10 +20,10 @@ from ekbaar.payouts.bank_accounts import (
     NAME_DOUBTFUL,
     NAME_MISSING,
     NO_PENNY_DROP,
-    ask_people,
     destination_of,
-    leave_to_people,
     lock_account,
+    open_review_case,
+    stop_for_review,
     verify,
 )
 from ekbaar.payouts.effects import PayoutCaseType, PayoutEffects
@@ -44,18 +44,18 @@ from ekbaar.sellers import names
 from ekbaar.sellers.directory import lock_sellers
 
 _PENNY_PAISE = 100
-# A drop has no idempotency key, and each may cost money. This many ride out a bank's night-time cut-off.
+# A drop has no idempotency key, and each may cost money. This many outlast a bank's nightly downtime.
 _MAX_DROPS = 4
-_WAIT_AFTER_NO_VERDICT = timedelta(minutes=30)
-_LEAST_BETWEEN_CHECKS = timedelta(seconds=5)
-_LONGEST_DROP = timedelta(days=3)
-# There is work only after a change of settings or a moving in.
-_SECONDS_BETWEEN_HAND_OVERS = 60
-_HANDED_OVER_AT_ONCE = 1000
+_RETRY_WAIT = timedelta(minutes=30)
+_MIN_CHECK_INTERVAL = timedelta(seconds=5)
+_DROP_TIMEOUT = timedelta(days=3)
+# There is work only after a change of settings, or an import of opening balances.
+_REASSIGN_INTERVAL_SECONDS = 60
+_REASSIGNED_AT_ONCE = 1000
 
 # With `IS TRUE`, a plan that is made for an empty table cannot walk the index of all current accounts.
 _IS_UNVERIFIED = "status = 'VERIFYING' AND is_current IS TRUE"
-# One step down the index for each, however many accounts it has.
+# A loose index scan: one step for each provider, however many accounts it has.
 _PROVIDERS = f"""
     WITH RECURSIVE named (name) AS (
         SELECT ''::text COLLATE "C" UNION ALL
@@ -64,10 +64,10 @@ _PROVIDERS = f"""
     )
     SELECT name FROM named WHERE name <> ''
 """
-_TO_HAND_OVER = f"""
+_TO_REASSIGN = f"""
     WHERE {_IS_UNVERIFIED} AND provider = ANY($1)
       AND (due_at IS NOT NULL OR (reason = '{NO_PENNY_DROP}' AND $2 <> '{NO_PENNY_DROPS}'))
-    LIMIT {_HANDED_OVER_AT_ONCE} FOR NO KEY UPDATE SKIP LOCKED
+    LIMIT {_REASSIGNED_AT_ONCE} FOR NO KEY UPDATE SKIP LOCKED
 """
 
 
@@ -83,16 +83,18 @@ class PennyDrops:
         return verifiers.jobs.for_each_provider("penny drops", queue, Endpoint.PENNY_DROP, self._work)
 
     def periodic_task(self) -> PeriodicTask:
-        return PeriodicTask("accounts without a verifier", self._hand_over, _SECONDS_BETWEEN_HAND_OVERS)
+        return PeriodicTask(
+            "accounts without a verifier", self._reassign_accounts, _REASSIGN_INTERVAL_SECONDS
+        )
 
-    async def _hand_over(self) -> int:
-        """No job works on an account whose verifier is not in the settings, or that came with none."""
+    async def _reassign_accounts(self) -> int:
+        """Reassign accounts whose verifier is not in the settings, or that have none. No job would claim them."""
         verifiers, effects = self.payout_providers.verifiers, PayoutEffects(self.runtime, self.runtime.now())
         async with transaction_as(self.database, SYSTEM_ACTOR, effects.now) as connection:
             gone = [name for (name,) in await connection.fetch(_PROVIDERS) if name not in verifiers.settings]
-            found = await BANK_ACCOUNTS.select(connection, _TO_HAND_OVER, gone, verifiers.chosen)
+            found = await BANK_ACCOUNTS.select(connection, _TO_REASSIGN, gone, verifiers.chosen)
             await BANK_ACCOUNTS.save(
-                connection, [_handed_to(verifiers.chosen, each, effects) for each in found]
+                connection, [_reassign(verifiers.chosen, each, effects) for each in found]
             )
             await effects.write(connection)
         return len(found)
@@ -123,19 +125,19 @@ class PennyDrops:
         async with transaction_as(self.database, SYSTEM_ACTOR, effects.now) as connection:
             account = await lock_account(connection, claim.id)
             if valid:
-                await self._hear_valid(connection, account, valid, effects)
+                await self._apply_valid(connection, account, valid, effects)
             elif account.due_at == claim.lease:
                 drops = account.drops - (not is_made and not account.drop_id)
                 account = replace(account, reason=began.reason, drops=drops)
-                await BANK_ACCOUNTS.save(connection, [_without_verdict(account, outcome, effects)])
+                await BANK_ACCOUNTS.save(connection, [_apply_other(account, outcome, effects)])
             await effects.write(connection)
         if valid:
             await self._register(claim.id)
 
     async def _begin(self, claim: Claim[PayoutConnector]) -> BankAccount | None:
-        """A drop is counted before it is made, so that no run of crashes can make them without end.
+        """Count a drop before it is made, so that repeated crashes cannot make drops without limit.
 
-        While the bank is being asked, the account is stored with no reason, so people cannot verify it.
+        While the bank is being asked, the account is stored with no reason, so operators cannot verify it.
         """
         effects, chosen = (
             PayoutEffects(self.runtime, self.runtime.now()),
@@ -149,9 +151,9 @@ class PennyDrops:
                 if not account.is_current:
                     account = replace(account, due_at=None)
                 elif account.provider != chosen:
-                    account = _handed_to(chosen, account, effects)
+                    account = _reassign(chosen, account, effects)
                 elif account.drops >= _MAX_DROPS:
-                    account = leave_to_people(account, "no_verdict", effects)
+                    account = stop_for_review(account, "no_verdict", effects)
                 else:
                     account = replace(account, drops=account.drops + 1, dropped_at=effects.now)
             is_to_ask = account.due_at == claim.lease
@@ -160,7 +162,7 @@ class PennyDrops:
         return account if is_to_ask else None
 
     async def _register(self, account_id: str) -> None:
-        """Well before its first payout, so that a restored database can tell whose that payout was."""
+        """Register the payee well before its first payout, so that a restored database can tell whose that was."""
         payer = self.payout_providers.connectors.get(next(iter(self.payout_providers.names), ""))
         async with self.database.connection() as connection:
             (account,) = await BANK_ACCOUNTS.select(connection, "WHERE id = $1", account_id)
@@ -173,11 +175,11 @@ class PennyDrops:
                 payee_ids = {payer.name: payee_id} | account.payee_ids
                 await BANK_ACCOUNTS.save(connection, [replace(account, payee_ids=payee_ids)])
 
-    async def _hear_valid(
-        self, connection: Connection, account: BankAccount, report: PennyDropUpdate, effects: PayoutEffects
+    async def _apply_valid(
+        self, connection: Connection, account: BankAccount, update: PennyDropUpdate, effects: PayoutEffects
     ) -> None:
         if account.due_at is None or account.reason:
-            return  # Our lease ran out, and another worker has had its own answer.
+            return  # Our lease ran out, and another worker has recorded its own result.
         settings = self.payout_providers.verifiers.settings[account.provider]
         gst_paise = share(settings.penny_drop_fee_paise, settings.fee_gst_bps, 10_000)
         cost_paise = _PENNY_PAISE + settings.penny_drop_fee_paise
@@ -186,69 +188,69 @@ class PennyDrops:
             debit(accounts.GST_INPUT, gst_paise),
             credit(accounts.bank(settings.bank_account), cost_paise + gst_paise),
         ]
-        effects.book("penny_drop", account.id, lines, reference=report.utr)
+        effects.book("penny_drop", account.id, lines, reference=update.utr)
 
         _close_case(account, "A penny drop has been made.", effects)
-        account = replace(account, name_at_bank=report.name_at_bank, drop_id=None, errors=0, due_at=None)
-        # By the seller's name as it is now, under lock, so that it cannot be changed to suit the bank's.
+        account = replace(account, name_at_bank=update.name_at_bank, drop_id=None, errors=0, due_at=None)
+        # Compare with the seller's current name, under lock, so that it cannot be changed to suit the bank's.
         (seller,) = (await lock_sellers(connection, [account.seller_id or ""])).values()
-        likeness = names.compare(seller.name, report.name_at_bank) if report.name_at_bank else None
+        name_match = names.compare(seller.name, update.name_at_bank) if update.name_at_bank else None
         if not account.is_current:
             await BANK_ACCOUNTS.save(connection, [account])
-        elif likeness is names.NameMatch.SAME:
+        elif name_match is names.NameMatch.SAME:
             await verify(connection, account, effects.now)
-        elif likeness is names.NameMatch.DIFFERENT:
+        elif name_match is names.NameMatch.DIFFERENT:
             await BANK_ACCOUNTS.save(
                 connection, [replace(account, status=AccountStatus.REJECTED, reason=NAME_DIFFERENT)]
             )
         else:
-            reason = NAME_DOUBTFUL if likeness else NAME_MISSING
+            reason = NAME_DOUBTFUL if name_match else NAME_MISSING
             await BANK_ACCOUNTS.save(
-                connection, [leave_to_people(replace(account, holder_name=seller.name), reason, effects)]
+                connection, [stop_for_review(replace(account, holder_name=seller.name), reason, effects)]
             )
 
 
-def _without_verdict(
+def _apply_other(
     account: BankAccount, outcome: PennyDropUpdate | ProviderError, effects: PayoutEffects
 ) -> BankAccount:
-    """Or with the verdict that it is no account at all."""
+    """Apply any outcome but a valid account."""
     now, waited = effects.now, effects.now - (account.dropped_at or account.created_at)
     match outcome:
         case PennyDropUpdate(state=PennyDropState.INVALID):
             _close_case(account, "The bank does not know the account.", effects)
             reason = outcome.reason or "invalid_account"
             return replace(account, status=AccountStatus.REJECTED, reason=reason, drop_id=None, due_at=None)
-        case PennyDropUpdate(state=PennyDropState.PENDING) if waited < _LONGEST_DROP:
-            due_at = now + max(waited / 4, _LEAST_BETWEEN_CHECKS)
+        case PennyDropUpdate(state=PennyDropState.PENDING) if waited < _DROP_TIMEOUT:
+            due_at = now + max(waited / 4, _MIN_CHECK_INTERVAL)
             return replace(account, reason=None, drop_id=outcome.id, due_at=due_at)
         case PennyDropUpdate():
-            return replace(account, drop_id=None, due_at=now + _WAIT_AFTER_NO_VERDICT * account.drops)
+            return replace(account, drop_id=None, due_at=now + _RETRY_WAIT * account.drops)
         case _:
-            return _after_error(account, outcome, effects)
+            return _apply_error(account, outcome, effects)
 
 
-def _after_error(account: BankAccount, error: ProviderError, effects: PayoutEffects) -> BankAccount:
-    """Once people are asked, drops go on being tried, so that mending the cause mends every account."""
+def _apply_error(account: BankAccount, error: ProviderError, effects: PayoutEffects) -> BankAccount:
+    """Drops go on being retried after a case is opened, so that fixing the cause fixes every account."""
     now, is_refused = effects.now, isinstance(error, Rejected)
     retry = schedule_retry(error, account.errors, now, effects.runtime)
     reason = str(error) if is_refused and error.reason != PENNY_DROPS_UNSUPPORTED else error.reason
     account = replace(account, errors=retry.errors)
     open_if_bad_credentials(effects, account.provider, error)
     if retry.due_at is None:
-        return leave_to_people(account, reason, effects)
+        return stop_for_review(account, reason, effects)
     if retry.needs_person:
-        ask_people(account, reason, effects)
+        open_review_case(account, reason, effects)
     if retry.needs_person or isinstance(error, BadCredentials):
         account = replace(account, reason=reason, drop_id=None if is_refused else account.drop_id)
-    # The first drop that is lost may be a blip. The rest must outlast an outage.
-    earliest = now if account.drop_id else now + _WAIT_AFTER_NO_VERDICT * (account.drops - 1)
+    # The first lost drop may be a blip, so it is retried soon. The rest must outlast an outage.
+    earliest = now if account.drop_id else now + _RETRY_WAIT * (account.drops - 1)
     return replace(account, due_at=max(retry.due_at, earliest))
 
 
-def _handed_to(verifier: str, account: BankAccount, effects: PayoutEffects) -> BankAccount:
+def _reassign(verifier: str, account: BankAccount, effects: PayoutEffects) -> BankAccount:
     account = replace(account, provider=verifier, drop_id=None, drops=0, errors=0)
     if verifier == NO_PENNY_DROPS:
-        return leave_to_people(account, NO_PENNY_DROP, effects)
+        return stop_for_review(account, NO_PENNY_DROP, effects)
     return replace(account, reason=None, due_at=effects.now)
 
 

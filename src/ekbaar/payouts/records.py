@@ -11,7 +11,7 @@ from ekbaar.providers.interface.payouts import Rail
 
 
 class AccountStatus(StrEnum):
-    VERIFYING = "VERIFYING"  # with a `reason`, it is waiting for a person
+    VERIFYING = "VERIFYING"  # with a `reason`, it is waiting for an operator
     VERIFIED = "VERIFIED"
     REJECTED = "REJECTED"
 
@@ -71,7 +71,7 @@ class Payout(Struct, frozen=True, kw_only=True):
     number: int = 0  # its place in its aggregator's series, or 0 if it has none
     run_id: str | None = None
     approval_id: str | None = None
-    is_recovered: bool = False  # found at the aggregator after a restore, and so with neither of those
+    is_recovered: bool = False  # found at the provider after a restore, so it has no run or approval
     seller_id: str | None = None
     refund_id: str | None = None
     bank_account_id: str
@@ -89,7 +89,7 @@ class Payout(Struct, frozen=True, kw_only=True):
     utr: str | None = None
     fee_paise: int = 0
     fee_gst_paise: int = 0
-    # If so, it is owed to the provider, and does not leave with the payout. None until the provider is asked.
+    # If so, the fee is owed to the provider, and does not leave with the payout. None until the provider is asked.
     is_fee_billed_later: bool | None = None
     fee_journals: int = 0
     errors: int = 0
@@ -140,7 +140,7 @@ class Run(Struct, frozen=True, kw_only=True):
     status: RunStatus = "RUNNING"
     note: str | None = None  # why it waits, and what to do
     provider: str
-    last_seller_id: str = ""  # how far it has got
+    last_seller_id: str = ""  # the cursor of its next step
     payouts: int = 0
     amount_paise: int = 0
     planned_paise: int = 0
@@ -148,7 +148,7 @@ class Run(Struct, frozen=True, kw_only=True):
     approval_id: str | None = None
     fees_paise: int = 0  # an estimate
     needed_paise: int = 0  # by its plan, with fees and with earlier payouts that have yet to go
-    funds_paise: int | None = None  # None if the aggregator did not say
+    funds_paise: int | None = None  # None if the provider did not say
     funds_errors: int = 0
     left_out: dict[str, int] = {}  # how many sellers who are owed were not paid, by reason
     left_out_paise: int = 0  # what they are owed, except those whose new account is on hold

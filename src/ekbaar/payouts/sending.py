@@ -1,4 +1,4 @@
-"""Taking booked payouts to the aggregator, and hearing what became of them."""
+"""The worker's side of a payout: send it, check its status, and apply its webhooks."""
 
 from functools import partial
 
@@ -46,7 +46,7 @@ class PayoutSender:
 
     def channels(self) -> dict[str, Channel]:
         return {
-            payout_channel(name): Channel(connector.verify_webhook, partial(self._hear_webhook, connector))
+            payout_channel(name): Channel(connector.verify_webhook, partial(self._apply_webhook, connector))
             for name, connector in self._payout_providers.connectors.items()
         }
 
@@ -99,22 +99,22 @@ class PayoutSender:
             rule = partial(sending.apply_send_reply, lease=claim.lease, reply=reply)
         await self._unit_of_work.change(claim.id, rule)
 
-    async def _hear_webhook(self, connector: PayoutConnector, body: bytes, is_believed: bool) -> str | None:
-        report = connector.parse_webhook(body)
-        if report is None:
+    async def _apply_webhook(self, connector: PayoutConnector, body: bytes, is_trusted: bool) -> str | None:
+        update = connector.parse_webhook(body)
+        if update is None:
             return None
-        found = await self._unit_of_work.find(report.reference) if report.reference else None
-        if found is None and report.reference:
-            await self._suspect(connector.name, report.reference)
+        found = await self._unit_of_work.find(update.reference) if update.reference else None
+        if found is None and update.reference:
+            await self._alarm_if_not_issued(connector.name, update.reference)
         if found is None or found[0].provider != connector.name:
-            raise Deferred("it names no payout of ours", matters=report.state is PayoutState.PAID)
+            raise Deferred("it names no payout of ours", matters=update.state is PayoutState.PAID)
         await self._unit_of_work.change(
-            found[0].id, partial(results.apply_webhook, update=report, is_trusted=is_believed)
+            found[0].id, partial(results.apply_webhook, update=update, is_trusted=is_trusted)
         )
         return found[0].id
 
-    async def _suspect(self, provider: str, reference: str) -> None:
-        """A payout is committed before it is sent, so news of one that we have yet to issue is proof."""
+    async def _alarm_if_not_issued(self, provider: str, reference: str) -> None:
+        """A payout is committed before it is sent, so a webhook for an id not yet issued proves that data was lost."""
         async with self._database.connection() as connection:
             series = await load_series(connection, self._runtime, provider)
             if series.number_of(reference) > series.issued:
@@ -122,7 +122,7 @@ class PayoutSender:
 
 
 async def _is_fee_billed_later(connector: PayoutConnector, payout: Payout) -> bool | None:
-    """The fee can wait for the answer, so a payout that is on its way does not."""
+    """The fee can be booked later, so a failure here does not delay a pending payout."""
     if payout.is_fee_billed_later is not None:
         return payout.is_fee_billed_later
     try:

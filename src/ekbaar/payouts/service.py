@@ -1,4 +1,7 @@
-"""Reading payouts and balances, and the payouts that people make by hand."""
+"""Read payouts and sellers' balances, and make the payouts that an approval asks for.
+
+The trigger `approved` on `payouts` refuses a payout outside a run without that approval.
+"""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -18,7 +21,7 @@ from ekbaar.ledger.journals import Journal
 from ekbaar.payouts.booking import book_payout
 from ekbaar.payouts.effects import PayoutEffects
 from ekbaar.payouts.id_series import issue_ids
-from ekbaar.payouts.owed import Owed, obstacles
+from ekbaar.payouts.owed import Owed, check_sellers
 from ekbaar.payouts.records import (
     BANK_ACCOUNTS,
     PAYOUTS,
@@ -36,7 +39,7 @@ from ekbaar.providers.freeze import require_no_freeze
 from ekbaar.providers.payout_providers import PayoutProviders
 from ekbaar.tax.true_up import true_up
 
-# Sets a refund aside for a transfer, given its id, the payout's and whether that has gone, and returns its amount.
+# Reserves a refund for a transfer, and returns its amount. Takes its id, the payout's, and whether that was sent.
 BeginTransfer = Callable[[Connection, str, str, bool], Awaitable[int]]
 
 _BEFORE = "serial < (SELECT serial FROM payouts WHERE id = {})"
@@ -111,7 +114,7 @@ class Payouts:
     async def pay_by_hand(
         self, connection: Connection, approval_id: str, seller_id: str, amount_paise: int
     ) -> tuple[Payout, list[Journal]]:
-        """Out of what is payable once tax is trued up, and with every check that a run makes."""
+        """Pay out of what is payable after the tax true-up, with every check that a run makes."""
         await advisory_lock(connection, "payouts")
         await require_no_freeze(connection)
         await true_up(connection, self.runtime)
@@ -125,7 +128,7 @@ class Payouts:
             raise CannotPay(message, field="amount_paise", payable_paise=payable.safe_paise)
         if payable.is_overstated:
             cases.open_overstated(effects, seller_id, payable)
-        (owed,) = await obstacles(connection, {seller_id: amount_paise}, effects.now)
+        (owed,) = await check_sellers(connection, {seller_id: amount_paise}, effects.now)
         if owed.obstacle:
             raise CannotPay(f"{seller_id} cannot be paid now: {owed.obstacle}.", reason=owed.obstacle)
         (payout_id,) = await issue_ids(connection, self.runtime, self.payout_providers.first.name, 1)
@@ -135,7 +138,7 @@ class Payouts:
     async def refund_by_transfer(
         self, connection: Connection, approval_id: str, refund_id: str, account: BankAccount
     ) -> tuple[Payout, list[Journal]]:
-        """The buyer's account is vouched for by the maker and the checker, in place of a penny drop."""
+        """The maker and the checker vouch for the buyer's account, in place of a penny drop."""
         await advisory_lock(connection, "payouts")
         await require_no_freeze(connection)
         effects = PayoutEffects(self.runtime, self.runtime.now())
@@ -166,7 +169,7 @@ async def _write(
 
 
 async def _require_proved(connection: Connection, payout: Payout) -> None:
-    """The gate would fail it, so it is refused before anybody approves it."""
+    """The gate would fail such a payout, so it is refused before anybody approves it."""
     spare_paise = await connection.fetchval(
         "SELECT proved_after(payouts) FROM payouts WHERE id = $1", payout.id
     )

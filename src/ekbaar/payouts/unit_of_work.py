@@ -1,4 +1,7 @@
-"""Lock, decide, write: the one way in which a payout changes once it is booked."""
+"""Lock, decide, write: the one way in which a payout changes once it is booked.
+
+This locks the rows of payouts. Whatever books payouts or changes a bank file also takes the advisory lock `payouts`.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -69,7 +72,7 @@ class PayoutUnitOfWork:
 
     async def _decide(self, connection: Connection, tasks: Sequence[Task]) -> Changed:
         ids = [payout_id for payout_id, _ in tasks]
-        # Pauses before payouts, in the order in which resuming takes them.
+        # Pauses are locked before payouts, in the same order as resuming.
         paused = await lock_pauses(connection, ids)
         stored = {each.id: each for each in await PAYOUTS.select(connection, _LOCKED, ids)}
         account_ids = [payout.bank_account_id for payout in stored.values()]
@@ -80,7 +83,7 @@ class PayoutUnitOfWork:
         facts = await read_facts(connection, stored.values(), paused, self._refunds)
 
         payouts, accounts, results = dict(stored), dict(stored_accounts), []
-        # By payee: what earlier tasks have given back, less what they have taken.
+        # By payee: what earlier tasks have returned to its balance, less what they have taken.
         freed_paise = Counter[str]()
         effects = PayoutEffects(self._runtime, self._runtime.now())
         for payout_id, rule in tasks:
@@ -103,7 +106,7 @@ class PayoutUnitOfWork:
                 effects.shows_fork |= transfer.effects.shows_fork
                 freed_paise[payee] += transfer.freed_paise
 
-        # Journals first, since the database proves each send against them.
+        # Journals first, since the trigger `proved` on `payouts` checks each send against them.
         await effects.write(connection)
         await PAYOUTS.save(connection, [each for each in payouts.values() if each != stored[each.id]])
         await BANK_ACCOUNTS.save(
@@ -111,10 +114,10 @@ class PayoutUnitOfWork:
         )
         for payout in payouts.values():
             if payout.refund_id and payout.status is not stored[payout.id].status:
-                await self._tell_refund(connection, payout.refund_id, payout.id)
+                await self._update_refund(connection, payout.refund_id, payout.id)
         return Changed(results, effects.journals)
 
-    async def _tell_refund(self, connection: Connection, refund_id: str, payout_id: str) -> None:
+    async def _update_refund(self, connection: Connection, refund_id: str, payout_id: str) -> None:
         # Two of its transfers may end at once, and the later must see the earlier.
         await advisory_lock(connection, f"transfers of {refund_id}")
         paid = await PAYOUTS.select(connection, "WHERE refund_id = $1 AND status = 'PAID'", refund_id)

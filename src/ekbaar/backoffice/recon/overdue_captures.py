@@ -1,7 +1,7 @@
-"""A seller is not paid out of a capture that the aggregator has failed to settle.
+"""Withhold a seller's money while the aggregator has failed to settle its capture.
 
-Its orders are withheld until it settles, or two people free them: by `release_order`, or by an adjustment that closes
-its `not_settled` case. Closing the case in any other way frees nothing.
+The orders are withheld until it settles, or an approval frees them: `release_order`, or an adjustment that closes the
+`not_settled` case. Closing the case in any other way frees nothing.
 """
 
 from collections.abc import Sequence
@@ -12,19 +12,20 @@ from ekbaar.infra.jobs.definitions import Job
 from ekbaar.infra.jobs.queues import Queue, Scheduler
 from ekbaar.payments.seller_orders import SellerOrders
 
+# Filled by the trigger `frees_orders_if_adjusted` on `cases`.
 _QUEUE = "adjusted_unsettled_cases"
-# A whole day's report can be missing. That takes ten or twenty of these, of some tens of megabytes each.
+# A whole day's report can be missing. That takes ten or twenty such batches, of some tens of megabytes each.
 _ORDERS_AT_ONCE = 200_000
 
-# Each order whose case is not the one that it should have. A capture has a case of its own, or else its day's.
-_OUT_OF_STEP = f"""
+# Each order whose `unsettled_case_id` is out of date. A capture has a case of its own, or else its day's.
+_STALE_ORDERS = f"""
     WITH overdue AS (
-        SELECT checkout_id, cause_id, coalesce(own.case_id, crowd.case_id) AS case_id
+        SELECT checkout_id, cause_id, coalesce(own.case_id, grouped.case_id) AS case_id
         FROM receivables
         LEFT JOIN findings AS own ON own.kind = 'not_settled' AND own.subject = cause_id || ':' || journal_id
-        LEFT JOIN findings AS crowd ON crowd.kind = 'not_settled' AND crowd.subject = provider || ':' || day
+        LEFT JOIN findings AS grouped ON grouped.kind = 'not_settled' AND grouped.subject = provider || ':' || day
         WHERE receivables.kind = 'payment' AND reopened_from IS NULL
-          AND coalesce(own.case_id, crowd.case_id) IS NOT NULL
+          AND coalesce(own.case_id, grouped.case_id) IS NOT NULL
     ), wanted AS (
         SELECT case_id, unnest(ARRAY(
             SELECT id FROM seller_orders
@@ -44,22 +45,24 @@ _OUT_OF_STEP = f"""
 
 class OverdueCaptures:
     def __init__(self, database: Database, scheduler: Scheduler, orders: SellerOrders) -> None:
-        """`database` must be a patient one."""
+        """`database` must be the bulk pool."""
         self._database = database
         self._queue = Queue(database, scheduler, _QUEUE)
         self._orders = orders
 
     async def sync_holds(self) -> None:
-        """It looks again after each change, since people may have freed an order meanwhile."""
-        while changes := await self._out_of_step():
+        """Reads again after each change, since an approval may have freed an order meanwhile."""
+        while changes := await self._stale_orders():
             await self._orders.set_unsettled_cases(changes)
 
     def job(self) -> Job[str]:
         return self._queue.job("withheld orders", self._free, 1)
 
-    async def _out_of_step(self) -> Sequence[tuple[str, str | None, str | None]]:
+    async def _stale_orders(self) -> Sequence[tuple[str, str | None, str | None]]:
         async with in_turn(self._database) as connection:
-            return [(row[0], row[1], row[2]) for row in await connection.fetch(_OUT_OF_STEP, _ORDERS_AT_ONCE)]
+            return [
+                (row[0], row[1], row[2]) for row in await connection.fetch(_STALE_ORDERS, _ORDERS_AT_ONCE)
+            ]
 
     async def _free(self, case_id: str) -> None:
         while order_ids := await self._withheld_by(case_id):

@@ -1,4 +1,4 @@
-"""A run fetches, confirms, matches and books, then brings the cases up to date. Doing it again changes nothing."""
+"""A run fetches, confirms, matches and books, then updates the cases. Running it again changes nothing."""
 
 from datetime import date, datetime, timedelta
 
@@ -25,7 +25,7 @@ from ekbaar.infra.jobs.daily import daily_job
 from ekbaar.infra.jobs.definitions import Job, Progress, no_progress
 from ekbaar.infra.jobs.queues import Scheduler
 
-# A large day's pages take over an hour at an aggregator's limits. Two runs at once would only take turns.
+# A large day takes over an hour to fetch at an aggregator's rate limits. A second run would only wait for the lock.
 _LEASE = timedelta(hours=3)
 _RETRY_AFTER = timedelta(hours=1)
 
@@ -68,7 +68,7 @@ class ReconRuns:
         confirming: Confirmer,
         overdue: OverdueCaptures,
     ) -> None:
-        """`database` must be a patient one."""
+        """`database` must be the bulk pool."""
         self._database = database
         self._runtime = runtime
         self._scheduler = scheduler
@@ -78,10 +78,10 @@ class ReconRuns:
         self._overdue = overdue
 
     async def run_now(self, progress: Progress = no_progress) -> ReconRun:
-        return await self._carry_out(self._new_run(), progress)
+        return await self._execute(self._new_run(), progress)
 
     async def request(self) -> ReconRun:
-        """For a worker to carry out. One that is already waiting for a worker will do as well."""
+        """Queue a run for a worker, unless one is already waiting."""
         async with self._database.transaction() as connection:
             return await self.request_within(connection)
 
@@ -105,17 +105,17 @@ class ReconRuns:
             at=self._settings.recon_time if self._settings.reconcile_daily else None,
             lease=_LEASE,
             new_run=self._scheduled_run,
-            handle=lambda run: self._carry_out(run, no_progress),
+            handle=lambda run: self._execute(run, no_progress),
         )
 
-    async def _carry_out(self, run: ReconRun, progress: Progress) -> ReconRun:
-        is_heard = await self._pulls.pull(progress)
-        progress("Looking for news", 0, None)
+    async def _execute(self, run: ReconRun, progress: Progress) -> ReconRun:
+        is_fetched = await self._pulls.pull(progress)
+        progress("Confirming with providers", 0, None)
         await self._confirming.payments(progress)
         await self._confirming.payouts(progress)
         async with in_turn(self._database) as connection:
             await self._match(connection, progress)
-            await self._find(connection)
+            await self._check(connection)
         await self._overdue.sync_holds()
         async with in_turn(self._database) as connection:
             ((matched, matched_before, waiting, open_cases),) = await connection.fetch(
@@ -129,7 +129,7 @@ class ReconRuns:
                 newly_matched=max(matched - matched_before, 0),
                 waiting=waiting,
                 open_cases=open_cases,
-                due_at=now + _RETRY_AFTER if run.scheduled_for and not is_heard else None,
+                due_at=now + _RETRY_AFTER if run.scheduled_for and not is_fetched else None,
             )
             await _RUNS.save(connection, [run])
         return run
@@ -147,7 +147,7 @@ class ReconRuns:
         await book_batches(connection, now)
         progress("Checking", 3, 4)
 
-    async def _find(self, connection: Connection) -> None:
+    async def _check(self, connection: Connection) -> None:
         now = self._runtime.now()
         findings = [
             *await settlements.check(connection, self._settings, day_of(now)),

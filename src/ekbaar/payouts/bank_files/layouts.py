@@ -24,10 +24,10 @@ _SECTION = f"payout_providers.{BANK_FILE}"
 _MAX_NAME_LENGTH = 100
 # Each of these has a column to itself, so that a file can be read back after a restore.
 _ESSENTIAL = ("reference", "account", "ifsc", "amount")
-# Any other value would be spoiled by being cut or padded.
+# Any other value would be corrupted by truncation or padding.
 _TAKE_A_FORMAT = ("name", "shop_name", "date", "serial")
-_FIT_FOR_A_CELL = re.compile(r"(?![=+@-])[ !#-~]*")
-_FIT_FOR_A_FILE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}")
+_SAFE_CELL = re.compile(r"(?![=+@-])[ !#-~]*")
+_SAFE_FILE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}")
 
 
 class Instruction(Struct, frozen=True, kw_only=True):
@@ -57,7 +57,7 @@ class Layout(Struct, frozen=True, kw_only=True):
         return self.file_name.lower().endswith(".xlsx")
 
     def place_of(self, field: str) -> int:
-        """From 0, of one of the values that every layout has a column for."""
+        """The zero-based column of a value that every layout has."""
         return self.columns.index(f"{{{field}}}")
 
     def name(self, of_file: Mapping[str, object]) -> str:
@@ -110,41 +110,41 @@ def values_of_file(
 
 
 def load_layout(settings: Settings, paid_from: str | None = None) -> Layout:
-    """Raises `SetupError` for one that could not be written, so that no release is the first to find out."""
+    """Raises `SetupError` for a layout that cannot be written, so that this is known before any release."""
     section = settings.bank_file or BankFileSettings()
-    if section.layout not in _supplied():
-        raise SetupError(f"{_SECTION}.layout must be one of {', '.join(_supplied())}.")
+    if section.layout not in _built_in():
+        raise SetupError(f"{_SECTION}.layout must be one of {', '.join(_built_in())}.")
     changes = section.model_dump(include=set(Layout.__struct_fields__), exclude_none=True)
     if "columns" in changes:
         changes.setdefault("headings", [])
-    layout = msgspec.convert(_supplied()[section.layout] | changes, Layout)
+    layout = msgspec.convert(_built_in()[section.layout] | changes, Layout)
     paid_from = paid_from or section.bank_account
     if paid_from not in settings.bank_account_names:
         raise SetupError(f"{_SECTION}.bank_account is not among bank_accounts.")
-    _check(layout, values_of_file(settings, paid_from, "F0000000000000", date(2000, 12, 31), 1), paid_from)
+    _validate(layout, values_of_file(settings, paid_from, "F0000000000000", date(2000, 12, 31), 1), paid_from)
     return layout
 
 
 @cache
-def _supplied() -> dict[str, dict[str, object]]:
+def _built_in() -> dict[str, dict[str, object]]:
     return tomllib.loads(files(__package__).joinpath("layouts.toml").read_text())
 
 
-def _check(layout: Layout, of_file: Mapping[str, object], paid_from: str) -> None:
-    name = _try("file_name", layout.file_name, of_file, paid_from)
-    if not _FIT_FOR_A_FILE_NAME.fullmatch(name):
+def _validate(layout: Layout, of_file: Mapping[str, object], paid_from: str) -> None:
+    name = _fill_sample("file_name", layout.file_name, of_file, paid_from)
+    if not _SAFE_FILE_NAME.fullmatch(name):
         raise SetupError(f"{_SECTION}.file_name may have up to 100 of A-Z a-z 0-9 _ . - and nothing else.")
     if not re.search(r"\{(serial|file_reference)\b", layout.file_name):
         raise SetupError(f"{_SECTION}.file_name needs {{serial}} or {{file_reference}}, to tell files apart.")
 
     values = {**of_file, **layout.values_of(_SAMPLE)}
     for setting, cells in (
-        ("columns", [_try("columns", each, values, paid_from) for each in layout.columns]),
+        ("columns", [_fill_sample("columns", each, values, paid_from) for each in layout.columns]),
         ("headings", layout.headings),
         ("modes", layout.modes.values()),
     ):
         for cell in cells:
-            if layout.separator in cell or not _FIT_FOR_A_CELL.fullmatch(cell):
+            if layout.separator in cell or not _SAFE_CELL.fullmatch(cell):
                 raise SetupError(
                     f"{_SECTION}.{setting}: a cell must be ASCII, with no separator or double quote, "
                     "and must not begin as a formula does."
@@ -162,7 +162,7 @@ def _check(layout: Layout, of_file: Mapping[str, object], paid_from: str) -> Non
         )
 
 
-def _try(setting: str, template: str, values: Mapping[str, object], paid_from: str) -> str:
+def _fill_sample(setting: str, template: str, values: Mapping[str, object], paid_from: str) -> str:
     where = f"{_SECTION}.{setting}"
     wanted = {"client_code": f"{_SECTION}.client_code", "debit_account": f"bank_accounts.{paid_from}"}
     try:

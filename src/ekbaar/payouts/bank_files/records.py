@@ -21,10 +21,10 @@ OVERDUE_AFTER = timedelta(days=4)
 
 class FileStatus(StrEnum):
     DRAFT = "DRAFT"  # its payouts are booked, and it has no contents yet
-    RELEASED = "RELEASED"  # frozen, and some of its payouts have no result
+    RELEASED = "RELEASED"  # its contents are fixed, and some payouts have no result
     DONE = "DONE"
     CANCELLED = "CANCELLED"  # never released
-    GIVEN_UP = "GIVEN_UP"  # released, and two people say that the bank will not pay the rest
+    GIVEN_UP = "GIVEN_UP"  # released, and two operators say that the bank will not pay the rest
 
 
 class BankFile(Struct, frozen=True, kw_only=True):

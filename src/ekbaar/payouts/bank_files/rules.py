@@ -1,4 +1,4 @@
-"""What a file, the bank's response and its statement each do to one payout, as pure functions."""
+"""What a bank file, the bank's response and its statement each do to one payout. Pure functions."""
 
 from datetime import datetime
 from enum import StrEnum
@@ -19,7 +19,7 @@ _AWAITING_RELEASE = "awaiting_release"
 
 
 class Outcome(StrEnum):
-    """Of one line of a response."""
+    """What one line of a response did."""
 
     PAID = "paid"
     REJECTED = "rejected"
@@ -32,7 +32,7 @@ class Outcome(StrEnum):
 
 
 class Sighting(Struct, frozen=True, kw_only=True):
-    """A payout's lines on the statement, beyond those that its journals account for."""
+    """A payout's statement lines, beyond those that its journals explain."""
 
     debits: int
     returns: int
@@ -107,7 +107,7 @@ def hear_response(
         if payout.status is PayoutStatus.FAILED and result.utr and payout.utr == result.utr:
             return Outcome.KNOWN  # A later response has said what became of this very transfer.
         transfer.update(utr=result.utr or payout.utr)
-        _hear(transfer, PayoutState.PAID)
+        _apply(transfer, PayoutState.PAID)
         return Outcome.KNOWN if has_left else Outcome.PAID
 
     if payout.status in (PayoutStatus.FAILED, PayoutStatus.RETURNED):
@@ -118,39 +118,39 @@ def hear_response(
         return Outcome.HELD_BACK
     transfer.update(utr=payout.utr or result.utr)
     if result.verdict == "returned" and result.utr:
-        _hear(transfer, PayoutState.PAID)
-    _hear(transfer, PayoutState.FAILED, reason=result.reason or result.verdict, fault=result.fault)
+        _apply(transfer, PayoutState.PAID)
+    _apply(transfer, PayoutState.FAILED, reason=result.reason or result.verdict, fault=result.fault)
     return Outcome.RETURNED if transfer.payout.status is PayoutStatus.RETURNED else Outcome.REJECTED
 
 
-def hear_statement(transfer: Transfer, seen: Sighting) -> None:
+def hear_statement(transfer: Transfer, lines: Sighting) -> None:
     """The first debit pays it, and each further one is a repeat. A credit undoes a repeat before the payout."""
-    status, debits, returns = transfer.payout.status, seen.debits, seen.returns
+    status, debits, returns = transfer.payout.status, lines.debits, lines.returns
     if status is PayoutStatus.FAILED:  # A bank may debit a line that it rejects, and credit it again.
         debits, returns = max(debits - returns, 0), 0
     if status in (PayoutStatus.PENDING, PayoutStatus.FAILED):
         if not debits:
             return
-        transfer.update(utr=seen.utr or transfer.payout.utr)
-        _hear(transfer, PayoutState.PAID, at=seen.debited_at)
+        transfer.update(utr=lines.utr or transfer.payout.utr)
+        _apply(transfer, PayoutState.PAID, at=lines.debited_at)
         debits -= 1
     for _ in range(debits):
-        moves.book_repeat(transfer, seen.debited_at)
+        moves.book_repeat(transfer, lines.debited_at)
     for _ in range(returns):
         if transfer.payout.repeats > transfer.payout.repeats_returned:
-            moves.book_repeat_returned(transfer, seen.credited_at)
+            moves.book_repeat_returned(transfer, lines.credited_at)
         else:
-            reason, fault = results.RETURNED_ON_STATEMENT, classify_fault(seen.narration)
-            _hear(transfer, PayoutState.FAILED, at=seen.credited_at, reason=reason, fault=fault)
+            reason, fault = results.RETURNED_ON_STATEMENT, classify_fault(lines.narration)
+            _apply(transfer, PayoutState.FAILED, at=lines.credited_at, reason=reason, fault=fault)
 
 
 def hear_repeats(transfer: Transfer, times: int, at: datetime) -> None:
-    """Lines for its whole file have paid it so many more times or, if that is negative, recalled it."""
+    """Lines for its whole file have paid it this many more times or, if negative, recalled it."""
     for _ in range(abs(times)):
         (moves.book_repeat if times > 0 else moves.book_repeat_returned)(transfer, at)
 
 
-def _hear(
+def _apply(
     transfer: Transfer,
     state: PayoutState,
     *,
@@ -159,7 +159,7 @@ def _hear(
     fault: PayoutFault | None = None,
 ) -> None:
     payout = transfer.payout
-    report = PayoutUpdate(
+    update = PayoutUpdate(
         id=None,
         reference=payout.id,
         state=state,
@@ -167,5 +167,5 @@ def _hear(
         fault=fault,
         failure_reason=reason,
     )
-    results.apply_update(transfer, report, asked_at=max(transfer.effects.now, payout.changed_at), at=at)
-    transfer.update(due_at=None)  # There is nobody to ask about it.
+    results.apply_update(transfer, update, asked_at=max(transfer.effects.now, payout.changed_at), at=at)
+    transfer.update(due_at=None)  # A bank has no status API.

@@ -1,6 +1,6 @@
-"""A file's life. Payouts gather in a draft, two people release it, and finance takes it to the bank.
+"""A bank file's life: payouts collect in a draft, two operators release it, and finance uploads it to the bank.
 
-Every change takes the payouts' turn, so none overlaps a run's step or another change, and each is one transaction.
+Each change is one transaction under the `payouts` advisory lock, so none overlaps another or a run's step.
 """
 
 import asyncio
@@ -57,7 +57,7 @@ class BankFiles:
         vault: Vault,
         unit_of_work: PayoutUnitOfWork,
     ) -> None:
-        """`database` must be a patient one."""
+        """`database` must be the bulk pool."""
         self._database = database
         self._runtime = runtime
         self._releaser = Releaser(runtime, settings, vault, unit_of_work)
@@ -84,14 +84,14 @@ class BankFiles:
     async def fill_drafts(self) -> None:
         """Put every payout that is due into a draft."""
         while await self._pollers[0].is_due():
-            async with self._in_turn(SYSTEM_ACTOR) as connection:
+            async with self._locked(SYSTEM_ACTOR) as connection:
                 await drafts.add_due_payouts(connection, self._runtime, self.unit_of_work)
 
     async def release(self, connection: Connection, approval_id: str, file_id: str) -> str:
-        """On two people's word, and the summary that they see.
+        """Release a draft on approval, and return the checker's summary.
 
-        They approve the draft, from which payouts can then only be left out. Were they to approve exactly what goes,
-        any one seller's change of account would send a large file back to its maker.
+        What is approved is the draft, from which payouts can then only be left out. If it were the exact contents, any
+        one seller's change of account would send a large file back to its maker.
         """
         await advisory_lock(connection, "payouts")
         await require_no_freeze(connection)
@@ -106,7 +106,7 @@ class BankFiles:
         )
 
     async def download(self, operator: Operator, file_id: str) -> Download:
-        """The trail has it before the operator does."""
+        """The download is in the audit log before the operator has the file."""
         operator.require(Role.FINANCE)
         async with self._database.connection() as connection:
             file = await get_file(connection, file_id)
@@ -121,7 +121,7 @@ class BankFiles:
 
     async def cancel(self, actor: str, file_id: str) -> BankFileView:
         """A draft's payouts are owed again. Cancelling it again changes nothing."""
-        async with self._in_turn(actor) as connection:
+        async with self._locked(actor) as connection:
             if (await get_file(connection, file_id)).status is not FileStatus.CANCELLED:
                 await require_no_freeze(connection)
                 draft = await drafts.get_draft(connection, file_id)
@@ -131,17 +131,17 @@ class BankFiles:
         return await self.get(file_id)
 
     async def give_up(self, connection: Connection, file_id: str) -> str:
-        """On two people's word that the bank has not paid what still waits, and never will."""
+        """On an approval that says the bank has not paid the pending payouts, and never will."""
         await advisory_lock(connection, "payouts")
         await require_no_freeze(connection)
         file = await get_file(connection, file_id)
         if file.status is not FileStatus.RELEASED:
             raise WrongFileState(file, "only one that is released and awaits results can be given up")
-        waiting = await closing.abandon(
+        pending = await closing.abandon(
             connection, self._runtime, self.unit_of_work, file, FileStatus.GIVEN_UP, "never_left"
         )
         return (
-            f"Treat {_describe(waiting.payouts, waiting.amount_paise)} of bank file {file_id}, {file.name}, as never "
+            f"Treat {_describe(pending.payouts, pending.amount_paise)} of bank file {file_id}, {file.name}, as never "
             "paid, so that they are owed again. Nobody may upload that file after this."
         )
 
@@ -155,7 +155,7 @@ class BankFiles:
         await closing.close_finished(connection, self._runtime)
 
     def job(self) -> Job[str]:
-        """It runs whatever the settings say, so that no draft is stranded by a change of provider."""
+        """Runs whatever the settings say, so that a change of provider strands no draft."""
 
         async def next_due() -> datetime | None:
             times = await asyncio.gather(*(poller.next_due() for poller in self._pollers))
@@ -167,18 +167,17 @@ class BankFiles:
             return [BANK_FILE] if due_at and due_at <= self._runtime.now() else []
 
         async def work(_: str) -> None:
-            self._not_before = (
-                self._runtime.now() + LEASE
-            )  # It leases no row, so this spaces out its failures.
+            # It leases no row, so this spaces out retries after a failure.
+            self._not_before = self._runtime.now() + LEASE
             await self.fill_drafts()
-            async with self._in_turn(SYSTEM_ACTOR) as connection:
+            async with self._locked(SYSTEM_ACTOR) as connection:
                 await closing.handle_overdue(connection, self._runtime, self.unit_of_work)
             self._not_before = None
 
         return Job("bank files", claim, work, next_due, 1)
 
     @asynccontextmanager
-    async def _in_turn(self, actor: str) -> AsyncIterator[Connection]:
+    async def _locked(self, actor: str) -> AsyncIterator[Connection]:
         async with transaction_as(self._database, actor, self._runtime.now()) as connection:
             await advisory_lock(connection, "payouts")
             yield connection

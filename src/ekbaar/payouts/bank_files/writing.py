@@ -1,4 +1,4 @@
-"""Rows as the bytes of a file, and keeping those bytes. They hold account numbers, so they are encrypted."""
+"""Write a bank file's bytes, and store them. They hold account numbers, so they are encrypted."""
 
 import asyncio
 import zlib
@@ -17,7 +17,7 @@ from ekbaar.payouts.bank_files.layouts import Layout
 from ekbaar.payouts.bank_files.records import BankFile
 
 _KEY_BYTES = 32
-_NONCE = bytes(12)  # A key encrypts one file, once. Rotation then reseals only the key.
+_NONCE = bytes(12)  # A key encrypts one file, once. Rotation re-encrypts only the key.
 
 
 def write(layout: Layout, rows: Iterable[list[str]]) -> bytes:
@@ -57,9 +57,9 @@ def _write_workbook(layout: Layout, rows: Iterable[list[str]], file: BytesIO) ->
 async def store_released(
     connection: Connection, runtime: Runtime, vault: Vault, file: BankFile, content: bytes
 ) -> None:
-    """Store a draft as `file` has it, released and with these contents."""
+    """Update the draft to `file`, as released, and store its contents."""
     key = runtime.random.randbytes(_KEY_BYTES)
-    digest, sealed = await asyncio.to_thread(
+    digest, encrypted = await asyncio.to_thread(
         lambda: (sha256(content).hexdigest(), AESGCM(key).encrypt(_NONCE, zlib.compress(content, 1), None))
     )
     await connection.execute(
@@ -79,15 +79,15 @@ async def store_released(
         digest,
         vault.encrypt(key.hex()),
     )
-    await connection.execute("INSERT INTO bank_file_contents VALUES ($1, $2)", file.id, sealed)
+    await connection.execute("INSERT INTO bank_file_contents VALUES ($1, $2)", file.id, encrypted)
 
 
 async def content_of(connection: Connection, vault: Vault, file: BankFile) -> bytes:
-    ((sealed_key, sealed),) = await connection.fetch(
+    ((encrypted_key, encrypted),) = await connection.fetch(
         "SELECT sealed_key, content FROM bank_files JOIN bank_file_contents USING (id) WHERE id = $1", file.id
     )
-    cipher = AESGCM(bytes.fromhex(vault.decrypt(sealed_key)))
-    content = await asyncio.to_thread(lambda: zlib.decompress(cipher.decrypt(_NONCE, sealed, None)))
+    cipher = AESGCM(bytes.fromhex(vault.decrypt(encrypted_key)))
+    content = await asyncio.to_thread(lambda: zlib.decompress(cipher.decrypt(_NONCE, encrypted, None)))
     if sha256(content).hexdigest() != file.sha256:
         raise SetupError(f"Bank file {file.id} no longer has the contents that were released.")
     return content

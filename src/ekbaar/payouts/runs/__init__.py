@@ -1,1 +1,1 @@
-"""The daily payout run: who is paid how much, and whether the run may go ahead."""
+"""The payout run, which books one payout for each seller who can be paid. Workers then send them."""

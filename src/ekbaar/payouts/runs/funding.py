@@ -24,7 +24,7 @@ _NEEDS = f"""
 async def estimate_fees_and_unsent_paise(
     connection: Connection, provider: str, payouts: int
 ) -> tuple[int, int]:
-    """The fees of that many new payouts and of those yet to go, at the dearest recent price; and the latter's sum."""
+    """Fees for that many new payouts and the unsent ones, at the highest recent price; and the unsent total."""
     ((unsent, unsent_paise, fee_paise),) = await connection.fetch(_NEEDS, provider)
     if fee_paise is None:
         fee_paise = 0 if provider == BANK_FILE else _FIRST_FEE_PAISE
@@ -32,7 +32,7 @@ async def estimate_fees_and_unsent_paise(
 
 
 async def fetch_funds_paise(payer: PayoutProvider) -> int | None:
-    """None if the provider twice declines to tell. Raises `ProviderError` if it may tell later."""
+    """None if the provider twice refuses to give its balance. Raises `ProviderError` if a retry may succeed."""
     for _ in range(2):
         with suppress(Rejected, BadCredentials):
             if (funds_paise := await payer.funds_paise()) is not None:

@@ -1,4 +1,7 @@
-"""A run far larger than recent ones waits for a checker, and then pays no seller more than the checker was shown."""
+"""A run far larger than recent ones waits for a checker, and then pays no seller more than the checker was shown.
+
+The trigger `approved` on `payout_runs` refuses to let it go on without a `large_run` approval.
+"""
 
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace as with_fields
@@ -62,7 +65,7 @@ async def hold(
 
 
 async def approve(connection: Connection, effects: PayoutEffects, run_id: str, approval_id: str) -> str:
-    """Returns what the checker must know. A worker then takes the run up."""
+    """Return the checker's summary. A worker then resumes the run."""
     await advisory_lock(connection, "payouts")
     if not (found := await RUNS.select(connection, "WHERE id = $1 FOR NO KEY UPDATE", run_id)):
         raise NotFound("payout run", run_id)
@@ -114,9 +117,9 @@ async def cap_to_approved(connection: Connection, run_id: str, owed: Sequence[Ow
 
 
 async def supersede_others(connection: Connection, effects: PayoutEffects, run: Run) -> None:
-    """This run has looked at every balance since, so an approval of theirs would be spent on other money.
+    """This run has read every balance since the others were planned, so their approval would pay other money.
 
-    One that is approved and held up keeps its approval for as long as this one is only waiting.
+    An approved run that is postponed keeps its approval until this one is done.
     """
     rows = await connection.fetch(
         """
@@ -131,11 +134,11 @@ async def supersede_others(connection: Connection, effects: PayoutEffects, run: 
         note := f"Run {run.id} has taken its place.",
         run.status == "DONE",
     )
-    over = [row["id"] for row in rows]
-    for run_id in over:
+    superseded = [row["id"] for row in rows]
+    for run_id in superseded:
         effects.close_case(PayoutCaseType.LARGE_RUN, run_id, note)
-    if over := over + ([run.id] if run.status == "DONE" and run.approval_id else []):
-        await connection.execute("DELETE FROM planned_payouts WHERE run_id = ANY($1)", over)
+    if superseded := superseded + ([run.id] if run.status == "DONE" and run.approval_id else []):
+        await connection.execute("DELETE FROM planned_payouts WHERE run_id = ANY($1)", superseded)
 
 
 async def _total(connection: Connection, run_id: str) -> tuple[int, int]:

@@ -1,7 +1,7 @@
-"""A run books one payout for each seller who can be paid. Workers then send them.
+"""Schedule and execute runs.
 
-It goes through the sellers a few thousand at a time. Each step takes the payouts' turn, reads balances and
-books what it finds, so a run may crash and go on, or overlap another, and no rupee is booked twice.
+A run takes the sellers a few thousand at a time. Each step holds the `payouts` advisory lock while it reads balances
+and books them, so a run may crash and resume, or overlap another, and no rupee is booked twice.
 """
 
 from collections import Counter
@@ -35,10 +35,10 @@ from ekbaar.tax.true_up import true_up
 
 # Renewed by each step. It outlasts the true-up and the plan, which come before the first.
 _LEASE = timedelta(minutes=5)
-# A backlog of timers looks gone once the last of it is claimed. This is time for workers to finish that.
+# A backlog of timers looks finished once the last is claimed. This gives workers time to complete it.
 _AFTER_BACKLOG = timedelta(seconds=30)
 
-_AT_REST = ("DONE", "NEEDS_APPROVAL", "SUPERSEDED")
+_STOPPED = ("DONE", "NEEDS_APPROVAL", "SUPERSEDED")
 
 Progress = Callable[[Run], None]
 
@@ -57,7 +57,7 @@ class Runs:
         payout_providers: PayoutProviders,
         first_timer: Callable[[], Awaitable[datetime | None]],
     ) -> None:
-        """`database` must be a patient one. `first_timer` is the earliest of those that end return windows."""
+        """`database` must be the bulk pool. `first_timer` gives the earliest timer that ends a return window."""
         self._first_timer = first_timer
         self._database = database
         self._runtime = runtime
@@ -70,10 +70,10 @@ class Runs:
         return await dry_runs.dry_run(self._database, self._runtime, self._payout_providers.first, show)
 
     async def run_now(self, progress: Progress = lambda run: None) -> Run:
-        return await self.carry_out(await self.request(due_in=_LEASE), progress)
+        return await self._execute(await self.request(due_in=_LEASE), progress)
 
     async def request(self, due_in: timedelta = timedelta()) -> Run:
-        """A worker takes it up when it falls due, so it is finished even if whoever asked for it dies."""
+        """A worker claims it when it is due, so it finishes even if the process that requested it dies."""
         now = self._runtime.now()
         run = Run(
             id=self._runtime.new_id("run"),
@@ -85,7 +85,7 @@ class Runs:
             await RUNS.insert(connection, [run])
         return run
 
-    async def carry_out(self, run: Run, progress: Progress = lambda run: None) -> Run:
+    async def _execute(self, run: Run, progress: Progress = lambda run: None) -> Run:
         was_frozen = await self._is_frozen()
         if not run.last_seller_id and not was_frozen:
             run = await self._prepare(run)
@@ -113,7 +113,7 @@ class Runs:
             at=self._time,
             lease=_LEASE,
             new_run=self._scheduled_run,
-            handle=lambda run: self.carry_out(replace(run, status="RUNNING")),
+            handle=lambda run: self._execute(replace(run, status="RUNNING")),
             superseded_if="approval_id IS NULL",
         )
         return [job]
@@ -146,7 +146,7 @@ class Runs:
                 await _lock(connection, run.id),
                 PayoutEffects(self._runtime, self._runtime.now()),
             )
-            if stored.last_seller_id or stored.status in _AT_REST or stored.approval_id != run.approval_id:
+            if stored.last_seller_id or stored.status in _STOPPED or stored.approval_id != run.approval_id:
                 return stored
             run = replace(plan, status="RUNNING", note=None, due_at=effects.now + _LEASE)
             if pause := await find_global_pause(connection):
@@ -160,11 +160,11 @@ class Runs:
         return run
 
     async def _step(self, run_id: str, *, was_frozen: bool) -> Run:
-        """One that `was_frozen` has not been prepared, so it waits even if the freeze has just ended."""
+        """A run that `was_frozen` has not been prepared, so it waits even if the freeze has just ended."""
         async with self._database.transaction() as connection:
             await advisory_lock(connection, "payouts")
             run, effects = await _lock(connection, run_id), PayoutEffects(self._runtime, self._runtime.now())
-            if run.status in _AT_REST:
+            if run.status in _STOPPED:
                 return run
             if was_frozen or await read_freeze(connection):
                 run = waiting.wait_for_freeze(run, effects.now)
@@ -215,7 +215,7 @@ class Runs:
         )
 
     async def _scheduled_run(self, scheduled_at: datetime) -> Run | None:
-        """None after downtime, until the money that should have been released by the run's time has been."""
+        """After downtime, None until all the money that was due for release by the run's time is released."""
         now = self._runtime.now()
         if (timer := await self._first_timer()) and timer <= scheduled_at:
             self._delayed_run_at = scheduled_at

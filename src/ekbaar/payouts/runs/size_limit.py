@@ -18,16 +18,16 @@ _PAYING_DAYS = 30
 # A day after holidays carries several days' deliveries.
 _TIMES_THE_LARGEST_DAY = 5
 # A very small marketplace swings more than that with one good sale.
-_LEAST_LIMIT_PAISE = 25_000_00
+_MIN_LIMIT_PAISE = 25_000_00
 
-# What runs booked, less what has failed, been cancelled or come back.
-_STANDING_PAISE = """(booked_paise - (
+# What runs booked, less what has failed, been cancelled or been returned.
+_NET_PAISE = """(booked_paise - (
     SELECT coalesce(sum(amount_paise), 0) FROM payouts WHERE run_id = ANY(ids) AND status IN ('FAILED', 'RETURNED')
 ))::bigint"""
 
 _EARLIER_DAYS = f"""
     SELECT paid_at, paise FROM (
-        SELECT paid_at, {_STANDING_PAISE} AS paise FROM (
+        SELECT paid_at, {_NET_PAISE} AS paise FROM (
             SELECT max(started_at) AS paid_at, sum(amount_paise) AS booked_paise, array_agg(id) AS ids
             FROM payout_runs WHERE started_at < $1 AND amount_paise > 0
             GROUP BY ist_day(started_at) ORDER BY paid_at DESC
@@ -37,13 +37,13 @@ _EARLIER_DAYS = f"""
 
 # What a checker has approved uses none of the limit.
 _USED = f"""
-    SELECT {_STANDING_PAISE} FROM (
+    SELECT {_NET_PAISE} FROM (
         SELECT coalesce(sum(amount_paise), 0) AS booked_paise, array_agg(id) AS ids
         FROM payout_runs WHERE started_at >= $1 AND id <> $2 AND approval_id IS NULL
     ) AS booked
 """
 
-_DOUBTED = f"""
+_HELD_FOR_APPROVAL = f"""
     SELECT min(started_at) FILTER (WHERE started_at > $1), count(*) > 0 FROM payout_runs
     WHERE status IN ('NEEDS_APPROVAL', 'SUPERSEDED') AND id <> $2
       AND started_at > $1::timestamptz - interval '{_PAYING_DAYS} days'
@@ -63,14 +63,14 @@ async def limit_paise(connection: Connection, run: Run, unpaid_paise: int) -> in
     if len(days) < _FIRST_DAYS:
         return None
     paid_at, largest_paise = days[0]["paid_at"], max(day["paise"] for day in days)
-    ((waiting_since, was_doubted),) = await connection.fetch(_DOUBTED, paid_at, run.id)
+    ((waiting_since, was_held),) = await connection.fetch(_HELD_FOR_APPROVAL, paid_at, run.id)
     # Days spent waiting for a checker do not count, or any run would pass in the end.
     idle_days = max((day_of(waiting_since or run.started_at) - day_of(paid_at)).days - 1, 0)
     # Sellers may have been paused so that the rest of a large run could go. Their money still needs its checker.
-    backlog_paise = 0 if was_doubted else await _backlog_paise(connection, today, unpaid_paise, largest_paise)
+    backlog_paise = 0 if was_held else await _backlog_paise(connection, today, unpaid_paise, largest_paise)
     day_paise: int = _TIMES_THE_LARGEST_DAY * largest_paise + max(idle_days * largest_paise, backlog_paise)
     used_paise: int = await connection.fetchval(_USED, start_of_day(today), run.id)
-    return max(max(day_paise, _LEAST_LIMIT_PAISE) - used_paise, 0)
+    return max(max(day_paise, _MIN_LIMIT_PAISE) - used_paise, 0)
 
 
 async def with_current_limit(connection: Connection, run: Run) -> Run:
@@ -88,7 +88,7 @@ def is_exceeded(run: Run, paise: int) -> bool:
 
 
 async def _backlog_paise(connection: Connection, today: date, unpaid_paise: int, largest_paise: int) -> int:
-    """What was left out and can now be paid, at no more than a largest day for each day that it has waited."""
+    """What earlier runs left out and can now be paid, capped at one largest day for each day that it has waited."""
     left_out = [paise for (paise,) in await connection.fetch(_LEFT_OUT, start_of_day(today))]
     # For each day, going back: how much of what can now be paid has been left out ever since.
     waiting: list[int] = [max(paise - unpaid_paise, 0) for paise in accumulate(left_out, min)]

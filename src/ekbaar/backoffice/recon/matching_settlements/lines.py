@@ -1,7 +1,10 @@
-"""The first level: each settlement line with the journal of its payment, refund or chargeback.
+"""Match each settlement line with the journal of its payment, refund or chargeback.
 
-Nearly every line is a payment with our id and our amount, and one join settles all of those. The rest become
-breaks, which each run tries again, since a later journal or line may explain one.
+Nearly every line is a payment with our id and our amount, and one join matches all of those. The rest become breaks,
+which each run tries again, since a later journal or line may explain one.
+
+Our side is `receivables`, which the trigger `to_be_matched` on `entries` fills. A match moves a row from there to
+`settled`. A line's `handle` is the aggregator's id for its order, or else for its payment.
 """
 
 from datetime import datetime
@@ -34,7 +37,7 @@ _MATCH_PAYMENTS = f"""
         WHERE ours.kind = 'payment' AND ours.provider = theirs.provider
           AND ours.reference = theirs.reference AND ours.amount_paise = theirs.amount_paise
         RETURNING journal_id, first[2] AS line_id, first[1] AS batch
-    ), noted AS (
+    ), recorded AS (
         INSERT INTO settled SELECT * FROM cleared ORDER BY journal_id
     )
     INSERT INTO breaks (line_id, batch, provider, kind, reference, handle, occurred_on, amount_paise, found_at)
@@ -42,7 +45,7 @@ _MATCH_PAYMENTS = f"""
     FROM {NEW_LINES} AS line WHERE NOT EXISTS (SELECT FROM cleared WHERE line_id = line.id)
 """
 
-_FIND_SALES = f"""
+_FIND_CHECKOUTS = f"""
     UPDATE breaks SET checkout_id = found.checkout_id FROM (
         SELECT line_id, (SELECT checkout_id FROM payments WHERE id = attempt_id_of_line) AS checkout_id FROM (
             SELECT line_id, {ATTEMPT_OF_LINE} AS attempt_id_of_line FROM breaks AS line
@@ -71,15 +74,15 @@ _IS_READ_SINCE = """(
 ) > 0"""
 
 # An aggregator that pays a dispute by a refund may settle it under either name, or move it from one to the other.
-_OF_DISPUTED_SALE = """(
+_OF_DISPUTED_CHECKOUT = """(
     left(kind, 6) IN ('refund', 'charge') AND (SELECT true FROM disputes WHERE checkout_id = line.checkout_id LIMIT 1)
 ) IS TRUE"""
 
 # A refund can be taken from a batch while it is still pending, and given back in a later one if it then fails.
-_JUDGE = f"""
-    UPDATE breaks SET verdict = judged.verdict FROM (
+_CLASSIFY = f"""
+    UPDATE breaks SET verdict = classified.verdict FROM (
         SELECT line_id, CASE
-            WHEN {_OF_DISPUTED_SALE} AND sum(amount_paise) OVER of_sale = 0 AND sum(ours_paise) OVER of_sale = 0
+            WHEN {_OF_DISPUTED_CHECKOUT} AND sum(amount_paise) OVER of_sale = 0 AND sum(ours_paise) OVER of_sale = 0
                 THEN 'undone'
             WHEN ours_paise <> 0 THEN 'amount_differs'
             WHEN kind = 'adjustment' THEN 'adjustment'
@@ -105,9 +108,9 @@ _JUDGE = f"""
         FROM breaks AS line WINDOW
             alike AS (PARTITION BY checkout_id, left(kind, 6), reference, abs(amount_paise)),
             of_sale AS (PARTITION BY checkout_id, left(kind, 6) IN ('refund', 'charge'), abs(amount_paise))
-    ) AS judged WHERE breaks.line_id = judged.line_id AND breaks.verdict IS DISTINCT FROM judged.verdict
+    ) AS classified WHERE breaks.line_id = classified.line_id AND breaks.verdict IS DISTINCT FROM classified.verdict
 """
-# Verdicts that are no cause for a case.
+# Verdicts that open no case.
 QUIET = "('early', 'undone')"
 
 
@@ -127,9 +130,9 @@ async def match_lines(connection: Connection, settings: Settings, now: datetime)
     if not await connection.fetchval("SELECT EXISTS (SELECT FROM breaks)"):
         return
     await connection.execute(_pair_off("kind, reference, amount_paise"))
-    await connection.execute(_FIND_SALES)
+    await connection.execute(_FIND_CHECKOUTS)
     await connection.execute(_pair_off("kind, checkout_id, amount_paise", only="reference IS NULL"))
-    await connection.execute(_pair_off("checkout_id, amount_paise", only=_OF_DISPUTED_SALE))
+    await connection.execute(_pair_off("checkout_id, amount_paise", only=_OF_DISPUTED_CHECKOUT))
     await connection.execute(_pair_off("kind, reference"))
     # Cashfree names no dispute, and may debit one for more than its amount.
     await connection.execute(
@@ -137,11 +140,11 @@ async def match_lines(connection: Connection, settings: Settings, now: datetime)
     )
     await connection.execute(_CLEAR_OPENING)
     await match_adjustments(connection, settings)
-    await connection.execute(_JUDGE)
+    await connection.execute(_CLASSIFY)
 
 
 def _pair_off(shared: str, only: str = "true") -> str:
-    """Breaks and receivables that have these columns in common, the oldest on each side first."""
+    """SQL to pair breaks and receivables that have these columns in common, the oldest on each side first."""
     key = f"provider, {shared}"
     ours_only = "true" if "kind" in shared else "kind <> 'payment'"
     return f"""
@@ -158,9 +161,9 @@ def _pair_off(shared: str, only: str = "true") -> str:
             ) AS ours USING ({key}, row_number)
         ), cleared AS (
             DELETE FROM receivables WHERE journal_id IN (SELECT journal_id FROM pairs)
-        ), noted AS (
+        ), recorded AS (
             INSERT INTO settled SELECT journal_id, line_id, batch FROM pairs
-        ), mended AS (
+        ), resolved AS (
             DELETE FROM breaks WHERE line_id IN (SELECT line_id FROM pairs WHERE is_exact)
         ), differing AS (
             UPDATE breaks SET ours_paise = ours_amount, checkout_id = ours_checkout
