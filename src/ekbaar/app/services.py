@@ -138,43 +138,37 @@ class Services:
         # Sellers and payments
         self.sellers = Sellers(database, runtime, vault, hasher)
         self.router = router = Router(database, runtime, settings, session)
-        checkout_unit_of_work = CheckoutUnitOfWork(database, runtime, settings, router)
-        self.order_limiter = checkout_unit_of_work.order_limiter
+        checkout_uow = CheckoutUnitOfWork(database, runtime, settings, router)
+        self.order_limiter = checkout_uow.order_limiter
         gateway_jobs = ProviderJobs(database, runtime, scheduler, router.connectors, router.rate_limiters)
         self.waiting_room = waiting_room = WaitingRoom(database, runtime)
         self.checkouts = Checkouts(
-            database, runtime, scheduler, settings, checkout_unit_of_work, self.sellers, waiting_room
+            database, runtime, scheduler, settings, checkout_uow, self.sellers, waiting_room
         )
         screening, customers = Screening(database, runtime, settings.risk), Customers(database, runtime)
-        self.attempts = Attempts(
-            runtime, settings, checkout_unit_of_work, router, screening, waiting_room, customers
-        )
+        self.attempts = Attempts(runtime, settings, checkout_uow, router, screening, waiting_room, customers)
         self.saved_cards = SavedCards(database, runtime, gateway_jobs)
-        self.refunds = Refunds(runtime, checkout_unit_of_work, gateway_jobs)
-        self.disputes = Disputes(database, runtime, checkout_unit_of_work, gateway_jobs)
-        self.seller_orders = SellerOrders(checkout_unit_of_work)
-        status_checks = StatusChecks(runtime, checkout_unit_of_work, gateway_jobs)
+        self.refunds = Refunds(runtime, checkout_uow, gateway_jobs)
+        self.disputes = Disputes(database, runtime, checkout_uow, gateway_jobs)
+        self.seller_orders = SellerOrders(checkout_uow)
+        status_checks = StatusChecks(runtime, checkout_uow, gateway_jobs)
 
         # Payouts
         payout_providers = PayoutProviders(database, runtime, scheduler, settings, session)
-        payout_unit_of_work = PayoutUnitOfWork(database, runtime, self.refunds)
-        payout_sender = PayoutSender(runtime, settings, vault, payout_unit_of_work, payout_providers)
+        payout_uow = PayoutUnitOfWork(database, runtime, self.refunds)
+        payout_sender = PayoutSender(runtime, settings, vault, payout_uow, payout_providers)
         penny_drops = PennyDrops(database, runtime, vault, payout_providers)
         self.bank_accounts = BankAccounts(database, runtime, settings, vault, hasher, payout_providers)
-        self.payouts = Payouts(
-            database, runtime, payout_providers, payout_unit_of_work, self.refunds.begin_transfer
-        )
-        self.bank_files = bank_files = BankFiles(
-            bulk, runtime, scheduler, settings, vault, payout_unit_of_work
-        )
-        self.payout_canceller = PayoutCanceller(bulk, runtime, payout_providers, payout_unit_of_work)
+        self.payouts = Payouts(database, runtime, payout_providers, payout_uow, self.refunds.begin_transfer)
+        self.bank_files = bank_files = BankFiles(bulk, runtime, scheduler, settings, vault, payout_uow)
+        self.payout_canceller = PayoutCanceller(bulk, runtime, payout_providers, payout_uow)
         self.pauses = Pauses(bulk, runtime, self.sellers)
         self.runs = Runs(
             bulk, runtime, scheduler, settings, payout_providers, self.checkouts.timers().next_due
         )
 
         # Incoming webhooks: a channel for each gateway and each payout provider
-        webhooks = Webhooks(database, checkout_unit_of_work)
+        webhooks = Webhooks(database, checkout_uow)
         channels = {
             name: with_reversals(webhooks.channel(connector), bulk, name)
             for name, connector in router.connectors.items()
@@ -194,17 +188,15 @@ class Services:
             scheduler,
             settings,
             SettlementPuller(bulk, runtime, settings, self.source_files, router, session),
-            Confirmer(
-                bulk, runtime, status_checks, payout_providers, payout_unit_of_work, bank_file_confirmer
-            ),
+            Confirmer(bulk, runtime, status_checks, payout_providers, payout_uow, bank_file_confirmer),
             overdue_captures,
         )
 
         # The rest of the back office
         self.recovery = recovery = RecoveryService(
-            database, runtime, scheduler, settings, vault, router, checkout_unit_of_work, self.payouts
+            database, runtime, scheduler, settings, vault, router, checkout_uow, self.payouts
         )
-        self.erasures = ErasureService(database, runtime, vault, checkout_unit_of_work, self.saved_cards)
+        self.erasures = ErasureService(database, runtime, vault, checkout_uow, self.saved_cards)
         self.reports = ReportService(bulk, runtime, settings, vault, self.replica)
         self.month_end = MonthEndService(bulk, runtime, settings)
         self.opening_balances = OpeningBalanceService(
@@ -227,9 +219,7 @@ class Services:
             self.seller_orders,
             ManualJournals(runtime, settings),
             ManualMatches(runtime, settings),
-            ImportWithdrawals(
-                runtime, settings, self.source_files, payout_unit_of_work, bank_files, self.recon
-            ),
+            ImportWithdrawals(runtime, settings, self.source_files, payout_uow, bank_files, self.recon),
             self.opening_balances,
             recovery,
             self.bank_file_actions,

@@ -1,10 +1,16 @@
 """The Litestar application: every API route, and the pay page."""
 
 from functools import cache
+from types import ModuleType
 
-from litestar import Litestar
+from litestar import Litestar, Router
+from litestar.handlers import HTTPRouteHandler
 
-from ekbaar.app.api import (
+from ekbaar.app.api.guard import guard
+from ekbaar.app.api.openapi import openapi_config
+from ekbaar.app.api.problems import problem_response
+from ekbaar.app.api.request import ApiRequest
+from ekbaar.app.api.routes import (
     cases,
     controls,
     disputes,
@@ -21,38 +27,34 @@ from ekbaar.app.api import (
     sellers,
     waiting_room,
 )
-from ekbaar.app.api.guard import guard
-from ekbaar.app.api.openapi import openapi_config
-from ekbaar.app.api.problems import problem_response
-from ekbaar.app.api.request import ApiRequest
 from ekbaar.app.pay_page import routes as pay_page
 
 _MAX_BODY_BYTES = 1_000_000
+# Each module of handlers, with its section of the OpenAPI document.
+_TAGS = {
+    payments: "Payments",
+    disputes: "Disputes",
+    saved_cards: "Saved cards",
+    sellers: "Sellers",
+    payouts: "Payouts",
+    controls: "Controls",
+    recon: "Reconciliation",
+    ledger: "Ledger",
+    reports: "Reports",
+    opening_balances: "Moving in",
+    events: "Events",
+    cases: "Cases",
+    providers: "Aggregators",
+    waiting_room: "Waiting room",
+    erasures: "Erasures",
+}
 
 
 @cache
 def create_app() -> Litestar:
     """It holds no installation's state: each request carries its `Services` in the ASGI scope."""
-    modules = (
-        payments,
-        disputes,
-        saved_cards,
-        sellers,
-        payouts,
-        controls,
-        recon,
-        ledger,
-        reports,
-        opening_balances,
-        events,
-        cases,
-        providers,
-        waiting_room,
-        erasures,
-        pay_page,
-    )
     return Litestar(
-        [module.router for module in modules],
+        [*(_router(module, tag) for module, tag in _TAGS.items()), pay_page.router],
         request_class=ApiRequest,
         before_request=guard,  # Litestar's `guards` would copy the handler for every request.
         exception_handlers={Exception: problem_response},
@@ -60,3 +62,8 @@ def create_app() -> Litestar:
         openapi_config=openapi_config(),
         logging_config=None,
     )
+
+
+def _router(module: ModuleType, tag: str) -> Router:
+    handlers = [each for each in vars(module).values() if isinstance(each, HTTPRouteHandler)]
+    return Router("/v1", tags=[tag], route_handlers=handlers)

@@ -5,16 +5,7 @@ from ekbaar.backoffice.reports.month_end import LockRequest
 from ekbaar.backoffice.retention.erasures import ErasureRequest
 from ekbaar.infra.cases.queue import CloseRequest
 from ekbaar.infra.events.subscribers import ReplayRequest, SubscriberRequest
-from ekbaar.payments.requests import (
-    AssignRequest,
-    CheckoutRequest,
-    ContestRequest,
-    DeliveredRequest,
-    DirectPayRequest,
-    HoldRequest,
-    PayRequest,
-    RefundRequest,
-)
+from ekbaar.payments import requests
 from ekbaar.payments.waiting_room import RoomRequest
 from ekbaar.payouts.bank_accounts import BankAccountRequest
 from ekbaar.payouts.pauses import PauseRequest, ResumeRequest
@@ -32,23 +23,27 @@ EXAMPLES: dict[object, dict[str, object]] = {
         "pan": "ZZZCZ9999Z",
         "gstin": "29ZZZCZ9999Z1ZF",
     },
-    CheckoutRequest: {
+    requests.CheckoutRequest: {
         "order_id": "OD-1001",
         "buyer": _BUYER,
         "ship_to_state": "29",
         "seller_orders": [{"seller_id": "mysuru-silks", "amount_paise": 118000, "taxable_paise": 100000}],
     },
-    PayRequest: {"method": "upi_intent", "amount_paise": 118000},
-    DirectPayRequest: {
+    requests.PayRequest: {"method": "upi_intent", "amount_paise": 118000},
+    requests.DirectPayRequest: {
         "order_id": "OD-1002",
         "amount_paise": 49900,
         "currency": "INR",
         "method": "upi_qr",
         "buyer": _BUYER,
     },
-    RefundRequest: {"amount_paise": 59000, "seller_order_id": _SELLER_ORDER_ID, "reason": "Wrong size"},
-    AssignRequest: {"seller_orders": [{"seller_order_id": _SELLER_ORDER_ID, "amount_paise": 20000}]},
-    ContestRequest: {
+    requests.RefundRequest: {
+        "amount_paise": 59000,
+        "seller_order_id": _SELLER_ORDER_ID,
+        "reason": "Wrong size",
+    },
+    requests.AssignRequest: {"seller_orders": [{"seller_order_id": _SELLER_ORDER_ID, "amount_paise": 20000}]},
+    requests.ContestRequest: {
         "summary": "Delivered and signed for.",
         "evidence_ids": ["evd_0pimvtq3c7m8a2kd90s5vh1e6rb0"],
     },
@@ -59,8 +54,8 @@ EXAMPLES: dict[object, dict[str, object]] = {
     },
     ReplayRequest: {"from_event_id": "evt_0pimvtq3c7m8a2kd90s5vh1e6rb0"},
     BankAccountRequest: {"account_number": "001234567890", "ifsc": "HDFC0000001"},
-    DeliveredRequest: {"delivered_at": "2027-01-04T15:30:00+05:30"},
-    HoldRequest: {"reason": "Return RMA-77 is on its way."},
+    requests.DeliveredRequest: {"delivered_at": "2027-01-04T15:30:00+05:30"},
+    requests.HoldRequest: {"reason": "Return RMA-77 is on its way."},
     RunRequest | None: {"dry_run": True},
     PauseRequest: {"seller_id": "mysuru-silks", "reason": "KYC is being renewed."},
     ResumeRequest: {"seller_id": "mysuru-silks"},

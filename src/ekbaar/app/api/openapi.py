@@ -31,29 +31,15 @@ _FILE = {"schema": {"type": "string", "format": "binary"}}
 # Litestar names a page's schema after the module of its items, so moving a class would rename it in generated clients.
 _PAGE_NAME = re.compile(r"Page_ekbaar[\w.]*\.(\w+)_")
 # These were released under such names, and keep them wherever the class lives. Any other is named as `BankFilePage` is.
-_RELEASED_PAGES = {
-    "access.trail": ["TrailEntry"],
-    "approvals.desk": ["ApprovalView"],
-    "cases.queue": ["CaseView"],
-    "events.outbox": ["Event"],
-    "events.subscribers": ["Delivery", "SubscriberView"],
-    "ledger.balances": ["Balance"],
-    "ledger.journals": ["Journal"],
-    "ledger.months": ["MonthLock"],
-    "ledger.statements": ["StatementLine"],
-    "payments.views": ["CheckoutView", "DisputeView"],
-    "payouts.pauses": ["Pause"],
-    "payouts.records": ["PayoutView", "Run"],
-    "providers.routing": ["RouteView"],
-    "recon.bank_rules": ["BankRule"],
-    "recon.batches": ["BatchView"],
-    "recon.originals": ["Original"],
-    "recon.runs": ["ReconRun"],
-    "reports.catalogue": ["ReportView"],
-    "retention.erasures": ["ErasureView"],
-    "sellers.records": ["SellerView"],
-    "tax.rates": ["Rate"],
-}
+_RELEASED_PAGES = """
+    access.trail.TrailEntry approvals.desk.ApprovalView cases.queue.CaseView events.outbox.Event
+    events.subscribers.Delivery events.subscribers.SubscriberView ledger.balances.Balance
+    ledger.journals.Journal ledger.months.MonthLock ledger.statements.StatementLine payments.views.CheckoutView
+    payments.views.DisputeView payouts.pauses.Pause payouts.records.PayoutView payouts.records.Run
+    providers.routing.RouteView recon.bank_rules.BankRule recon.batches.BatchView recon.originals.Original
+    recon.runs.ReconRun reports.catalogue.ReportView retention.erasures.ErasureView sellers.records.SellerView
+    tax.rates.Rate
+""".split()  # noqa: SIM905
 
 
 class _Document(JsonRenderPlugin):
@@ -74,9 +60,8 @@ class _Document(JsonRenderPlugin):
 
 
 def _stable_page_name(generated: re.Match[str]) -> str:
-    item = generated[1]
-    module = next((module for module, items in _RELEASED_PAGES.items() if item in items), None)
-    return f"Page_ekbaar.{module}.{item}_" if module else f"{item}Page"
+    released = next((each for each in _RELEASED_PAGES if each.endswith(f".{generated[1]}")), None)
+    return f"Page_ekbaar.{released}_" if released else f"{generated[1]}Page"
 
 
 def _complete(operation: dict[str, Any], handler: HTTPRouteHandler) -> None:

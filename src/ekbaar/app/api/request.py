@@ -1,7 +1,9 @@
 """What every handler is written with: the request class, the access that it `needs`, and common parameters."""
 
-from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import Annotated, Any, TypeVar, cast
 
 from litestar import Request, Response
@@ -18,6 +20,7 @@ from ekbaar.infra.db.pool import Connection
 
 T = TypeVar("T")
 
+ANY_FILE = "application/octet-stream"
 Cursor = Annotated[str | None, QueryParameter(description="The `next_cursor` of the page before.")]
 Limit = Annotated[int, QueryParameter(ge=1, le=1000)]
 DEFAULT_LIMIT = 100
@@ -56,6 +59,15 @@ class ApiRequest(Request[None, ApiKey, Any]):
 
     async def operator(self) -> Operator:
         return await self.services.operators.get(self.auth.operator_id)
+
+    @asynccontextmanager
+    async def body_on_disk(self) -> AsyncIterator[Path]:
+        """As a temporary file, so that a large upload is never held in memory."""
+        with NamedTemporaryFile() as file:
+            async for chunk in self.stream():
+                file.write(chunk)
+            file.flush()
+            yield Path(file.name)
 
     async def json(self) -> Any:
         """The handler's `data`, parsed strictly. Litestar's own parsing would accept "100" and 100.0 for 100."""

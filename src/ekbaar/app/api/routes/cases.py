@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from litestar import Router, get, post
+from litestar import get, post
 from litestar.params import FromPath, FromQuery, JSONBody
 
 from ekbaar.app.api.request import DEFAULT_LIMIT, ApiRequest, Cursor, Limit, needs
@@ -13,7 +13,7 @@ from ekbaar.infra.cases import queue
 from ekbaar.infra.cases.queue import CaseView, CloseRequest
 
 
-@get("/", opt=needs(Scope.READ))
+@get("/cases", opt=needs(Scope.READ))
 async def list_cases(
     request: ApiRequest,
     status: FromQuery[Literal["open", "closed", "all"]] = "open",
@@ -31,19 +31,16 @@ async def list_cases(
     return Page([queue.case_view(case, now) for case in page.items], page.next_cursor)
 
 
-@get("/{case_id:str}", opt=needs(Scope.READ))
+@get("/cases/{case_id:str}", opt=needs(Scope.READ))
 async def get_case(request: ApiRequest, case_id: FromPath[str]) -> CaseView:
     """The case, with both sides' facts."""
     async with request.services.database.connection() as connection:
         return queue.case_view(await queue.get_case(connection, case_id), request.services.runtime.now())
 
 
-@post("/{case_id:str}/close", opt=needs(Scope.ADMIN, Role.FINANCE), status_code=200)
+@post("/cases/{case_id:str}/close", opt=needs(Scope.ADMIN, Role.FINANCE), status_code=200)
 async def close_case(request: ApiRequest, case_id: FromPath[str], data: JSONBody[CloseRequest]) -> CaseView:
     """Take a case off the queue. This moves no money."""
     now = request.services.runtime.now()
     async with request.services.database.transaction() as connection:
         return queue.case_view(await queue.close_by_hand(connection, case_id, data.note, now), now)
-
-
-router = Router("/v1/cases", tags=["Cases"], route_handlers=[list_cases, get_case, close_case])

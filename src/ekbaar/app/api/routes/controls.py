@@ -1,6 +1,6 @@
 """Approvals, tax rates and the audit log."""
 
-from litestar import Response, Router, get, post
+from litestar import Response, get, post
 from litestar.params import FromPath, FromQuery, JSONBody
 
 from ekbaar.app.api.request import (
@@ -88,19 +88,3 @@ async def list_trail(
     """Who changed what, newest first."""
     async with request.reading() as connection:
         return await list_audit_log(connection, subject_id, cursor, limit)
-
-
-router = Router(
-    "/v1",
-    tags=["Controls"],
-    route_handlers=[
-        ask_for_approval,
-        list_approvals,
-        get_approval,
-        approve,
-        reject,
-        list_rates,
-        set_rate,
-        list_trail,
-    ],
-)

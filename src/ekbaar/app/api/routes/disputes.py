@@ -2,7 +2,7 @@
 
 from typing import Annotated, get_args
 
-from litestar import Router, get, post
+from litestar import get, post
 from litestar.params import FromPath, FromQuery, HeaderParameter, JSONBody, QueryParameter
 
 from ekbaar.app.api.request import DEFAULT_LIMIT, ApiRequest, Cursor, Limit, needs
@@ -14,7 +14,7 @@ from ekbaar.payments.views import DisputeView
 from ekbaar.providers.interface.gateway import DisputeState, Evidence, EvidenceKind, EvidenceType
 
 
-@get("/", opt=needs(Scope.READ))
+@get("/disputes", opt=needs(Scope.READ))
 async def list_disputes(
     request: ApiRequest,
     status: FromQuery[DisputeState | None] = None,
@@ -26,14 +26,14 @@ async def list_disputes(
         return await request.services.disputes.page(connection, status, cursor, limit)
 
 
-@get("/{dispute_id:str}", opt=needs(Scope.READ))
+@get("/disputes/{dispute_id:str}", opt=needs(Scope.READ))
 async def get_dispute(request: ApiRequest, dispute_id: FromPath[str]) -> DisputeView:
     """The dispute as the aggregator last reported it."""
     return await request.services.disputes.get(dispute_id)
 
 
 @post(
-    "/{dispute_id:str}/evidence",
+    "/disputes/{dispute_id:str}/evidence",
     opt=needs(Scope.REFUND),
     takes=get_args(EvidenceType),
     request_max_body_size=MAX_EVIDENCE_BYTES,
@@ -50,7 +50,7 @@ async def add_evidence(
     return await request.services.disputes.add_evidence(dispute_id, evidence)
 
 
-@post("/{dispute_id:str}/contest", opt=needs(Scope.REFUND), status_code=200)
+@post("/disputes/{dispute_id:str}/contest", opt=needs(Scope.REFUND), status_code=200)
 async def contest_dispute(
     request: ApiRequest, dispute_id: FromPath[str], data: JSONBody[ContestRequest]
 ) -> DisputeView:
@@ -58,14 +58,7 @@ async def contest_dispute(
     return await request.services.disputes.contest(dispute_id, data)
 
 
-@post("/{dispute_id:str}/accept", opt=needs(Scope.REFUND), status_code=200)
+@post("/disputes/{dispute_id:str}/accept", opt=needs(Scope.REFUND), status_code=200)
 async def accept_dispute(request: ApiRequest, dispute_id: FromPath[str]) -> DisputeView:
     """Concede the dispute. The buyer keeps the money."""
     return await request.services.disputes.accept(dispute_id)
-
-
-router = Router(
-    "/v1/disputes",
-    tags=["Disputes"],
-    route_handlers=[list_disputes, get_dispute, add_evidence, contest_dispute, accept_dispute],
-)

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from litestar import Router, delete, get, post
+from litestar import delete, get, post
 from litestar.params import FromPath, FromQuery, JSONBody, QueryParameter
 
 from ekbaar.app.api.request import DEFAULT_LIMIT, ApiRequest, Cursor, Limit, needs
@@ -75,17 +75,3 @@ async def replay_events(
 ) -> Replay:
     """Send a range of events again, 10,000 at a time."""
     return await request.services.subscribers.replay(subscriber_id, data)
-
-
-router = Router(
-    "/v1",
-    tags=["Events"],
-    route_handlers=[
-        list_events,
-        add_subscriber,
-        list_subscribers,
-        remove_subscriber,
-        list_deliveries,
-        replay_events,
-    ],
-)

@@ -3,7 +3,7 @@
 from datetime import date
 from typing import Annotated
 
-from litestar import Router, get
+from litestar import get
 from litestar.params import FromPath, FromQuery, QueryParameter
 
 from ekbaar.app.api.request import DEFAULT_LIMIT, ApiRequest, Cursor, Limit, OptionalLimit, needs, page_of
@@ -17,14 +17,14 @@ from ekbaar.ledger.posted_journals import find_journals
 from ekbaar.ledger.statements import Period, StatementLine
 
 
-@get("/trial-balance")
+@get("/ledger/trial-balance", opt=needs(Scope.READ))
 async def get_trial_balance(request: ApiRequest) -> TrialBalance:
     """One row for each family of accounts."""
     async with request.reading() as connection:
         return await balances.trial_balance(connection)
 
 
-@get("/accounts")
+@get("/ledger/accounts", opt=needs(Scope.READ))
 async def list_accounts(
     request: ApiRequest, prefix: FromQuery[str] = "", cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT
 ) -> Page[Balance]:
@@ -33,14 +33,14 @@ async def list_accounts(
         return await balances.list_balances(connection, prefix, cursor, limit)
 
 
-@get("/accounts/{account:str}")
+@get("/ledger/accounts/{account:str}", opt=needs(Scope.READ))
 async def get_account(request: ApiRequest, account: FromPath[str]) -> Balance:
     """Exact at the instant of reading."""
     async with request.reading() as connection:
         return (await balances.read_balances(connection, [account]))[0]
 
 
-@get("/accounts/{account:str}/statement")
+@get("/ledger/accounts/{account:str}/statement", opt=needs(Scope.READ))
 async def get_statement(
     request: ApiRequest,
     account: FromPath[str],
@@ -54,7 +54,7 @@ async def get_statement(
         return await statements.statement_page(connection, account, Period(first, last), cursor, limit)
 
 
-@get("/journals")
+@get("/ledger/journals", opt=needs(Scope.READ))
 async def list_journals(
     request: ApiRequest,
     checkout_id: FromQuery[str | None] = None,
@@ -68,11 +68,3 @@ async def list_journals(
     async with request.reading() as connection:
         found = await find_journals(connection, checkout_id=checkout_id, cause_id=cause_id)
     return page_of([each.as_journal() for each in found], cursor, limit)
-
-
-router = Router(
-    "/v1/ledger",
-    tags=["Ledger"],
-    opt=needs(Scope.READ),
-    route_handlers=[get_trial_balance, list_accounts, get_account, get_statement, list_journals],
-)

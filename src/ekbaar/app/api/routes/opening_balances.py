@@ -3,11 +3,10 @@
 from datetime import date
 from typing import Annotated, Literal
 
-from litestar import Response, Router, get, post
+from litestar import Response, get, post
 from litestar.params import FromQuery, QueryParameter
 
-from ekbaar.app.api.request import ApiRequest, IdempotencyKey, created, needs
-from ekbaar.app.api.uploads import ANY_FILE, on_disk
+from ekbaar.app.api.request import ANY_FILE, ApiRequest, IdempotencyKey, created, needs
 from ekbaar.backoffice.approvals.requests import Opening
 from ekbaar.backoffice.approvals.service import ApprovalView
 from ekbaar.backoffice.opening_balances.service import MAX_FILE_BYTES, opening_accounts
@@ -16,7 +15,7 @@ from ekbaar.infra.access.keys import Scope
 from ekbaar.infra.access.operators import Role
 
 
-@post("/", opt=needs(None, Role.FINANCE), takes=[ANY_FILE], request_max_body_size=MAX_FILE_BYTES)
+@post("/moving-in", opt=needs(None, Role.FINANCE), takes=[ANY_FILE], request_max_body_size=MAX_FILE_BYTES)
 async def move_in(
     request: ApiRequest,
     idempotency_key: IdempotencyKey,
@@ -26,14 +25,14 @@ async def move_in(
 ) -> Response[ApprovalView]:
     """Ask to open the books from a spreadsheet. The body is the file itself, as CSV or XLSX."""
     maker = await request.operator()
-    async with on_disk(request.stream()) as path:
+    async with request.body_on_disk() as path:
         source_file = await request.services.opening_balances.store(maker, path, filename, day)
     action = Opening(file_id=source_file.id, day=day, reason=reason)
     approval, is_replay = await request.services.approvals.ask(maker, idempotency_key, action)
     return created(approval, is_replay=is_replay)
 
 
-@get("/template", opt=needs(Scope.READ), media_type=ANY_FILE)
+@get("/moving-in/template", opt=needs(Scope.READ), media_type=ANY_FILE)
 async def get_moving_in_template(
     request: ApiRequest, form: Annotated[Literal["csv", "xlsx"], QueryParameter(name="format")] = "xlsx"
 ) -> Response[bytes]:
@@ -41,6 +40,3 @@ async def get_moving_in_template(
     content = (csv_template if form == "csv" else xlsx_template)(opening_accounts(request.services.settings))
     headers = {"Content-Disposition": f'attachment; filename="moving-in.{form}"'}
     return Response(content, media_type=ANY_FILE, headers=headers)
-
-
-router = Router("/v1/moving-in", tags=["Moving in"], route_handlers=[move_in, get_moving_in_template])

@@ -1,6 +1,6 @@
 """Checkouts, payments and refunds."""
 
-from litestar import Response, Router, get, post
+from litestar import Response, get, post
 from litestar.params import FromPath, FromQuery, JSONBody
 
 from ekbaar.app.api.request import DEFAULT_LIMIT, ApiRequest, Cursor, IdempotencyKey, Limit, created, needs
@@ -123,25 +123,3 @@ async def assign_refund(
 ) -> RefundView:
     """Say who bears a refund that was made on the aggregator's dashboard."""
     return await request.services.refunds.assign(refund_id, data)
-
-
-router = Router(
-    "/v1",
-    tags=["Payments"],
-    route_handlers=[
-        open_checkout,
-        list_checkouts,
-        get_checkout,
-        cancel_checkout,
-        pay_checkout,
-        pay_directly,
-        get_payment,
-        accept_late_payment,
-        decline_late_payment,
-        refund_payment,
-        get_refund,
-        retry_refund,
-        cancel_refund,
-        assign_refund,
-    ],
-)

@@ -2,12 +2,11 @@
 
 from typing import cast
 
-from litestar import Response, Router, delete, get, post
+from litestar import Response, delete, get, post
 from litestar.openapi import ResponseSpec
 from litestar.params import FromPath, FromQuery, JSONBody
 
-from ekbaar.app.api.request import DEFAULT_LIMIT, ApiRequest, Cursor, Limit, needs
-from ekbaar.app.api.uploads import ANY_FILE, on_disk
+from ekbaar.app.api.request import ANY_FILE, DEFAULT_LIMIT, ApiRequest, Cursor, Limit, needs
 from ekbaar.backoffice.recon.importing.bank_responses import MAX_RESPONSE_BYTES, ImportedResponse
 from ekbaar.core.paging import Page
 from ekbaar.infra.access.keys import Scope
@@ -157,29 +156,5 @@ async def cancel_bank_file(request: ApiRequest, bank_file_id: FromPath[str]) -> 
 )
 async def import_bank_response(request: ApiRequest, filename: FromQuery[str] = "upload") -> ImportedResponse:
     """Import the bank's response to one or more bank files, of up to 100 MB. The body is the file itself."""
-    async with on_disk(request.stream()) as path:
+    async with request.body_on_disk() as path:
         return await request.services.bank_responses.import_file(request.auth.actor, path, filename)
-
-
-router = Router(
-    "/v1",
-    tags=["Payouts"],
-    route_handlers=[
-        mark_delivered,
-        hold_seller_order,
-        end_seller_order_hold,
-        list_payouts,
-        get_payout,
-        cancel_payout,
-        list_runs,
-        start_run,
-        list_pauses,
-        pause_payouts,
-        resume_payouts,
-        list_bank_files,
-        get_bank_file,
-        download_bank_file,
-        cancel_bank_file,
-        import_bank_response,
-    ],
-)

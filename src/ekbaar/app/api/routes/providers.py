@@ -1,6 +1,6 @@
 """Aggregators' webhooks, the inbox that stores them, and the health of each payment route."""
 
-from litestar import Router, get, post
+from litestar import get, post
 from litestar.params import FromPath
 
 from ekbaar.app.api.request import PUBLIC, ApiRequest, Cursor, OptionalLimit, needs, page_of
@@ -43,10 +43,3 @@ async def list_routes(
 ) -> Page[RouteView]:
     """Each method at each aggregator, with the state of its breaker."""
     return page_of(await request.services.router.routes(), cursor, limit)
-
-
-router = Router(
-    "/v1",
-    tags=["Aggregators"],
-    route_handlers=[receive_webhook, receive_payout_webhook, get_message, retry_message, list_routes],
-)

@@ -2,11 +2,19 @@
 
 from typing import Annotated
 
-from litestar import Router, delete, get, post
+from litestar import delete, get, post
 from litestar.params import FromPath, FromQuery, QueryParameter
 
-from ekbaar.app.api.request import DEFAULT_LIMIT, ApiRequest, Cursor, Limit, OptionalLimit, needs, page_of
-from ekbaar.app.api.uploads import ANY_FILE, MAX_UPLOAD_BYTES, on_disk
+from ekbaar.app.api.request import (
+    ANY_FILE,
+    DEFAULT_LIMIT,
+    ApiRequest,
+    Cursor,
+    Limit,
+    OptionalLimit,
+    needs,
+    page_of,
+)
 from ekbaar.backoffice.recon.importing.service import Imported, Upload
 from ekbaar.backoffice.recon.importing.source_files import Original, list_source_files
 from ekbaar.backoffice.recon.matching_bank import bank_rules
@@ -20,10 +28,12 @@ from ekbaar.infra.access.keys import Scope
 from ekbaar.infra.access.operators import Role
 from ekbaar.infra.files.dates import DateOrder
 
+# Parsing a file uses the server's own CPU. The command line accepts larger files.
+_MAX_UPLOAD_BYTES = 100 * 2**20
 _FINANCE = needs(Scope.ADMIN, Role.FINANCE)
 
 
-@post("/files", opt=_FINANCE, takes=[ANY_FILE], request_max_body_size=MAX_UPLOAD_BYTES)
+@post("/recon/files", opt=_FINANCE, takes=[ANY_FILE], request_max_body_size=_MAX_UPLOAD_BYTES)
 async def import_file(
     request: ApiRequest,
     filename: FromQuery[str] = "upload",
@@ -35,13 +45,13 @@ async def import_file(
 ) -> Imported:
     """Import a settlement report or a bank statement of up to 100 MB. The body is the file itself."""
     mapping = build_mapping(column, date_order)
-    async with on_disk(request.stream()) as path:
+    async with request.body_on_disk() as path:
         return await request.services.imports.import_file(
             Upload(path, filename, request.auth.actor, account, mapping)
         )
 
 
-@get("/files", opt=needs(Scope.READ))
+@get("/recon/files", opt=needs(Scope.READ))
 async def list_files(
     request: ApiRequest, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT
 ) -> Page[Original]:
@@ -50,13 +60,13 @@ async def list_files(
         return await list_source_files(connection, cursor, limit)
 
 
-@post("/runs", opt=_FINANCE, status_code=202)
+@post("/recon/runs", opt=_FINANCE, status_code=202)
 async def start_recon_run(request: ApiRequest) -> ReconRun:
     """Have a worker reconcile now."""
     return await request.services.recon.request()
 
 
-@get("/runs", opt=needs(Scope.READ))
+@get("/recon/runs", opt=needs(Scope.READ))
 async def list_recon_runs(
     request: ApiRequest, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT
 ) -> Page[ReconRun]:
@@ -64,7 +74,7 @@ async def list_recon_runs(
     return await request.services.recon.page(cursor, limit)
 
 
-@get("/batches", opt=needs(Scope.READ))
+@get("/recon/batches", opt=needs(Scope.READ))
 async def list_batches(
     request: ApiRequest, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT
 ) -> Page[BatchView]:
@@ -73,7 +83,7 @@ async def list_batches(
         return await batches.list_batches(connection, cursor, limit)
 
 
-@get("/rules", opt=needs(Scope.READ))
+@get("/recon/rules", opt=needs(Scope.READ))
 async def list_bank_rules(
     request: ApiRequest, cursor: Cursor = None, limit: OptionalLimit = None
 ) -> Page[BankRule]:
@@ -82,23 +92,8 @@ async def list_bank_rules(
         return page_of(await bank_rules.list_rules(connection), cursor, limit)
 
 
-@delete("/rules/{rule_id:str}", opt=_FINANCE)
+@delete("/recon/rules/{rule_id:str}", opt=_FINANCE)
 async def remove_bank_rule(request: ApiRequest, rule_id: FromPath[str]) -> None:
     """What it has booked stays booked."""
     services = request.services
     await bank_rules.remove_rule(services.database, request.auth.actor, rule_id, services.runtime.now())
-
-
-router = Router(
-    "/v1/recon",
-    tags=["Reconciliation"],
-    route_handlers=[
-        import_file,
-        list_files,
-        start_recon_run,
-        list_recon_runs,
-        list_batches,
-        list_bank_rules,
-        remove_bank_rule,
-    ],
-)

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from litestar import Response, Router, get, post
+from litestar import Response, get, post
 from litestar.params import FromPath, JSONBody, QueryParameter
 from litestar.response import Stream
 
@@ -20,7 +20,7 @@ from ekbaar.ledger.months import MonthLock, list_locks
 _UNCACHED = {"Cache-Control": "no-store"}
 
 
-@get("/reports")
+@get("/reports", opt=needs(Scope.READ))
 async def list_reports(
     request: ApiRequest, cursor: Cursor = None, limit: OptionalLimit = None
 ) -> Page[ReportView]:
@@ -28,7 +28,12 @@ async def list_reports(
     return page_of(request.services.reports.catalogue(await _role_of(request)), cursor, limit)
 
 
-@get("/reports/{name:str}", also_gives=[each.media_type for each in Format], checks_own_query=True)
+@get(
+    "/reports/{name:str}",
+    opt=needs(Scope.READ),
+    also_gives=[each.media_type for each in Format],
+    checks_own_query=True,
+)
 async def get_report(
     request: ApiRequest,
     name: FromPath[str],
@@ -39,18 +44,18 @@ async def get_report(
     given = {key: value for key, value in request.query_params.multi_items() if key != "format"}
     if form == "json":
         return Response(await reports.preview(role, name, given), headers=_UNCACHED)
-    return as_attachment(await reports.download(role, name, given, Format(form)))  # type: ignore[return-value]
+    return _as_attachment(await reports.download(role, name, given, Format(form)))  # type: ignore[return-value]
 
 
-@get("/exports/journal", media_type="text/plain")
+@get("/exports/journal", opt=needs(Scope.READ), media_type="text/plain")
 async def export_journal(
     request: ApiRequest, form: Annotated[Literal["hledger"], QueryParameter(name="format")] = "hledger"
 ) -> Stream:
     """The whole ledger."""
-    return as_attachment(await request.services.reports.download_journal())
+    return _as_attachment(await request.services.reports.download_journal())
 
 
-@get("/month-locks")
+@get("/month-locks", opt=needs(Scope.READ))
 async def list_month_locks(
     request: ApiRequest, cursor: Cursor = None, limit: OptionalLimit = None
 ) -> Page[MonthLock]:
@@ -65,7 +70,7 @@ async def lock_month(request: ApiRequest, data: JSONBody[LockRequest]) -> MonthL
     return await request.services.month_end.lock(request.auth.actor, data)
 
 
-def as_attachment(download: Download) -> Stream:
+def _as_attachment(download: Download) -> Stream:
     headers = {"Content-Disposition": f'attachment; filename="{download.filename}"', **_UNCACHED}
     if isinstance(download, ReportFile):
         headers["Ekbaar-Ties-Out"] = "true" if download.outcome.ties_out else "false"
@@ -76,11 +81,3 @@ async def _role_of(request: ApiRequest) -> Role:
     if request.auth.operator_id:
         return (await request.operator()).role
     return Role.ADMIN if Scope.ADMIN in request.auth.scopes else Role.SUPPORT
-
-
-router = Router(
-    "/v1",
-    tags=["Reports"],
-    opt=needs(Scope.READ),
-    route_handlers=[list_reports, get_report, export_journal, list_month_locks, lock_month],
-)

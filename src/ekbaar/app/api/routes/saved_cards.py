@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from litestar import Router, delete, get
+from litestar import delete, get
 from litestar.params import FromPath, QueryParameter
 
 from ekbaar.app.api.request import ApiRequest, needs
@@ -14,16 +14,13 @@ BuyerId = Annotated[
 ]
 
 
-@get("/", opt=needs(Scope.READ))
+@get("/saved-cards", opt=needs(Scope.READ))
 async def list_saved_cards(request: ApiRequest, buyer_id: BuyerId) -> SavedCardList:
     """As the aggregators hold them now."""
     return await request.services.saved_cards.list_for_buyer(buyer_id)
 
 
-@delete("/{card_id:str}", opt=needs(Scope.PAY))
+@delete("/saved-cards/{card_id:str}", opt=needs(Scope.PAY))
 async def delete_saved_card(request: ApiRequest, card_id: FromPath[str], buyer_id: BuyerId) -> None:
     """Delete it at its aggregator. One that is gone already, or is another buyer's, is not found."""
     await request.services.saved_cards.delete(buyer_id, card_id)
-
-
-router = Router("/v1/saved-cards", tags=["Saved cards"], route_handlers=[list_saved_cards, delete_saved_card])

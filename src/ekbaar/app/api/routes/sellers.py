@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from litestar import Router, get, put
+from litestar import get, put
 from litestar.params import FromPath, JSONBody, PathParameter
 
 from ekbaar.app.api.request import DEFAULT_LIMIT, ApiRequest, Cursor, Limit, needs
@@ -17,7 +17,7 @@ from ekbaar.sellers.records import SellerRequest, SellerView
 NewSellerId = Annotated[str, PathParameter(pattern=SELLER_ID.pattern, description=SELLER_ID.description)]
 
 
-@put("/{seller_id:str}", opt=needs(Scope.SELLERS))
+@put("/sellers/{seller_id:str}", opt=needs(Scope.SELLERS))
 async def put_seller(
     request: ApiRequest, seller_id: NewSellerId, data: JSONBody[SellerRequest]
 ) -> SellerView:
@@ -25,7 +25,7 @@ async def put_seller(
     return await request.services.sellers.put(request.auth.actor, seller_id, data)
 
 
-@get("/", opt=needs(Scope.READ))
+@get("/sellers", opt=needs(Scope.READ))
 async def list_sellers(
     request: ApiRequest, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT
 ) -> Page[SellerView]:
@@ -34,20 +34,20 @@ async def list_sellers(
         return await request.services.sellers.page(connection, cursor, limit)
 
 
-@get("/{seller_id:str}", opt=needs(Scope.READ))
+@get("/sellers/{seller_id:str}", opt=needs(Scope.READ))
 async def get_seller(request: ApiRequest, seller_id: FromPath[str]) -> SellerView:
     """The seller, with its PAN masked."""
     return await request.services.sellers.get(seller_id)
 
 
-@get("/{seller_id:str}/balance", opt=needs(Scope.READ))
+@get("/sellers/{seller_id:str}/balance", opt=needs(Scope.READ))
 async def get_seller_balance(request: ApiRequest, seller_id: FromPath[str]) -> SellerBalance:
     """What we owe the seller, at each stage."""
     await request.services.sellers.require(seller_id)
     return await request.services.payouts.balance(seller_id)
 
 
-@put("/{seller_id:str}/bank-account", opt=needs(Scope.SELLERS))
+@put("/sellers/{seller_id:str}/bank-account", opt=needs(Scope.SELLERS))
 async def put_bank_account(
     request: ApiRequest, seller_id: FromPath[str], data: JSONBody[BankAccountRequest]
 ) -> BankAccountView:
@@ -55,21 +55,7 @@ async def put_bank_account(
     return await request.services.bank_accounts.put(request.auth.actor, seller_id, data)
 
 
-@get("/{seller_id:str}/bank-account", opt=needs(Scope.READ))
+@get("/sellers/{seller_id:str}/bank-account", opt=needs(Scope.READ))
 async def get_bank_account(request: ApiRequest, seller_id: FromPath[str]) -> BankAccountView:
     """The seller's present account, masked."""
     return await request.services.bank_accounts.get(seller_id)
-
-
-router = Router(
-    "/v1/sellers",
-    tags=["Sellers"],
-    route_handlers=[
-        put_seller,
-        list_sellers,
-        get_seller,
-        get_seller_balance,
-        put_bank_account,
-        get_bank_account,
-    ],
-)

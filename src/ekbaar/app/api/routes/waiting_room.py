@@ -1,6 +1,6 @@
 """Setting and lifting the waiting room."""
 
-from litestar import Router, delete, get, put
+from litestar import delete, get, put
 from litestar.params import JSONBody
 
 from ekbaar.app.api.request import ApiRequest, needs
@@ -25,8 +25,3 @@ async def set_waiting_room(request: ApiRequest, data: JSONBody[RoomRequest]) -> 
 async def lift_waiting_room(request: ApiRequest) -> None:
     """Turn it off. Everybody who is waiting may pay at once."""
     await request.services.waiting_room.lift(request.auth.actor)
-
-
-router = Router(
-    "/v1", tags=["Waiting room"], route_handlers=[get_waiting_room, set_waiting_room, lift_waiting_room]
-)
