@@ -11,7 +11,7 @@ from functools import partial
 
 from asyncpg import Record
 
-from ekbaar.backoffice.recon.locks import in_turn
+from ekbaar.backoffice.recon.locks import recon_transaction
 from ekbaar.backoffice.recon.matching_bank.bank_files import BankFileConfirmer
 from ekbaar.backoffice.recon.matching_bank.lines import IS_OPEN, PAYOUT_OF_LINE
 from ekbaar.backoffice.recon.matching_settlements.lines import (
@@ -95,7 +95,7 @@ class Confirmer:
     bank_files: BankFileConfirmer
 
     async def payments(self, progress: Progress) -> None:
-        async with in_turn(self.database) as connection:
+        async with recon_transaction(self.database) as connection:
             since = self.runtime.now() - _CHECK_PERIOD
             rows = await connection.fetch(_UNCONFIRMED_ATTEMPTS, await last_matched_line(connection), since)
         unchecked = await _check_each(
@@ -109,7 +109,7 @@ class Confirmer:
     async def payouts(self, progress: Progress) -> None:
         """The statement is trusted where the provider does not answer or is out of date."""
         await self.bank_files.confirm()
-        async with in_turn(self.database) as connection:
+        async with recon_transaction(self.database) as connection:
             rows = await connection.fetch(_UNCONFIRMED_PAYOUTS, (self.runtime.now() - _CHECK_PERIOD).date())
         await _check_each(
             [row["payout_id"] for row in rows], self._check_payout, "Confirming payouts", progress

@@ -13,7 +13,7 @@ _BULK_PLANNER_SETTINGS = """
 
 
 @asynccontextmanager
-async def in_turn(database: Database) -> AsyncIterator[Connection]:
+async def recon_transaction(database: Database) -> AsyncIterator[Connection]:
     """`database` must be the bulk pool, which has no statement timeout."""
     async with database.transaction() as connection:
         await lock_recon(connection)

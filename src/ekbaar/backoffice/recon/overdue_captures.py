@@ -6,7 +6,7 @@ The orders are withheld until it settles, or an approval frees them: `release_or
 
 from collections.abc import Sequence
 
-from ekbaar.backoffice.recon.locks import in_turn
+from ekbaar.backoffice.recon.locks import recon_transaction
 from ekbaar.infra.db.pool import Database
 from ekbaar.infra.jobs.definitions import Job
 from ekbaar.infra.jobs.queues import Queue, Scheduler
@@ -59,7 +59,7 @@ class OverdueCaptures:
         return self._queue.job("withheld orders", self._free, 1)
 
     async def _stale_orders(self) -> Sequence[tuple[str, str | None, str | None]]:
-        async with in_turn(self._database) as connection:
+        async with recon_transaction(self._database) as connection:
             return [
                 (row[0], row[1], row[2]) for row in await connection.fetch(_STALE_ORDERS, _ORDERS_AT_ONCE)
             ]

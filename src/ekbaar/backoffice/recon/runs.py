@@ -6,10 +6,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ekbaar.backoffice.recon.checks import bank, internal, settlements, statements
-from ekbaar.backoffice.recon.checks.findings import ReconCaseType, keep_in_step
+from ekbaar.backoffice.recon.checks.findings import ReconCaseType, sync_cases
 from ekbaar.backoffice.recon.confirming import Confirmer
 from ekbaar.backoffice.recon.importing.pulls import SettlementPuller
-from ekbaar.backoffice.recon.locks import in_turn
+from ekbaar.backoffice.recon.locks import recon_transaction
 from ekbaar.backoffice.recon.matching_bank import bank_files
 from ekbaar.backoffice.recon.matching_bank.lines import match_bank_lines
 from ekbaar.backoffice.recon.matching_settlements.batches import book_batches, unwind_void_batches
@@ -113,11 +113,11 @@ class ReconRuns:
         progress("Confirming with providers", 0, None)
         await self._confirming.payments(progress)
         await self._confirming.payouts(progress)
-        async with in_turn(self._database) as connection:
+        async with recon_transaction(self._database) as connection:
             await self._match(connection, progress)
             await self._check(connection)
         await self._overdue.sync_holds()
-        async with in_turn(self._database) as connection:
+        async with recon_transaction(self._database) as connection:
             ((matched, matched_before, waiting, open_cases),) = await connection.fetch(
                 _COUNTS, list(ReconCaseType)
             )
@@ -156,8 +156,8 @@ class ReconRuns:
             *await statements.check(connection, day_of(now)),
             *await internal.check(connection, now),
         ]
-        await keep_in_step(connection, self._runtime, set(ReconCaseType) - {ReconCaseType.SUSPENSE}, findings)
-        await keep_in_step(
+        await sync_cases(connection, self._runtime, set(ReconCaseType) - {ReconCaseType.SUSPENSE}, findings)
+        await sync_cases(
             connection, self._runtime, [ReconCaseType.SUSPENSE], await internal.check_suspense(connection)
         )
 

@@ -27,11 +27,11 @@ class Outcome(StrEnum):
     WAITING = "waiting"  # no result yet, or no UTR
     KNOWN = "known"
     ANOTHER_UTR = "another_utr"  # it is about a second transfer under the same reference
-    NOT_BELIEVED = "not_believed"  # a rejection that may be of a second upload
+    IGNORED = "ignored"  # a rejection that may be of a second upload
     HELD_BACK = "held_back"  # a rejection that a debit on the statement contradicts
 
 
-class Sighting(Struct, frozen=True, kw_only=True):
+class StatementLines(Struct, frozen=True, kw_only=True):
     """A payout's statement lines, beyond those that its journals explain."""
 
     debits: int
@@ -88,7 +88,7 @@ def mark_sent(transfer: Transfer) -> None:
     transfer.emit(EventType.PAYOUT_SENT)
 
 
-def hear_response(
+def apply_response(
     transfer: Transfer, result: Result, our_ifsc_prefix: str | None, *, is_debited: bool
 ) -> Outcome:
     """Responses may come in any order, and a file that was uploaded twice has two that can disagree."""
@@ -99,7 +99,7 @@ def hear_response(
     if result.verdict == "pending" or (result.verdict == "paid" and not is_proved):
         return Outcome.WAITING if payout.status is PayoutStatus.PENDING else Outcome.KNOWN
     if result.refuses_a_repeat:
-        return Outcome.NOT_BELIEVED
+        return Outcome.IGNORED
     if has_left and result.utr and payout.utr and result.utr != payout.utr:
         return Outcome.ANOTHER_UTR
 
@@ -113,7 +113,7 @@ def hear_response(
     if payout.status in (PayoutStatus.FAILED, PayoutStatus.RETURNED):
         return Outcome.KNOWN
     if has_left and result.verdict == "rejected" and result.utr is None:
-        return Outcome.NOT_BELIEVED
+        return Outcome.IGNORED
     if is_debited:
         return Outcome.HELD_BACK
     transfer.update(utr=payout.utr or result.utr)
@@ -123,7 +123,7 @@ def hear_response(
     return Outcome.RETURNED if transfer.payout.status is PayoutStatus.RETURNED else Outcome.REJECTED
 
 
-def hear_statement(transfer: Transfer, lines: Sighting) -> None:
+def apply_statement(transfer: Transfer, lines: StatementLines) -> None:
     """The first debit pays it, and each further one is a repeat. A credit undoes a repeat before the payout."""
     status, debits, returns = transfer.payout.status, lines.debits, lines.returns
     if status is PayoutStatus.FAILED:  # A bank may debit a line that it rejects, and credit it again.
@@ -144,7 +144,7 @@ def hear_statement(transfer: Transfer, lines: Sighting) -> None:
             _apply(transfer, PayoutState.FAILED, at=lines.credited_at, reason=reason, fault=fault)
 
 
-def hear_repeats(transfer: Transfer, times: int, at: datetime) -> None:
+def apply_repeats(transfer: Transfer, times: int, at: datetime) -> None:
     """Lines for its whole file have paid it this many more times or, if negative, recalled it."""
     for _ in range(abs(times)):
         (moves.book_repeat if times > 0 else moves.book_repeat_returned)(transfer, at)

@@ -113,7 +113,7 @@ class BankFiles:
             if file.name is None or file.sha256 is None:
                 raise WrongFileState(file, "it has not been released")
             await downloading.require_safe_to_upload(connection, file)
-            content = await writing.content_of(connection, self._vault, file)
+            content = await writing.load_content(connection, self._vault, file)
         await record_operator_action(
             self._database, operator.actor, self._runtime.now(), file_id, f"Downloaded {file.name}."
         )

@@ -82,7 +82,7 @@ async def store_released(
     await connection.execute("INSERT INTO bank_file_contents VALUES ($1, $2)", file.id, encrypted)
 
 
-async def content_of(connection: Connection, vault: Vault, file: BankFile) -> bytes:
+async def load_content(connection: Connection, vault: Vault, file: BankFile) -> bytes:
     ((encrypted_key, encrypted),) = await connection.fetch(
         "SELECT sealed_key, content FROM bank_files JOIN bank_file_contents USING (id) WHERE id = $1", file.id
     )

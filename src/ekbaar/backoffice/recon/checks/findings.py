@@ -127,7 +127,7 @@ async def query_findings(
     return findings
 
 
-async def keep_in_step(
+async def sync_cases(
     connection: Connection,
     runtime: Runtime,
     kinds: Collection[ReconCaseType],

@@ -34,7 +34,7 @@ _ORDER = ("paid", "returned", "rejected", "pending")
 _NOTES = {
     Outcome.ANOTHER_UTR: "Payouts that had another UTR already: {:,}. The file may have been uploaded twice. "
     "Import the statement, and reconciliation will book what was paid again.",
-    Outcome.NOT_BELIEVED: "Rejections that changed nothing, since they are of a duplicate or of a payout that is "
+    Outcome.IGNORED: "Rejections that changed nothing, since they are of a duplicate or of a payout that is "
     "paid: {:,}. The statement will show what moved.",
     Outcome.HELD_BACK: "Rejections that are held back, since the statement has a debit that may have paid them: {:,}. "
     "Import this again once a statement shows the money back, or another response accounts for the debit.",
@@ -90,7 +90,7 @@ class BankResponses:
             if source_file.id != draft.id and result.verdict == "returned" and result.utr is None:
                 # This return was booked by the first import, so it must not undo a payment made since.
                 result = replace(result, verdict="rejected")
-            outcome = rules.hear_response(
+            outcome = rules.apply_response(
                 transfer, result, self.files.layout.ifsc_prefix, is_debited=transfer.payout.id in debited
             )
             outcomes[outcome] += 1

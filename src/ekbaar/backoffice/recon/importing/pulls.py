@@ -9,7 +9,7 @@ import structlog
 
 from ekbaar.backoffice.recon.importing import settlement_lines
 from ekbaar.backoffice.recon.importing.source_files import SourceFiles
-from ekbaar.backoffice.recon.locks import in_turn
+from ekbaar.backoffice.recon.locks import recon_transaction
 from ekbaar.backoffice.recon.matching_settlements.batches import BATCHES, Batch
 from ekbaar.core.clock import day_of
 from ekbaar.core.runtime import Runtime
@@ -141,7 +141,7 @@ class SettlementPuller:
                 failure = error
             if spool.batches:
                 draft = self._source_files.draft(f"{provider}'s API, {day}", provider, SYSTEM_ACTOR)
-                async with in_turn(self._database) as connection:
+                async with recon_transaction(self._database) as connection:
                     if await settlement_lines.load_and_store(connection, provider, spool, draft.id):
                         await self._source_files.store(connection, draft, None)
         if failure:

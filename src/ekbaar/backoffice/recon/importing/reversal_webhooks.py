@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ekbaar.backoffice.recon.importing.settlement_lines import save_batches
-from ekbaar.backoffice.recon.locks import in_turn
+from ekbaar.backoffice.recon.locks import recon_transaction
 from ekbaar.infra.db.pool import Database
 from ekbaar.providers.inbox import Channel
 from ekbaar.providers.registry import GATEWAYS
@@ -24,7 +24,7 @@ def with_reversals(channel: Channel, database: Database, provider: str) -> Chann
             return await channel.apply(body, is_trusted)
         if not is_trusted:
             return None
-        async with in_turn(database) as connection:
+        async with recon_transaction(database) as connection:
             if await connection.fetchval(_IS_STALE, provider, batch.id, batch.utr):
                 return None
             await save_batches(connection, provider, [batch])

@@ -19,7 +19,7 @@ from ekbaar.backoffice.recon.importing.ownership import (
     require_something_of_ours,
 )
 from ekbaar.backoffice.recon.importing.source_files import SourceFiles, find_source_file, sha256_of
-from ekbaar.backoffice.recon.locks import in_turn, plan_in_bulk
+from ekbaar.backoffice.recon.locks import plan_in_bulk, recon_transaction
 from ekbaar.backoffice.recon.statements.mapping import ColumnMapping
 from ekbaar.backoffice.recon.statements.model import Statement
 from ekbaar.backoffice.recon.statements.read import is_same_account, read_statement
@@ -117,7 +117,7 @@ class Imports:
         )
         async with (
             self._spooled(upload.path, provider, progress) as spool,
-            in_turn(self.database) as connection,
+            recon_transaction(self.database) as connection,
         ):
             await _load_report(connection, provider, spool)
             progress("Keeping the file", 0, None)
@@ -175,7 +175,7 @@ class Imports:
         sha256 = await asyncio.to_thread(sha256_of, upload.path)
         draft = self.source_files.draft(upload.name, accounts.bank(account), upload.actor, sha256)
         progress("Storing lines", statement.line_count, None)
-        async with in_turn(self.database) as connection:
+        async with recon_transaction(self.database) as connection:
             notes = await self._compare(connection, account, statement, sha256)
             source_file = await self.source_files.store(connection, draft, upload.path)
             added = await statement_lines.store(

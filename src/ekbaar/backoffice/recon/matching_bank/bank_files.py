@@ -20,7 +20,7 @@ from ekbaar.core.settings import Settings
 from ekbaar.infra.access.audit_log import SYSTEM_ACTOR, transaction_as
 from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.payouts.bank_files import rules
-from ekbaar.payouts.bank_files.rules import Sighting
+from ekbaar.payouts.bank_files.rules import StatementLines
 from ekbaar.payouts.bank_files.service import BankFiles
 from ekbaar.payouts.unit_of_work import Task
 
@@ -95,7 +95,7 @@ class BankFileConfirmer:
                     unexplained_files.add(file["file_id"])
             tasks: list[Task] = []
             for row in await connection.fetch(_UNEXPLAINED_BY_PAYOUT):
-                seen = Sighting(
+                lines = StatementLines(
                     debits=row["debits"],
                     returns=min(row["returns"], row["debits"])
                     if row["file_id"] in unexplained_files
@@ -105,7 +105,7 @@ class BankFileConfirmer:
                     debited_at=self._when(row["debited_on"]),
                     credited_at=self._when(row["credited_on"]),
                 )
-                tasks.append((row["payout_id"], partial(rules.hear_statement, seen=seen)))
+                tasks.append((row["payout_id"], partial(rules.apply_statement, lines=lines)))
             await self.files.apply_results(connection, tasks)
 
     async def _book_repeats(self, connection: Connection, file: Record) -> bool:
@@ -128,9 +128,9 @@ class BankFileConfirmer:
                 repeats
                 and sum(each["amount_paise"] * times for each, times in repeats) in file["unexplained"]
             ):
-                hear = partial(rules.hear_repeats, at=self._when(file["day"]))
+                apply = partial(rules.apply_repeats, at=self._when(file["day"]))
                 await self.files.apply_results(
-                    connection, [(each["id"], partial(hear, times=times)) for each, times in repeats]
+                    connection, [(each["id"], partial(apply, times=times)) for each, times in repeats]
                 )
                 return True
         return 0 in file["unexplained"]

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from ekbaar.backoffice.recon.checks import bank
-from ekbaar.backoffice.recon.checks.findings import keep_in_step
+from ekbaar.backoffice.recon.checks.findings import sync_cases
 from ekbaar.backoffice.recon.locks import lock_recon
 from ekbaar.backoffice.recon.matching_bank.file_debits import tag_line
 from ekbaar.backoffice.recon.matching_bank.lines import match_bank_lines
@@ -52,6 +52,6 @@ class ManualMatches:
                 f"to: {to} is not a batch, a provider's payable or an unmatched journal of this amount.",
                 field="to",
             )
-        await keep_in_step(connection, self.runtime, bank.KINDS, await bank.check(connection, self.settings))
+        await sync_cases(connection, self.runtime, bank.KINDS, await bank.check(connection, self.settings))
         what = f"{format_paise(line['amount_paise'])} in {line['account']} on {line['day']}"
         return f"Match {subject} ({what}, UTR {line['utr'] or 'none'}) with {to}.", journals
