@@ -63,12 +63,19 @@ async def restore_sql(connection):
     )
     steps = ["SET LOCAL session_replication_role = replica"]
     steps += [f"ALTER TABLE {table} DISABLE TRIGGER {trigger}" for table, trigger in triggers]
-    for (table,) in await connection.fetch(
-        "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
+    for table, columns in await connection.fetch(
+        """
+        SELECT relname, string_agg(quote_ident(attname), ', ') FROM pg_class JOIN pg_attribute ON attrelid = oid
+        WHERE relnamespace = current_schema()::regnamespace AND relkind = 'r'
+            AND attnum > 0 AND attgenerated = '' AND NOT attisdropped
+        GROUP BY relname
+        """
     ):
         steps.append(f"DELETE FROM {table}")
         if rows := await connection.fetchval(f"SELECT json_agg({table})::text FROM {table}"):
             source = f"json_populate_recordset(NULL::{table}, $rows${rows}$rows$)"
-            steps.append(f"INSERT INTO {table} OVERRIDING SYSTEM VALUE SELECT * FROM {source}")
+            steps.append(
+                f"INSERT INTO {table} ({columns}) OVERRIDING SYSTEM VALUE SELECT {columns} FROM {source}"
+            )
     steps += [f"ALTER TABLE {table} ENABLE ALWAYS TRIGGER {trigger}" for table, trigger in triggers]
     return "; ".join(steps)
