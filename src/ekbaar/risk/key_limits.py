@@ -79,8 +79,7 @@ class KeyRateLimiter:
         # A swap fails only if another process took a batch, so the loop ends at the latest when the bucket is empty.
         while not bucket.wait_seconds(state.full_at, as_of := max(state.as_of, now), batch):
             full_at = bucket.take(state.full_at, as_of, batch)
-            async with self._database.connection() as connection:
-                ((is_swapped, stored),) = await connection.fetch(_SWAP, key.id, state.full_at, full_at, as_of)
+            ((is_swapped, stored),) = await self._database.fetch(_SWAP, key.id, state.full_at, full_at, as_of)
             if is_swapped:
                 state.tokens += batch
                 state.full_at, state.as_of = full_at, as_of

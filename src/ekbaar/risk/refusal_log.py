@@ -65,9 +65,6 @@ async def record(connection: Connection, refusals: list[RiskRefusal]) -> None:
 def prune_risk_task(database: Database, runtime: Runtime) -> PeriodicTask:
     async def prune() -> int:
         now = runtime.now()
-        async with database.connection() as connection:
-            return int(
-                await connection.fetchval(_PRUNE, now, first_id_at("rsk", now - _RETENTION), _PRUNE_AT_ONCE)
-            )
+        return int(await database.fetchval(_PRUNE, now, first_id_at("rsk", now - _RETENTION), _PRUNE_AT_ONCE))
 
     return PeriodicTask("prune risk records", prune, interval_seconds=60)

@@ -60,8 +60,7 @@ class NightlyAudit:
         )
 
     async def _run(self, run: AuditRun) -> None:
-        async with self.database.connection() as connection:
-            passed = await _RUNS.select(connection, "WHERE failures = '[]' ORDER BY night DESC LIMIT 1")
+        passed = await _RUNS.select(self.database, "WHERE failures = '[]' ORDER BY night DESC LIMIT 1")
         head = await read_head(self.database)
         results = await audit(self.database, [ChainHead.parse(each.head) for each in passed if each.head])
         failures = [result for result in results if result.faults]

@@ -76,8 +76,7 @@ class Sealer:
         """At most one seal for each table. Returns how many rows it sealed, if more are waiting."""
         # Discarded if this fails, since the database that comes back may be a standby that was behind.
         awaited, self._awaited = self._awaited, {}
-        async with self._database.connection() as connection:
-            (has_work,) = await connection.fetch(_HAS_WORK)
+        (has_work,) = await self._database.fetch(_HAS_WORK)
         backlog = 0
         for subject in compress(SEALED_TABLES, has_work):
             async with self._database.transaction() as connection:

@@ -206,10 +206,8 @@ class PaymentRecovery:
 
     async def _defer_if_surplus(self, current_id: str, update: OrderUpdate) -> None:
         """A payment that we refunded as surplus must be booked after the one that paid its checkout, at any gateway."""
-        if _surplus_charges(update):
-            async with self.database.connection() as connection:
-                if await connection.fetchval(_HAS_OTHERS, current_id):
-                    raise RetryableError(_DEFERRED, "it waits for the rest of the search", _DEFERRED_SECONDS)
+        if _surplus_charges(update) and await self.database.fetchval(_HAS_OTHERS, current_id):
+            raise RetryableError(_DEFERRED, "it waits for the rest of the search", _DEFERRED_SECONDS)
 
     async def _store_orphan(self, connection: Connection, metadata: OrderMetadata, amount_paise: int) -> None:
         """It is neither booked nor refunded: the order may have been shipped, and only the shop knows its sellers."""

@@ -183,8 +183,7 @@ class PayoutRecovery:
         margin = ceil(_MIN_MARGIN * sqrt(1 + (search.until - search.since) / timedelta(minutes=1)))
         end = max([series.issued, series.remembered, *found]) + margin
         if numbers[-1] >= end:
-            async with self.database.connection() as connection:
-                end += await connection.fetchval(_WHOLE_RUN)
+            end += await self.database.fetchval(_WHOLE_RUN)
         is_done = numbers[-1] >= end
         return ProviderPage(list(found.values()), None if is_done else str(numbers[-1]))
 

@@ -161,10 +161,9 @@ class RecoveryService:
         return await self.freezes.review(searched)
 
     async def _defer_late_refunds(self) -> None:
-        async with self._database.connection() as connection:
-            rows = await connection.fetch(
-                "SELECT id FROM payments WHERE surplus_reason IS NOT NULL AND decide_by IS NOT NULL"
-            )
+        rows = await self._database.fetch(
+            "SELECT id FROM payments WHERE surplus_reason IS NOT NULL AND decide_by IS NOT NULL"
+        )
         for start in range(0, len(rows), _CHANGES_AT_ONCE):
             await asyncio.gather(
                 *(
@@ -177,25 +176,23 @@ class RecoveryService:
         for _ in range(_PAGES_PER_CLAIM):
             cursor = await self._channels[search.id].search(search)
             search = replace(search, cursor=cursor, errors=0)
-            async with self._database.connection() as connection:
-                is_ours = await connection.fetchval(
-                    """
-                    UPDATE searches SET cursor = $3, errors = 0, error = NULL,
-                                        due_at = CASE WHEN $3::text IS NOT NULL THEN due_at END
-                    WHERE id = $1 AND due_at = $2 RETURNING true
-                    """,
-                    search.id,
-                    search.due_at,
-                    cursor,
-                )
+            is_ours = await self._database.fetchval(
+                """
+                UPDATE searches SET cursor = $3, errors = 0, error = NULL,
+                                    due_at = CASE WHEN $3::text IS NOT NULL THEN due_at END
+                WHERE id = $1 AND due_at = $2 RETURNING true
+                """,
+                search.id,
+                search.due_at,
+                cursor,
+            )
             if cursor is None or not is_ours:
                 return
         await self._reschedule(search, self._runtime.now(), None)
 
     async def _recover(self, item: RecoveryItem) -> None:
         await self._channels[item.channel].recover(item)
-        async with self._database.connection() as connection:
-            await connection.execute("DELETE FROM leads WHERE id = $1 AND due_at = $2", item.id, item.due_at)
+        await self._database.execute("DELETE FROM leads WHERE id = $1 AND due_at = $2", item.id, item.due_at)
 
     def _job(
         self, name: str, kind: type[Row], channel: str, work: Callable[[Row], Awaitable[None]], at_once: int
@@ -214,12 +211,11 @@ class RecoveryService:
         async def claim(at_most: int) -> list[Row]:
             if not await queue.poller.is_due():
                 return []
-            async with self._database.connection() as connection:
-                await connection.execute(
-                    f"DELETE FROM {table} WHERE due_at <= $1 AND {channel} <> ALL($2)",
-                    self._runtime.now(),
-                    channels,
-                )
+            await self._database.execute(
+                f"DELETE FROM {table} WHERE due_at <= $1 AND {channel} <> ALL($2)",
+                self._runtime.now(),
+                channels,
+            )
             return [msgspec.json.decode(row, type=kind) for (row,) in await queue.claim_now(at_most)]
 
         return Job(name, claim, partial(self._handle, work), queue.poller.next_due, at_once)
@@ -242,15 +238,14 @@ class RecoveryService:
         )
 
     async def _reschedule(self, row: Row, due_at: datetime, error: str | None) -> None:
-        async with self._database.connection() as connection:
-            await connection.execute(
-                f"""
-                UPDATE {_TABLES[type(row)]}
-                SET due_at = $3, error = $4, errors = errors + ($4::text IS NOT NULL)::int
-                WHERE id = $1 AND due_at = $2
-                """,
-                row.id,
-                row.due_at,
-                due_at,
-                error,
-            )
+        await self._database.execute(
+            f"""
+            UPDATE {_TABLES[type(row)]}
+            SET due_at = $3, error = $4, errors = errors + ($4::text IS NOT NULL)::int
+            WHERE id = $1 AND due_at = $2
+            """,
+            row.id,
+            row.due_at,
+            due_at,
+            error,
+        )

@@ -109,10 +109,9 @@ class Witness:
                 await self.check_database(connection)
         else:
             await self.commit_marker()
-            async with self._database.connection() as connection:
-                await connection.execute(
-                    "DELETE FROM marks WHERE written_at < now() - $1::interval", _RETENTION
-                )
+            await self._database.execute(
+                "DELETE FROM marks WHERE written_at < now() - $1::interval", _RETENTION
+            )
         writing = asyncio.create_task(self._renew_for_ever())
         try:
             with registered_witness(self.commit_marker, self._database, *others):

@@ -98,8 +98,7 @@ class ApiKeys:
         await asyncio.sleep(_CACHE_SECONDS)
 
     async def all(self) -> list[ApiKey]:
-        async with self._database.connection() as connection:
-            return await _KEYS.select(connection, "ORDER BY id")
+        return await _KEYS.select(self._database, "ORDER BY id")
 
     async def authenticate(self, secret: str) -> ApiKey:
         """An operator's key is never cached, since disabling an operator must take effect at once."""

@@ -104,19 +104,17 @@ class Logins:
         return token
 
     async def has_password(self, operator_id: str) -> bool:
-        async with self.database.connection() as connection:
-            return bool(
-                await connection.fetchval("SELECT password_hash FROM logins WHERE id = $1", operator_id)
-            )
+        return bool(
+            await self.database.fetchval("SELECT password_hash FROM logins WHERE id = $1", operator_id)
+        )
 
     async def invitation(self, token: str) -> Invitation:
-        async with self.database.connection() as connection:
-            for operator_id, encrypted in await connection.fetch(
-                "SELECT id, sealed_totp_secret FROM logins WHERE invitation_hash = $1 AND invited_until > $2",
-                digest(token),
-                self.runtime.now(),
-            ):
-                return Invitation(operator_id, self.vault.decrypt(encrypted))
+        for operator_id, encrypted in await self.database.fetch(
+            "SELECT id, sealed_totp_secret FROM logins WHERE invitation_hash = $1 AND invited_until > $2",
+            digest(token),
+            self.runtime.now(),
+        ):
+            return Invitation(operator_id, self.vault.decrypt(encrypted))
         raise InvalidInvitation
 
     async def enrol(self, token: str, password: str, code: str) -> str:

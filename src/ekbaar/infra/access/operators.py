@@ -80,8 +80,7 @@ class Operators:
             return await active_operator(connection, operator_id)
 
     async def all(self) -> list[Operator]:
-        async with self._database.connection() as connection:
-            return await _OPERATORS.select(connection, "ORDER BY id")
+        return await _OPERATORS.select(self._database, "ORDER BY id")
 
 
 async def active_operator(connection: Connection, operator_id: str) -> Operator:

@@ -79,10 +79,9 @@ class Sessions:
             await connection.execute("DELETE FROM sessions WHERE token_hash = $1", digest(token))
 
     async def set_notice(self, session: Session, notice: str | None) -> None:
-        async with self.database.connection() as connection:
-            await connection.execute(
-                "UPDATE sessions SET notice = $2 WHERE token_hash = $1", session.token_hash, notice
-            )
+        await self.database.execute(
+            "UPDATE sessions SET notice = $2 WHERE token_hash = $1", session.token_hash, notice
+        )
 
     async def begin_form(self, session: Session, key: str) -> str | None:
         """None if the caller is to carry the form out. For a repeat, the URL to which the first one redirected."""
@@ -104,17 +103,15 @@ class Sessions:
         raise StillWorking
 
     async def finish_form(self, session: Session, key: str, led_to: str) -> None:
-        async with self.database.connection() as connection:
-            await connection.execute(
-                "UPDATE submissions SET led_to = $3 WHERE token_hash = $1 AND key = $2",
-                session.token_hash,
-                key,
-                led_to,
-            )
+        await self.database.execute(
+            "UPDATE submissions SET led_to = $3 WHERE token_hash = $1 AND key = $2",
+            session.token_hash,
+            key,
+            led_to,
+        )
 
     async def cancel_form(self, session: Session, key: str) -> None:
         """For a form that was refused, so that it may be sent again."""
-        async with self.database.connection() as connection:
-            await connection.execute(
-                "DELETE FROM submissions WHERE token_hash = $1 AND key = $2", session.token_hash, key
-            )
+        await self.database.execute(
+            "DELETE FROM submissions WHERE token_hash = $1 AND key = $2", session.token_hash, key
+        )

@@ -50,8 +50,7 @@ class Casework:
 
     async def notes(self, case_id: str) -> list[CaseNote]:
         """Oldest first."""
-        async with self.database.connection() as connection:
-            return await _NOTES.select(connection, "WHERE case_id = $1 ORDER BY id", case_id)
+        return await _NOTES.select(self.database, "WHERE case_id = $1 ORDER BY id", case_id)
 
     async def close(self, case_id: str, operator_id: str, note: str) -> None:
         async with self.database.transaction() as connection:

@@ -14,6 +14,7 @@ from msgspec.structs import asdict
 from ekbaar.core.errors import Conflict, NotFound
 from ekbaar.core.fields import Note, Request
 from ekbaar.core.paging import Page
+from ekbaar.core.runtime import Runtime
 from ekbaar.infra.db.pool import Connection
 from ekbaar.infra.db.rows import Table, as_json
 
@@ -84,6 +85,20 @@ async def record(connection: Connection, changes: Sequence[Case | CaseClosure]) 
                 as_json(batch),
                 [each.subject for each in batch],
             )
+
+
+async def open_case(
+    connection: Connection, runtime: Runtime, kind: str, subject: str, summary: str, **details: Any
+) -> None:
+    """`details` are other fields of `Case`."""
+    case_id, now = runtime.new_id("case"), runtime.now()
+    await record(
+        connection, [Case(id=case_id, kind=kind, subject=subject, summary=summary, opened_at=now, **details)]
+    )
+
+
+async def close_case(connection: Connection, kind: str, subject: str, resolution: str, now: datetime) -> None:
+    await record(connection, [CaseClosure(kind=kind, subject=subject, closed_at=now, resolution=resolution)])
 
 
 async def revise(connection: Connection, cases: Sequence[Case]) -> None:

@@ -134,9 +134,21 @@ class Database:
         """A read-only snapshot, for queries that may scan whole tables."""
         return self._transaction(_SNAPSHOT, _ALLOW_WHOLE_TABLE_PLANS)
 
-    async def ping(self) -> None:
+    async def execute(self, statement: str, *arguments: object) -> str:
+        """One autocommit statement, on a connection of its own. So are `fetch` and `fetchval`."""
         async with self.connection() as connection:
-            await connection.execute("SELECT 1")
+            return await connection.execute(statement, *arguments)
+
+    async def fetch(self, statement: str, *arguments: object) -> list[asyncpg.Record]:
+        async with self.connection() as connection:
+            return await connection.fetch(statement, *arguments)
+
+    async def fetchval(self, statement: str, *arguments: object) -> Any:
+        async with self.connection() as connection:
+            return await connection.fetchval(statement, *arguments)
+
+    async def ping(self) -> None:
+        await self.execute("SELECT 1")
 
     @asynccontextmanager
     async def _transaction(

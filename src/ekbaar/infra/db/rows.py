@@ -9,7 +9,7 @@ from typing import Generic, NamedTuple, TypeVar
 import msgspec
 
 from ekbaar.core.paging import Page
-from ekbaar.infra.db.pool import Connection
+from ekbaar.infra.db.pool import Connection, Database
 
 Record = TypeVar("Record", bound=msgspec.Struct)
 
@@ -64,9 +64,12 @@ class Table(Generic[Record]):
     def as_write(self, records: Collection[Record], *, overwrite: bool) -> "Write":
         return Write(self._save if overwrite else self._insert, records)
 
-    async def select(self, connection: Connection, clauses: str, *arguments: object) -> list[Record]:
-        rows = await connection.fetch(f"SELECT to_json({self.name}) FROM {self.name} {clauses}", *arguments)
+    async def select(self, source: Connection | Database, clauses: str, *arguments: object) -> list[Record]:
+        rows = await source.fetch(f"SELECT to_json({self.name}) FROM {self.name} {clauses}", *arguments)
         return [self._decoder.decode(row[0]) for row in rows]
+
+    async def first(self, source: Connection | Database, clauses: str, *arguments: object) -> Record | None:
+        return next(iter(await self.select(source, clauses, *arguments)), None)
 
     async def page(
         self,

@@ -213,9 +213,8 @@ class Outbox:
         return Page(repeats + events[:limit], next_cursor)
 
     async def _publish(self, callers: list[None]) -> list[int]:
-        async with self._database.connection() as connection:
-            if not await connection.fetchval("SELECT EXISTS (SELECT FROM events WHERE position IS NULL)"):
-                return [0] * len(callers)
+        if not await self._database.fetchval("SELECT EXISTS (SELECT FROM events WHERE position IS NULL)"):
+            return [0] * len(callers)
         async with self._database.transaction() as connection:
             await lock_publishing(connection)
             published: int = await connection.fetchval(_PUBLISH, _PUBLISH_AT_ONCE, self._runtime.now())

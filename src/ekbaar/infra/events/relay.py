@@ -88,8 +88,7 @@ class Relay:
         return Job("relay events", self._claim, self._relay, self._next_due, 1)
 
     async def _next_due(self) -> datetime | None:
-        async with self._database.connection() as connection:
-            due_at: datetime | None = await connection.fetchval("SELECT due_at FROM relay")
+        due_at: datetime | None = await self._database.fetchval("SELECT due_at FROM relay")
         return due_at
 
     async def _claim(self, _: int) -> list[_Batch]:
@@ -115,14 +114,12 @@ class Relay:
                 await self._renew_lease(lease, _PAUSE_AFTER_FAILURE)
                 return
         last = batch.messages[-1]
-        async with self._database.connection() as connection:
-            await connection.execute(_FINISH, lease, last.id, last.position)
+        await self._database.execute(_FINISH, lease, last.id, last.position)
 
     async def _renew_lease(self, lease: datetime, span: timedelta) -> datetime:
         """It has no effect if another relay has taken over already."""
         until = self._runtime.now() + span
-        async with self._database.connection() as connection:
-            await connection.execute("UPDATE relay SET due_at = $2 WHERE due_at = $1", lease, until)
+        await self._database.execute("UPDATE relay SET due_at = $2 WHERE due_at = $1", lease, until)
         return until
 
 
@@ -138,13 +135,11 @@ def _rounds(messages: list[Message]) -> list[list[Message]]:
 
 async def register_relay(database: Database) -> None:
     """The first relay starts from the oldest event that is kept."""
-    async with database.connection() as connection:
-        await connection.execute("INSERT INTO relay DEFAULT VALUES ON CONFLICT DO NOTHING")
+    await database.execute("INSERT INTO relay DEFAULT VALUES ON CONFLICT DO NOTHING")
 
 
 async def unregister_relay(database: Database) -> None:
-    async with database.connection() as connection:
-        await connection.execute("DELETE FROM relay")
+    await database.execute("DELETE FROM relay")
 
 
 async def relayed_position(connection: Connection) -> int | None:

@@ -60,8 +60,7 @@ def daily_job(
             scheduled = latest
         if not (keys := await queue.claim_keys(at_most)):
             return []
-        async with database.connection() as connection:
-            return await runs.select(connection, f"WHERE {key} = ANY($1)", keys)
+        return await runs.select(database, f"WHERE {key} = ANY($1)", keys)
 
     async def next_due() -> datetime | None:
         times = [await queue.poller.next_due(), None if at is None else _latest(at, runtime.now()) + _DAY]

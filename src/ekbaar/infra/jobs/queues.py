@@ -49,8 +49,7 @@ class Scheduler:
         return Poller(lambda: self._reader.submit(index), self.runtime)
 
     async def _read(self, indexes: list[int]) -> list[datetime | None]:
-        async with self._database.connection() as connection:
-            (times,) = await connection.fetch(f"SELECT {', '.join(self._queries)}", indexes, *self._providers)
+        (times,) = await self._database.fetch(f"SELECT {', '.join(self._queries)}", indexes, *self._providers)
         return [times[index] for index in indexes]
 
 
@@ -121,10 +120,8 @@ class Queue:
     async def claim_now(self, at_most: int) -> list[Record]:
         """For a caller that has polled already."""
         now = self._runtime.now()
-        async with self._database.connection() as connection:
-            return await connection.fetch(self._claim, now, now + self._lease, at_most, *self._arguments)
+        return await self._database.fetch(self._claim, now, now + self._lease, at_most, *self._arguments)
 
     async def end_lease(self, key: object) -> None:
         """Make a claimed row due at once. One whose work has finished is left alone."""
-        async with self._database.connection() as connection:
-            await connection.execute(self._end_lease, key, self._runtime.now())
+        await self._database.execute(self._end_lease, key, self._runtime.now())
