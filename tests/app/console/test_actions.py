@@ -141,3 +141,13 @@ async def test_a_failed_refund_is_cancelled_only_by_two_people_and_only_once(ope
     await approve(market, asked)
     assert (await market.balances(), await market.cases()) == (before, [])
     assert "nothing left to cancel" in (await tab.post("/ask/cancel_refund", fields)).text
+
+
+async def test_every_approval_form_renders_and_a_field_with_choices_is_a_list(market):
+    tab = await Tab(market).sign_in_as("boss", "finance")
+    for kind, form in APPROVAL_FORMS.items():
+        page = await tab.get(f"/ask/{kind}")
+        assert page.status == 200, kind
+        for field in form.fields:
+            is_list = bool(field.choices) or field.widget in ("our_bank", "yes_or_no")
+            assert (f'<select id="field-{field.name}"' in page.html) == is_list, (kind, field.name)

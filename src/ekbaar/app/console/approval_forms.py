@@ -15,254 +15,234 @@ from ekbaar.tax.rates import RateName
 
 JOURNAL_LINES = 6
 
+Widget = Literal[
+    "text", "rupees", "percent", "percent_or_rupees", "day", "yes_or_no", "our_bank", "seller_order"
+]
+
 
 @dataclass(frozen=True, slots=True)
-class FormField:
+class Field:
     name: str  # as in the request
     label: str
-    widget: Literal[
-        "text",
-        "rupees",
-        "percent",
-        "percent_or_rupees",
-        "day",
-        "choice",
-        "yes_or_no",
-        "our_bank",
-        "seller_order",
-    ] = "text"
+    widget: Widget = "text"
     hint: str = ""
-    is_optional: bool = False
-    choices: Sequence[str] = ()
+    optional: bool = False
+    choices: Sequence[str] = ()  # if any, it is a drop-down list
 
 
 @dataclass(frozen=True, slots=True)
-class ApprovalForm:
+class Form:
     title: str
     description: str
-    fields: Sequence[FormField]
+    fields: Sequence[Field]
 
 
-_AMOUNT = FormField("amount_paise", "Amount", "rupees")
-_SELLER = FormField("seller_id", "Seller's id")
-_ACCOUNT = FormField("bank_account_id", "Bank account's id")
-_DAY = FormField("day", "Day", "day", "Today, if left blank.", is_optional=True)
+_AMOUNT = Field("amount_paise", "Amount", "rupees")
+_SELLER = Field("seller_id", "Seller's id")
+_ACCOUNT = Field("bank_account_id", "Bank account's id")
+_DAY = Field("day", "Day", "day", "Today, if left blank.", optional=True)
 _MOVEMENT = (
-    FormField("bank_account", "From", "our_bank"),
+    Field("bank_account", "From", "our_bank"),
     _AMOUNT,
-    FormField("utr", "UTR or challan number", hint="Whatever the bank statement will show."),
+    Field("utr", "UTR or challan number", hint="Whatever the bank statement will show."),
     _DAY,
 )
 _RECORDS = "This records what you have done at the bank. It moves nothing."
 
 APPROVAL_FORMS = {
-    "refund": ApprovalForm(
+    "refund": Form(
         "Refund a payment",
         "It goes back to the method that paid.",
         [
-            FormField("payment_id", "Payment's id"),
+            Field("payment_id", "Payment's id"),
             _AMOUNT,
-            FormField(
+            Field(
                 "seller_order_id",
                 "Part of the order",
                 "seller_order",
                 "Needed for part of a cart with several.",
                 True,
             ),
-            FormField(
+            Field(
                 "in_addition_to",
                 "In addition to",
                 hint="Asked for only after a restore: the id of an earlier refund of the same amount.",
-                is_optional=True,
+                optional=True,
             ),
         ],
     ),
-    "refund_by_transfer": ApprovalForm(
+    "refund_by_transfer": Form(
         "Pay a refund by bank transfer",
         "For a refund that has failed for good. There is no penny drop: you and the checker vouch for the account.",
         [
-            FormField("refund_id", "Refund's id"),
-            FormField("holder_name", "Account holder"),
-            FormField("account_number", "Account number"),
-            FormField("ifsc", "IFSC"),
+            Field("refund_id", "Refund's id"),
+            Field("holder_name", "Account holder"),
+            Field("account_number", "Account number"),
+            Field("ifsc", "IFSC"),
         ],
     ),
-    "cancel_refund": ApprovalForm(
+    "cancel_refund": Form(
         "Cancel a refund",
         "For one that has failed. The buyer will not be paid, and the money goes back to whoever bore it.",
-        [FormField("refund_id", "Refund's id")],
+        [Field("refund_id", "Refund's id")],
     ),
-    "accept_dispute": ApprovalForm(
+    "accept_dispute": Form(
         "Accept a dispute",
         "The buyer keeps the money. Once approved, this cannot be taken back.",
-        [FormField("dispute_id", "Dispute's id")],
+        [Field("dispute_id", "Dispute's id")],
     ),
-    "payout": ApprovalForm(
+    "payout": Form(
         "Pay a seller now", "Out of what is payable. Holds and pauses still apply.", [_SELLER, _AMOUNT]
     ),
-    "give_up_payout": ApprovalForm(
+    "give_up_payout": Form(
         "Give up a payout",
         "For one that is too old to resend, or that the bank dropped from a file. Check the statement first.",
-        [FormField("payout_id", "Payout's id")],
+        [Field("payout_id", "Payout's id")],
     ),
-    "large_run": ApprovalForm(
+    "large_run": Form(
         "Let a large run pay",
         "For a run that is far larger than recent ones. It pays no seller more than its page shows.",
-        [FormField("run_id", "Run's id")],
+        [Field("run_id", "Run's id")],
     ),
-    "resume_payouts": ApprovalForm(
+    "resume_payouts": Form(
         "Resume payouts after a failed audit", "First find the cause, and see `ekbaar audit` pass.", []
     ),
-    "adopt_payout": ApprovalForm(
+    "adopt_payout": Form(
         "Book a forgotten payout",
         "For one that was found after a restore. Name its seller or its refund, or neither to leave it to suspense.",
         [
-            FormField("payout_id", "Payout's id"),
-            FormField("seller_id", "Seller's id", is_optional=True),
-            FormField("refund_id", "Refund's id", is_optional=True),
+            Field("payout_id", "Payout's id"),
+            Field("seller_id", "Seller's id", optional=True),
+            Field("refund_id", "Refund's id", optional=True),
         ],
     ),
-    "release_bank_file": ApprovalForm(
+    "release_bank_file": Form(
         "Release a bank file",
         "Once approved it is frozen, and finance can download it for the bank.",
         [
-            FormField("bank_file_id", "Bank file's id"),
-            FormField(
+            Field("bank_file_id", "Bank file's id"),
+            Field(
                 "last_at_bank",
                 "Last file at the bank",
                 hint='Asked for only if the database may have been restored: its name on the portal, or "none".',
-                is_optional=True,
+                optional=True,
             ),
         ],
     ),
-    "give_up_bank_file": ApprovalForm(
+    "give_up_bank_file": Form(
         "Give up a bank file",
         "Its payouts that have no result are owed again. First see on the bank's portal that it will never pay them.",
-        [FormField("bank_file_id", "Bank file's id")],
+        [Field("bank_file_id", "Bank file's id")],
     ),
-    "lift_freeze": ApprovalForm(
+    "lift_freeze": Form(
         "Lift the freeze",
         "Payouts and refunds go again. Be sure that no other copy of Ekbaar is running.",
         [
-            FormField(
+            Field(
                 "last_at_bank",
                 "Last file at the bank",
                 hint='Asked for only if you have paid by bank file: its name on the portal, or "none".',
-                is_optional=True,
+                optional=True,
             )
         ],
     ),
-    "seller_change": ApprovalForm(
+    "seller_change": Form(
         "Change a seller's details",
         "These replace all of the present ones. The PAN and GSTIN are never shown in full, so type them again.",
         [
             _SELLER,
-            FormField("seller.name", "Name"),
-            FormField("seller.commission_bps", "Commission", "percent"),
-            FormField(
+            Field("seller.name", "Name"),
+            Field("seller.commission_bps", "Commission", "percent"),
+            Field(
                 "seller.pan",
                 "PAN",
                 hint="Left blank with no GSTIN, the seller will have none.",
-                is_optional=True,
+                optional=True,
             ),
-            FormField("seller.is_pan_operative", "The PAN is operative", "yes_or_no"),
-            FormField("seller.gstin", "GSTIN", is_optional=True),
-            FormField("seller.state", "State's GST code", is_optional=True),
-            FormField(
-                "seller.taxpayer", "Kind of taxpayer", "choice", is_optional=True, choices=list(Taxpayer)
-            ),
-            FormField(
-                "seller.registration",
-                "Registration",
-                "choice",
-                is_optional=True,
-                choices=get_args(Registration),
-            ),
-            FormField("seller.enrolment_number", "Enrolment number", is_optional=True),
+            Field("seller.is_pan_operative", "The PAN is operative", "yes_or_no"),
+            Field("seller.gstin", "GSTIN", optional=True),
+            Field("seller.state", "State's GST code", optional=True),
+            Field("seller.taxpayer", "Kind of taxpayer", optional=True, choices=list(Taxpayer)),
+            Field("seller.registration", "Registration", optional=True, choices=get_args(Registration)),
+            Field("seller.enrolment_number", "Enrolment number", optional=True),
         ],
     ),
-    "name_override": ApprovalForm(
+    "name_override": Form(
         "Accept a bank account's name", "The bank's name for it is not the seller's.", [_ACCOUNT]
     ),
-    "verify_account": ApprovalForm(
+    "verify_account": Form(
         "Verify a bank account by hand",
         "Copy these from a cancelled cheque or a bank's letter, and say in the reason where the checker can see it.",
         [
             _ACCOUNT,
-            FormField("name_at_bank", "Account holder"),
-            FormField("account_number", "Account number"),
-            FormField("ifsc", "IFSC"),
+            Field("name_at_bank", "Account holder"),
+            Field("account_number", "Account number"),
+            Field("ifsc", "IFSC"),
         ],
     ),
-    "end_account_hold": ApprovalForm(
+    "end_account_hold": Form(
         "End the hold on a new account", "First make sure that the seller themselves changed it.", [_ACCOUNT]
     ),
-    "release_order": ApprovalForm(
+    "release_order": Form(
         "Release an order early",
         "Ends a delivered order's return window and any hold, even if its payment is not settled.",
-        [FormField("seller_order_id", "Seller order's id")],
+        [Field("seller_order_id", "Seller order's id")],
     ),
-    "adjustment": ApprovalForm(
+    "adjustment": Form(
         "Book an adjustment",
         "Debits and credits must be equal. Held money and payouts in transit cannot be adjusted.",
         [
-            FormField("case_id", "Case that it closes", is_optional=True),
+            Field("case_id", "Case that it closes", optional=True),
             _DAY,
-            FormField("utr", "UTR", hint="If it moves money on a bank account.", is_optional=True),
+            Field("utr", "UTR", hint="If it moves money on a bank account.", optional=True),
         ],
     ),
-    "match": ApprovalForm(
+    "match": Form(
         "Match a bank line",
         "For a line in suspense that you know to be a certain batch, payout or journal.",
         [
-            FormField("bank_line", "Bank line"),
-            FormField("to", "Batch, payout, provider's payable or cause of a journal"),
+            Field("bank_line", "Bank line"),
+            Field("to", "Batch, payout, provider's payable or cause of a journal"),
         ],
     ),
-    "withdraw_import": ApprovalForm(
+    "withdraw_import": Form(
         "Withdraw an import",
         "For a statement or report that was wrong. All that it booked is reversed, and the true file can be imported.",
-        [FormField("file_id", "File's id")],
+        [Field("file_id", "File's id")],
     ),
-    "bank_rule": ApprovalForm(
+    "bank_rule": Form(
         "Add a rule for bank lines",
         "It explains such lines that are in suspense, and all that follow.",
         [
-            FormField("contains", "The narration has"),
-            FormField("direction", "Direction", "choice", choices=("debit", "credit")),
-            FormField("max_paise", "Up to", "rupees"),
-            FormField("account", "Book it to", "choice", choices=get_args(RuleAccount)),
-            FormField("provider", "For provider payable, whose", is_optional=True),
-            FormField("gst_bps", "GST inside the amount", "percent", is_optional=True),
+            Field("contains", "The narration has"),
+            Field("direction", "Direction", choices=("debit", "credit")),
+            Field("max_paise", "Up to", "rupees"),
+            Field("account", "Book it to", choices=get_args(RuleAccount)),
+            Field("provider", "For provider payable, whose", optional=True),
+            Field("gst_bps", "GST inside the amount", "percent", optional=True),
         ],
     ),
-    "tax_rate": ApprovalForm(
+    "tax_rate": Form(
         "Change a tax rate",
         "It applies to sales that are paid from that day on. It must be approved by the end of that day.",
         [
-            FormField("name", "Rate", "choice", choices=list(RateName)),
-            FormField(
-                "value", "New value", "percent_or_rupees", "A percentage, or rupees for the threshold."
-            ),
-            FormField("effective_from", "From", "day"),
-            FormField("rule", "Provision or notification", hint="Each posting will cite it."),
+            Field("name", "Rate", choices=list(RateName)),
+            Field("value", "New value", "percent_or_rupees", "A percentage, or rupees for the threshold."),
+            Field("effective_from", "From", "day"),
+            Field("rule", "Provision or notification", hint="Each posting will cite it."),
         ],
     ),
-    "top_up": ApprovalForm(
-        "Record a top-up", _RECORDS, [FormField("to_bank_account", "To", "our_bank"), *_MOVEMENT]
-    ),
-    "tax_deposit": ApprovalForm(
+    "top_up": Form("Record a top-up", _RECORDS, [Field("to_bank_account", "To", "our_bank"), *_MOVEMENT]),
+    "tax_deposit": Form(
         "Record a tax deposit",
         _RECORDS,
         [
-            FormField("account", "Tax", "choice", choices=get_args(TaxDeposit.__annotations__["account"])),
+            Field("account", "Tax", choices=get_args(TaxDeposit.__annotations__["account"])),
             *_MOVEMENT,
-            FormField(
-                "liability_paise", "Liability", "rupees", "If the challan was rounded.", is_optional=True
-            ),
+            Field("liability_paise", "Liability", "rupees", "If the challan was rounded.", optional=True),
         ],
     ),
-    "withdrawal": ApprovalForm("Record a withdrawal", _RECORDS, _MOVEMENT),
+    "withdrawal": Form("Record a withdrawal", _RECORDS, _MOVEMENT),
 }
 
 
@@ -272,7 +252,7 @@ def parse_action(kind: str, form: Fields) -> AnyAction:
         if (value := _value(each, form)) is not None:
             outer, _, inner = each.name.rpartition(".")
             (request.setdefault(outer, {}) if outer else request)[inner] = value
-        elif not each.is_optional:
+        elif not each.optional:
             raise Invalid(each.name, "is required")
     if kind == "adjustment":
         request["lines"] = _lines(form)
@@ -281,7 +261,7 @@ def parse_action(kind: str, form: Fields) -> AnyAction:
     )
 
 
-def _value(each: FormField, form: Fields) -> object:
+def _value(each: Field, form: Fields) -> object:
     match each.widget:
         case "rupees" | "percent" | "percent_or_rupees":
             value = form.hundredths(each.name)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager
 from dataclasses import dataclass, field
-from datetime import date
+from datetime import date, datetime
 from hashlib import sha256
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -19,6 +19,7 @@ from ekbaar.app.services import Services
 from ekbaar.core.bodies import require_storable
 from ekbaar.core.errors import ApiError, Invalid, NotFound
 from ekbaar.core.money import paise_from_rupees
+from ekbaar.infra.access.audit_log import record_operator_action
 from ekbaar.infra.access.operators import NotAllowed, Operator, Role
 from ekbaar.infra.access.sessions import Session
 from ekbaar.infra.db.pool import Connection
@@ -149,6 +150,12 @@ class RequestContext:
         files = [(each.name, sha256(each.content).hexdigest()) for each in self.files.values()]
         submitted = (self.request.url.path, sorted(self.query.items()), sorted(self.form.items()), files)
         return hmac.digest(self.cookie.encode(), repr(submitted).encode(), "sha256").hex()
+
+    def now(self) -> datetime:
+        return self.services.runtime.now()
+
+    async def record_action(self, actor: str, subject_id: str, note: str) -> None:
+        await record_operator_action(self.services.staff, actor, self.now(), subject_id, note)
 
     def has_role(self, role: str) -> bool:
         return self.operator.role.includes(Role(role))

@@ -61,18 +61,14 @@ def message_for_buyer(
         if aggregate.successful_payment:
             sentences.append("Your order was paid for by another payment, so do not pay again.")
     else:
-        sentences = [
-            buyer_message(aggregate, payment),
-            *_refund_sentences(aggregate, payment),
-            *_dispute_sentences(aggregate, payment),
-        ]
+        sentences = [buyer_message(aggregate, payment)]
+        sentences += _refund_sentences(aggregate, payment)
+        sentences += _dispute_sentences(aggregate, payment)
     if debit:
         sentences += _reversal_sentences(debit)
     for other in earlier:
-        sentences += [
-            f"Another try of yours on {format_day(other.debited_on)} did not reach us.",
-            *_reversal_sentences(other),
-        ]
+        sentences.append(f"Another try of yours on {format_day(other.debited_on)} did not reach us.")
+        sentences += _reversal_sentences(other)
     return " ".join(sentences)
 
 

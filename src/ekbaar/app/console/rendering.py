@@ -10,7 +10,7 @@ from litestar import MediaType, Response
 
 from ekbaar.app.console import formats
 from ekbaar.app.console.context import ROOT, RequestContext
-from ekbaar.backoffice.queries import queues
+from ekbaar.backoffice.queries.queues import WorkCounts, count_work
 from ekbaar.core.errors import ApiError, Conflict, NotFound, Unavailable
 from ekbaar.infra.access.logins import InvalidInvitation, TooManySignIns, WrongLogin
 from ekbaar.infra.access.operators import NotAllowed
@@ -56,8 +56,7 @@ async def render(ctx: RequestContext, template: Template) -> Response[str]:
         if session.notice:
             await ctx.services.sessions.set_notice(session, None)
         async with ctx.connection() as connection:
-            work_counts = await queues.count_work(connection, session.operator.id)
-        async with ctx.services.staff.connection() as connection:  # A replica may not know of a freeze yet.
+            work_counts = await count_work(connection, session.operator.id)
             freeze = await read_freeze(connection)
     response = _response(ctx, template, _status_of(ctx.error) if ctx.error else 200, work_counts, freeze)
     return response if ctx.cookie_name in ctx.request.cookies else with_cookie(ctx, response, ctx.cookie)
@@ -77,6 +76,10 @@ def redirect(address: str) -> Response[Any]:
     return Response(b"", status_code=303, media_type=MediaType.HTML, headers={**HEADERS, "Location": address})
 
 
+def attachment_headers(filename: str) -> dict[str, str]:
+    return {**HEADERS, "Content-Disposition": f'attachment; filename="{filename}"'}
+
+
 def with_cookie(ctx: RequestContext, response: Response[Any], token: str) -> Response[Any]:
     response.set_cookie(ctx.cookie_name, token, secure=ctx.is_secure, httponly=True, samesite="lax")
     return response
@@ -90,10 +93,10 @@ def _response(
     ctx: RequestContext,
     template: Template,
     status: int,
-    work_counts: queues.WorkCounts | None,
+    work_counts: WorkCounts | None,
     freeze: Freeze | None,
 ) -> Response[str]:
-    now = ctx.services.runtime.now()
+    now = ctx.now()
     html = _TEMPLATES.get_template(template.name).render(
         ctx=ctx,
         settings=ctx.services.settings,

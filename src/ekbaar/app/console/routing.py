@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 from hmac import compare_digest
 from typing import Any
 from urllib.parse import urlencode
@@ -13,13 +14,13 @@ from ekbaar.app.console.context import ROOT, RequestContext
 from ekbaar.app.console.rendering import Template, redirect, render, render_api_error
 from ekbaar.core.bodies import require_storable
 from ekbaar.core.errors import ApiError
-from ekbaar.infra.access.audit_log import record_operator_action
 from ekbaar.infra.access.operators import NotAllowed, Role
-from ekbaar.infra.access.sessions import Session
 
 _MAX_FORM_BYTES = 100_000
 
 View = Callable[[RequestContext], Awaitable[Template | Response[Any]]]
+
+ROUTES: list[HTTPRouteHandler] = []
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,17 +31,25 @@ class ActionResult:
     subject_id: str | None = None
 
 
-def page(path: str, role: Role | None, view: View) -> HTTPRouteHandler:
-    """A role of None makes the page public."""
-    return _handler("GET", path, role, view, _MAX_FORM_BYTES)
+Action = Callable[[RequestContext], Awaitable[ActionResult]]
+
+
+def page(path: str, role: Role | None) -> Callable[[View], View]:
+    """Register a GET. A role of None makes it public."""
+
+    def register(view: View) -> View:
+        ROUTES.append(create_handler("GET", path, role, view))
+        return view
+
+    return register
 
 
 def form(
-    path: str, role: Role | None, view: View, *, on_error: View, max_bytes: int = _MAX_FORM_BYTES
-) -> HTTPRouteHandler:
-    """A POST with a CSRF check. On an `ApiError`, `on_error` renders the page with the error and the values."""
+    path: str, role: Role | None, *, on_error: View, max_bytes: int = _MAX_FORM_BYTES
+) -> Callable[[View], None]:
+    """Register a POST with a CSRF check. After an `ApiError`, `on_error` renders the page with the form's values."""
 
-    async def submit(ctx: RequestContext) -> Template | Response[Any]:
+    async def submit(view: View, ctx: RequestContext) -> Template | Response[Any]:
         await ctx.read_form()
         is_same_origin = ctx.request.headers.get("sec-fetch-site", "same-origin") in ("same-origin", "none")
         if not (
@@ -54,49 +63,36 @@ def form(
             ctx.error = error
             return await on_error(ctx)
 
-    return _handler("POST", path, role, submit, max_bytes)
+    return lambda view: ROUTES.append(create_handler("POST", path, role, partial(submit, view), max_bytes))
 
 
 def action(
-    path: str,
-    role: Role,
-    act: Callable[[RequestContext], Awaitable[ActionResult]],
-    *,
-    on_error: View,
-    max_bytes: int = _MAX_FORM_BYTES,
-) -> HTTPRouteHandler:
-    """An idempotent form. If it is submitted twice, it acts once and redirects to the same page both times."""
-
-    async def once(ctx: RequestContext) -> Response[Any]:
-        assert ctx.session is not None  # It has a role.
-        sessions, session, key = ctx.services.sessions, ctx.session, ctx.form_key
-        if location := await sessions.begin_form(session, key):
-            return redirect(location)
-        try:
-            result = await act(ctx)
-        except ApiError:
-            await sessions.cancel_form(session, key)
-            raise
-        await _record(ctx, session, result)
-        await sessions.finish_form(session, key, ROOT + result.page)
-        return redirect(ROOT + result.page)
-
-    return form(path, role, once, on_error=on_error, max_bytes=max_bytes)
+    path: str, role: Role, *, on_error: View, max_bytes: int = _MAX_FORM_BYTES
+) -> Callable[[Action], None]:
+    """Register an idempotent form. Submitted twice, it acts once and redirects to the same page both times."""
+    return lambda act: form(path, role, on_error=on_error, max_bytes=max_bytes)(partial(_act_once, act))
 
 
-async def _record(ctx: RequestContext, session: Session, result: ActionResult) -> None:
+async def _act_once(act: Action, ctx: RequestContext) -> Response[Any]:
+    assert ctx.session is not None  # It has a role.
+    sessions, session, key = ctx.services.sessions, ctx.session, ctx.form_key
+    if location := await sessions.begin_form(session, key):
+        return redirect(location)
+    try:
+        result = await act(ctx)
+    except ApiError:
+        await sessions.cancel_form(session, key)
+        raise
     if result.subject_id:
-        await record_operator_action(
-            ctx.services.staff,
-            ctx.operator.actor,
-            ctx.services.runtime.now(),
-            result.subject_id,
-            result.notice,
-        )
-    await ctx.services.sessions.set_notice(session, result.notice)
+        await ctx.record_action(ctx.operator.actor, result.subject_id, result.notice)
+    await sessions.set_notice(session, result.notice)
+    await sessions.finish_form(session, key, ROOT + result.page)
+    return redirect(ROOT + result.page)
 
 
-def _handler(method: Any, path: str, role: Role | None, view: View, max_bytes: int) -> HTTPRouteHandler:
+def create_handler(
+    method: Any, path: str, role: Role | None, view: View, max_bytes: int = _MAX_FORM_BYTES
+) -> HTTPRouteHandler:
     async def handle(request: Request[Any, Any, Any]) -> Response[Any]:
         ctx = RequestContext.create(request)
         try:

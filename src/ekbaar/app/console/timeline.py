@@ -24,7 +24,7 @@ _CAUSE_LABELS = {
 
 
 @dataclass(frozen=True, slots=True)
-class TimelineEntry:
+class Entry:
     at: datetime
     title: str
     detail: str = ""
@@ -34,7 +34,7 @@ class TimelineEntry:
     is_day: bool = False  # only its day is known
 
 
-def timeline(trace: MoneyTrace) -> list[TimelineEntry]:
+def timeline(trace: MoneyTrace) -> list[Entry]:
     """The sort is stable, so entries from one transaction keep the order in which they are listed here."""
     entries = [
         *_attempts(trace.aggregate),
@@ -50,39 +50,39 @@ def _joined(*parts: object) -> str:
     return " · ".join(str(part) for part in parts if part)
 
 
-def _attempts(aggregate: CheckoutAggregate) -> Iterator[TimelineEntry]:
+def _attempts(aggregate: CheckoutAggregate) -> Iterator[Entry]:
     checkout = aggregate.checkout
-    yield TimelineEntry(
+    yield Entry(
         checkout.created_at, "Checkout opened", f"For {format_paise(checkout.amount_paise)}", "neutral"
     )
     if checkout.admit_at:
-        yield TimelineEntry(checkout.admit_at, "Its turn in the waiting room")
+        yield Entry(checkout.admit_at, "Its turn in the waiting room")
     for number, payment in enumerate(aggregate.all(Payment), start=1):
         for step in payment.history:
             yield _step(number, payment, step)
         for charge in aggregate.charges_of(payment):
             utr = charge.utr and f"UTR {charge.utr}"
             detail = _joined(charge.id, utr, f"now {charge.state.lower()}", charge.failure_reason)
-            yield TimelineEntry(
+            yield Entry(
                 charge.first_heard_at, f"{humanize(charge.provider)} reported the buyer's try", detail
             )
         if payment.checked_at:
             detail = f"{humanize(payment.provider)} has answered {payment.checks} in all"
-            yield TimelineEntry(payment.checked_at, f"Latest status check of attempt {number}", detail)
+            yield Entry(payment.checked_at, f"Latest status check of attempt {number}", detail)
         if payment.due_at:
-            yield TimelineEntry(payment.due_at, f"Next status check of attempt {number}", css_class="planned")
+            yield Entry(payment.due_at, f"Next status check of attempt {number}", css_class="planned")
 
 
-def _step(number: int, payment: Payment, step: Step) -> TimelineEntry:
+def _step(number: int, payment: Payment, step: Step) -> Entry:
     page = f"/payments/{payment.id}"
     if step.status is PaymentStatus.CREATED:
         how = f"{humanize(payment.method)}, through {humanize(payment.provider)}"
-        return TimelineEntry(step.at, f"Attempt {number} began", how, "neutral", page)
+        return Entry(step.at, f"Attempt {number} began", how, "neutral", page)
     what = {
         PaymentStatus.PENDING: "is pending",
         PaymentStatus.SURPLUS: "brought money that the order cannot use",
     }
-    return TimelineEntry(
+    return Entry(
         step.at,
         f"Attempt {number} {what.get(step.status, step.status.lower())}",
         _joined(_CAUSE_LABELS[step.cause], step.detail and step.detail.replace("_", " ")),
@@ -90,72 +90,50 @@ def _step(number: int, payment: Payment, step: Step) -> TimelineEntry:
     )
 
 
-def _refunds_and_disputes(aggregate: CheckoutAggregate) -> Iterator[TimelineEntry]:
+def _refunds_and_disputes(aggregate: CheckoutAggregate) -> Iterator[Entry]:
     for refund in aggregate.all(Refund):
         amount, page = format_paise(refund.amount_paise), f"/refunds/{refund.id}"
         detail = _joined(f"Origin: {refund.origin}", refund.reason)
         what = "made to pay a dispute" if refund.dispute_id else "asked for"
-        yield TimelineEntry(refund.created_at, f"Refund of {amount} {what}", detail, "waiting", page)
+        yield Entry(refund.created_at, f"Refund of {amount} {what}", detail, "waiting", page)
         for each in aggregate.attempts_of(refund):
             if each.state is not RefundState.PENDING:
                 detail = _joined(each.arn and f"Bank reference {each.arn}", each.failure_reason)
-                yield TimelineEntry(
-                    each.changed_at,
-                    f"Refund of {amount} {each.state.lower()}",
-                    detail,
-                    status_class(each.state),
-                    page,
-                )
+                title = f"Refund of {amount} {each.state.lower()}"
+                yield Entry(each.changed_at, title, detail, status_class(each.state), page)
     for dispute in aggregate.all(Dispute):
         title = f"Dispute over {format_paise(dispute.amount_paise)} opened"
         detail = _joined(dispute.reason, f"Now {humanize(dispute.status).lower()}")
-        yield TimelineEntry(dispute.created_at, title, detail, "warn", f"/disputes/{dispute.id}")
+        yield Entry(dispute.created_at, title, detail, "warn", f"/disputes/{dispute.id}")
 
 
-def _records(trace: MoneyTrace) -> Iterator[TimelineEntry]:
+def _records(trace: MoneyTrace) -> Iterator[Entry]:
     for refused in trace.refusals:
         detail = _joined(humanize(refused.method), humanize(refused.rule), refused.reason)
-        yield TimelineEntry(refused.created_at, "We refused a try", detail, "bad")
+        yield Entry(refused.created_at, "We refused a try", detail, "bad")
     for webhook in trace.webhooks:
-        detail = _joined(webhook.name, webhook.outcome)
-        yield TimelineEntry(
-            webhook.received_at,
-            f"Webhook from {humanize(webhook.channel)}",
-            detail,
-            page=f"/webhooks/{webhook.id}",
-        )
+        title, detail = f"Webhook from {humanize(webhook.channel)}", _joined(webhook.name, webhook.outcome)
+        yield Entry(webhook.received_at, title, detail, page=f"/webhooks/{webhook.id}")
     for journal in trace.journals:
-        yield TimelineEntry(
-            journal.recorded_at, f"Journal: {humanize(journal.kind).lower()}", journal=journal
-        )
+        yield Entry(journal.recorded_at, f"Journal: {humanize(journal.kind).lower()}", journal=journal)
     for event in trace.events:
-        yield TimelineEntry(event.created_at, "Event for the shop", event.type, page=f"/events/{event.id}")
+        yield Entry(event.created_at, "Event for the shop", event.type, page=f"/events/{event.id}")
     for case in trace.cases:
         detail = case.resolution or "Still open"
-        yield TimelineEntry(
+        yield Entry(
             case.opened_at, f"Case: {humanize(case.kind).lower()}", detail, "warn", f"/cases/{case.id}"
         )
 
 
-def _settlements(trace: MoneyTrace) -> Iterator[TimelineEntry]:
+def _settlements(trace: MoneyTrace) -> Iterator[Entry]:
     for batch in trace.settlements:
         at = max(start_of_day(batch.settled_on), batch.journal_at)
-        what = (
-            "the payment"
-            if batch.journal_kind in ("capture", "surplus")
-            else f"the {batch.journal_kind.split('_')[0]}"
-        )
+        what = "payment" if batch.journal_kind in ("capture", "surplus") else batch.journal_kind.split("_")[0]
+        title = f"{humanize(batch.provider)} settled the {what}"
         detail = _joined(f"Batch {batch.id}", batch.utr and f"UTR {batch.utr}")
-        yield TimelineEntry(
-            at,
-            f"{humanize(batch.provider)} settled {what}",
-            detail,
-            "good",
-            f"/recon/batches/{batch.number}",
-            is_day=True,
-        )
+        yield Entry(at, title, detail, "good", f"/recon/batches/{batch.number}", is_day=True)
         for line in trace.bank_lines[batch.number]:
-            yield TimelineEntry(
+            yield Entry(
                 max(start_of_day(line.day), at),
                 "That batch reached our bank" if line.amount_paise > 0 else "The bank took that batch back",
                 _joined(format_paise(line.amount_paise), line.narration),
@@ -165,23 +143,15 @@ def _settlements(trace: MoneyTrace) -> Iterator[TimelineEntry]:
             )
 
 
-def _deliveries_and_payouts(trace: MoneyTrace) -> Iterator[TimelineEntry]:
+def _deliveries_and_payouts(trace: MoneyTrace) -> Iterator[Entry]:
     for order in trace.aggregate.all(SellerOrder):
         seller = trace.seller_names.get(order.seller_id or "", "our own goods")
         if order.delivered_at:
-            yield TimelineEntry(order.delivered_at, "Delivered", seller, "neutral")
+            yield Entry(order.delivered_at, "Delivered", seller, "neutral")
         if order.release_at and not order.releases and order.seller_id:
-            yield TimelineEntry(order.release_at, "End of the return window", seller, "planned")
+            yield Entry(order.release_at, "End of the return window", seller, "planned")
     for payout in trace.payouts:
         payee = trace.seller_names.get(payout.seller_id or "", "the buyer")
-        yield TimelineEntry(
-            payout.changed_at,
-            f"Payout to {payee}: {payout.status.lower()}",
-            _joined(
-                f"{format_paise(payout.amount_paise)} in all",
-                payout.utr and f"UTR {payout.utr}",
-                payout.reason,
-            ),
-            status_class(payout.status),
-            f"/payouts/{payout.id}",
-        )
+        title, utr = f"Payout to {payee}: {payout.status.lower()}", payout.utr and f"UTR {payout.utr}"
+        detail = _joined(f"{format_paise(payout.amount_paise)} in all", utr, payout.reason)
+        yield Entry(payout.changed_at, title, detail, status_class(payout.status), f"/payouts/{payout.id}")

@@ -4,7 +4,7 @@ from datetime import date, datetime
 
 from msgspec import Struct
 
-from ekbaar.backoffice.queries.listing import AFTER_ALL_IDS, PAGE_ROWS, fetch_records, filtered_page
+from ekbaar.backoffice.queries.listing import PAGE_ROWS, Listing, fetch_records
 from ekbaar.core.clock import end_of_day
 from ekbaar.core.errors import NotFound
 from ekbaar.core.methods import Method
@@ -39,10 +39,16 @@ class EvidenceRow(Struct, frozen=True):
     size_bytes: int
 
 
-def upper_bound(prefix: str, cursor: str | None, until: date | datetime | None) -> str:
-    """The id that a page starts below: the cursor, or else the first id after an instant or a day."""
-    if cursor or until is None:
-        return cursor or AFTER_ALL_IDS
+_PAYMENTS = Listing(PaymentRow, "payments", columns=_WITH_ORDER)
+_REFUNDS = Listing(RefundRow, "refunds", columns=_WITH_ORDER)
+_DISPUTES = Listing(DisputeRow, "disputes", columns=_WITH_ORDER)
+_REFUSALS = Listing(RiskRefusal, "risk_refusals")
+
+
+def cursor_at(prefix: str, until: date | datetime | None) -> str | None:
+    """The cursor of a page that starts at an instant, or at the end of a day. Ids sort by time."""
+    if until is None:
+        return None
     return first_id_at(prefix, until if isinstance(until, datetime) else end_of_day(until))
 
 
@@ -54,76 +60,49 @@ async def get_aggregate(connection: Connection, record_id: str) -> CheckoutAggre
 
 
 async def list_payments(
-    connection: Connection, start: str, status: str | None, method: Method | None, provider: str | None
+    connection: Connection,
+    cursor: str | None,
+    status: str | None,
+    method: Method | None,
+    provider: str | None,
 ) -> Page[PaymentRow]:
-    return await filtered_page(
-        connection,
-        PaymentRow,
-        "payments",
-        start,
-        columns=_WITH_ORDER,
-        condition="surplus_reason IS NOT NULL" if status == "SURPLUS" else "true",
-        filters={"replace(status, 'CREATED', 'PENDING')": status, "method": method, "provider": provider},
-    )
+    where = "surplus_reason IS NOT NULL" if status == "SURPLUS" else "true"
+    filters = {"replace(status, 'CREATED', 'PENDING')": status, "method": method, "provider": provider}
+    return await _PAYMENTS.page(connection, cursor, where, **filters)
 
 
 async def list_refusals(
-    connection: Connection, start: str, rule: Rule | None, order_id: str | None
+    connection: Connection, cursor: str | None, rule: Rule | None, order_id: str | None
 ) -> Page[RiskRefusal]:
-    condition, arguments = ("order_id = $2", [order_id]) if order_id else ("true", [])
-    return await filtered_page(
-        connection,
-        RiskRefusal,
-        "risk_refusals",
-        start,
-        condition=condition,
-        arguments=arguments,
-        filters={"rule": rule},
-    )
+    if order_id:
+        return await _REFUSALS.page(connection, cursor, "order_id = $2", order_id, rule=rule)
+    return await _REFUSALS.page(connection, cursor, rule=rule)
 
 
 async def list_refunds(
-    connection: Connection, start: str, status: str | None, provider: str | None
+    connection: Connection, cursor: str | None, status: str | None, provider: str | None
 ) -> Page[RefundRow]:
-    return await filtered_page(
-        connection,
-        RefundRow,
-        "refunds",
-        start,
-        columns=_WITH_ORDER,
-        condition="status IN ('PENDING', 'FAILED')" if status in ("PENDING", "FAILED") else "true",
-        filters={"status": status, "provider": provider},
-    )
+    where = "status IN ('PENDING', 'FAILED')" if status in ("PENDING", "FAILED") else "true"
+    return await _REFUNDS.page(connection, cursor, where, status=status, provider=provider)
 
 
 async def list_disputes(connection: Connection, cursor: str | None, status: str | None) -> Page[DisputeRow]:
     """Open ones come by deadline, the nearest first. Any others come newest first."""
     if status != "OPEN":
-        start = cursor or AFTER_ALL_IDS
-        return await filtered_page(
-            connection, DisputeRow, "disputes", start, columns=_WITH_ORDER, filters={"status": status}
-        )
-    found = await fetch_records(
-        connection,
-        DisputeRow,
-        f"""
+        return await _DISPUTES.page(connection, cursor, status=status)
+    query = f"""
         SELECT {_WITH_ORDER} FROM disputes WHERE status = 'OPEN' AND (coalesce(respond_by, 'infinity'), id) > (
             coalesce((SELECT coalesce(respond_by, 'infinity') FROM disputes WHERE id = $1), '-infinity'), $1
         )
         ORDER BY coalesce(respond_by, 'infinity'), id LIMIT {PAGE_ROWS + 1}
-        """,
-        cursor or "",
-    )
+    """
+    found = await fetch_records(connection, DisputeRow, query, cursor or "")
     return to_page(found, PAGE_ROWS, lambda row: row.id)
 
 
 async def list_evidence(connection: Connection, dispute_id: str) -> list[EvidenceRow]:
-    return await fetch_records(
-        connection,
-        EvidenceRow,
-        """
+    query = """
         SELECT id, kind, filename, length(content) AS size_bytes FROM dispute_evidence
         WHERE dispute_id = $1 ORDER BY id
-        """,
-        dispute_id,
-    )
+    """
+    return await fetch_records(connection, EvidenceRow, query, dispute_id)

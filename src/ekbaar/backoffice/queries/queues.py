@@ -6,8 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from ekbaar.backoffice.queries import listing
-from ekbaar.backoffice.queries.listing import AFTER_ALL_IDS, PAGE_ROWS, fetch_records, filtered_page
-from ekbaar.core.errors import NotFound
+from ekbaar.backoffice.queries.listing import AFTER_ALL_IDS, PAGE_ROWS, Listing, fetch_records
 from ekbaar.core.paging import Page, to_page
 from ekbaar.infra.cases.queue import Case
 from ekbaar.infra.db.pool import Connection
@@ -33,7 +32,6 @@ class Backlog(Struct, frozen=True):
     id: str
     name: str
     url: str
-    is_order_service: bool
     waiting: int
     oldest_at: datetime | None
     last_error: str | None
@@ -60,12 +58,13 @@ class StoredEvent(Struct, frozen=True):
     body: Any
 
 
+EVENTS = Listing(StoredEvent, "events", "event")
+_CASES = Listing(Case, "cases")
+
+
 async def count_work(connection: Connection, operator_id: str) -> WorkCounts:
     cap = listing.MAX_COUNT
-    (found,) = await fetch_records(
-        connection,
-        WorkCounts,
-        f"""
+    query = f"""
         SELECT * FROM (
             SELECT count(*) FILTER (WHERE maker_id <> $1) AS to_check,
                    count(*) FILTER (WHERE maker_id = $1) AS own_requests
@@ -80,9 +79,8 @@ async def count_work(connection: Connection, operator_id: str) -> WorkCounts:
                 ORDER BY coalesce(respond_by, 'infinity') LIMIT {cap}
             ) AS open WHERE answer IS NULL
         ) AS disputes
-        """,
-        operator_id,
-    )
+    """
+    (found,) = await fetch_records(connection, WorkCounts, query, operator_id)
     return found
 
 
@@ -90,18 +88,12 @@ async def list_cases(
     connection: Connection, cursor: str | None, *, is_open: bool, kind: str | None, owner_id: str | None
 ) -> Page[Case]:
     """An `owner_id` of "" lists the unassigned cases."""
-    return await filtered_page(
-        connection,
-        Case,
-        "cases",
-        cursor or AFTER_ALL_IDS,
-        condition="resolution IS NULL" if is_open else "true",
-        filters={
-            "(closed_at IS NULL)": None if is_open else False,
-            "kind": kind,
-            "coalesce(owner_id, '')": owner_id,
-        },
-    )
+    filters = {
+        "(closed_at IS NULL)": None if is_open else False,
+        "kind": kind,
+        "coalesce(owner_id, '')": owner_id,
+    }
+    return await _CASES.page(connection, cursor, "resolution IS NULL" if is_open else "true", **filters)
 
 
 async def count_open_cases(connection: Connection) -> dict[str, int]:
@@ -122,23 +114,17 @@ async def list_open_cases(connection: Connection, subject: str) -> list[Case]:
 
 
 async def read_lag(connection: Connection) -> Lag:
-    (found,) = await fetch_records(
-        connection,
-        Lag,
-        f"""
+    query = f"""
         SELECT ({OLDEST_UNREAD}) AS unread_webhook_at,
                (SELECT created_at FROM events WHERE position IS NULL ORDER BY written LIMIT 1) AS unpublished_event_at
-        """,
-    )
+    """
+    (found,) = await fetch_records(connection, Lag, query)
     return found
 
 
 async def list_backlogs(connection: Connection) -> list[Backlog]:
-    return await fetch_records(
-        connection,
-        Backlog,
-        f"""
-        SELECT id, name, url, is_order_service, waiting, last_error,
+    query = f"""
+        SELECT id, name, url, waiting, last_error,
                (SELECT created_at FROM events WHERE id = oldest_id) AS oldest_at
         FROM subscribers, LATERAL (
             SELECT count(*) AS waiting, max(last_error) AS last_error,
@@ -148,44 +134,23 @@ async def list_backlogs(connection: Connection) -> list[Backlog]:
                 ORDER BY due_at LIMIT {listing.MAX_COUNT}
             ) AS due
         ) AS backlog ORDER BY id
-        """,
-    )
+    """
+    return await fetch_records(connection, Backlog, query)
 
 
 async def list_deliveries(
     connection: Connection, subscriber_id: str, cursor: str | None, *, only_waiting: bool
 ) -> Page[DeliveryRow]:
-    condition = (
-        f"AND due_at IS NOT NULL ORDER BY due_at LIMIT {listing.MAX_SCAN_ROWS}" if only_waiting else ""
-    )
-    found = await fetch_records(
-        connection,
-        DeliveryRow,
-        f"""
+    due = f"AND due_at IS NOT NULL ORDER BY due_at LIMIT {listing.MAX_SCAN_ROWS}" if only_waiting else ""
+    query = f"""
         SELECT * FROM (
-            SELECT * FROM (SELECT * FROM deliveries WHERE subscriber_id = $1 {condition}) AS own
+            SELECT * FROM (SELECT * FROM deliveries WHERE subscriber_id = $1 {due}) AS own
             WHERE event_id < $2 ORDER BY event_id DESC LIMIT {PAGE_ROWS + 1}
         ) AS page, LATERAL (SELECT type, created_at FROM events WHERE id = event_id LIMIT 1) AS event
         ORDER BY event_id DESC
-        """,
-        subscriber_id,
-        cursor or AFTER_ALL_IDS,
-    )
+    """
+    found = await fetch_records(connection, DeliveryRow, query, subscriber_id, cursor or AFTER_ALL_IDS)
     return to_page(found, PAGE_ROWS, lambda row: row.event_id)
-
-
-async def list_events(
-    connection: Connection, cursor: str | None, event_type: str | None
-) -> Page[StoredEvent]:
-    return await filtered_page(
-        connection, StoredEvent, "events", cursor or AFTER_ALL_IDS, filters={"type": event_type}
-    )
-
-
-async def get_event(connection: Connection, event_id: str) -> StoredEvent:
-    for found in await fetch_records(connection, StoredEvent, "SELECT * FROM events WHERE id = $1", event_id):
-        return found
-    raise NotFound("event", event_id)
 
 
 async def read_case_suspense(connection: Connection, case: Case) -> int:

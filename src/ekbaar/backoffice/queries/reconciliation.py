@@ -4,10 +4,9 @@ from datetime import date
 
 from msgspec import Struct
 
-from ekbaar.backoffice.queries.listing import PAGE_ROWS, fetch_records, filtered_page, numeric_bound
+from ekbaar.backoffice.queries.listing import PAGE_ROWS, Listing, fetch_records
 from ekbaar.backoffice.recon.matching_bank.lines import IS_OPEN
 from ekbaar.backoffice.recon.matching_settlements.batches import Batch
-from ekbaar.core.errors import NotFound
 from ekbaar.core.paging import Page
 from ekbaar.infra.db.pool import Connection
 
@@ -36,7 +35,6 @@ class Break(Struct, frozen=True):
     reference: str | None
     amount_paise: int
     ours_paise: int
-    checkout_id: str | None
     verdict: str | None
     case_id: str | None
 
@@ -52,62 +50,28 @@ class BatchLine(Struct, frozen=True):
     is_matched: bool
 
 
-async def list_breaks(connection: Connection, cursor: str | None) -> Page[Break]:
-    columns = "*, (SELECT max(case_id) FROM findings WHERE subject = 'stl_' || line_id) AS case_id"
-    return await filtered_page(
-        connection, Break, "breaks", numeric_bound(cursor), key="line_id", columns=columns
-    )
-
-
-async def list_batches(connection: Connection, cursor: str | None, provider: str | None) -> Page[Batch]:
-    return await filtered_page(
-        connection, Batch, "batches", numeric_bound(cursor), key="number", filters={"provider": provider}
-    )
-
-
-async def get_batch(connection: Connection, number: int) -> Batch:
-    for found in await fetch_records(
-        connection, Batch, "SELECT * FROM batches WHERE number = $1::bigint", number
-    ):
-        return found
-    raise NotFound("batch", str(number))
+_WITH_CASE = "*, (SELECT max(case_id) FROM findings WHERE subject = 'stl_' || line_id) AS case_id"
+BREAKS = Listing(Break, "breaks", key="line_id", key_type="bigint", columns=_WITH_CASE)
+BATCHES = Listing(Batch, "batches", "batch", key="number", key_type="bigint")
+BANK_LINES = Listing(BankLine, "bank_lines", "bank line", key_type="bigint")
 
 
 async def list_batch_lines(connection: Connection, number: int, cursor: str | None) -> Page[BatchLine]:
     """A page ends with a whole event, since one event can have several lines."""
-    found = await fetch_records(
-        connection,
-        BatchLine,
-        f"""
+    query = f"""
         SELECT *, NOT EXISTS (SELECT FROM breaks WHERE line_id = page.id OFFSET 0) AS is_matched FROM (
             SELECT * FROM settlement_lines WHERE batch = $1 AND event_id > $2
             ORDER BY event_id FETCH FIRST {PAGE_ROWS} ROWS WITH TIES
         ) AS page
-        """,
-        number,
-        cursor or "",
-    )
+    """
+    found = await fetch_records(connection, BatchLine, query, number, cursor or "")
     return Page(found, found[-1].event_id if len(found) >= PAGE_ROWS else None)
 
 
 async def list_bank_lines(
     connection: Connection, cursor: str | None, account: str | None, *, only_open: bool
 ) -> Page[BankLine]:
-    condition = IS_OPEN if only_open else "true"
-    return await filtered_page(
-        connection,
-        BankLine,
-        "bank_lines",
-        numeric_bound(cursor),
-        condition=condition,
-        filters={"account": account},
-    )
-
-
-async def get_bank_line(connection: Connection, line_id: int) -> BankLine:
-    for found in await fetch_records(connection, BankLine, "SELECT * FROM bank_lines WHERE id = $1", line_id):
-        return found
-    raise NotFound("bank line", str(line_id))
+    return await BANK_LINES.page(connection, cursor, IS_OPEN if only_open else "true", account=account)
 
 
 async def list_matched_bank_lines(

@@ -2,18 +2,9 @@
 
 from datetime import date
 
-from ekbaar.backoffice.reports.model import (
-    Column,
-    Kind,
-    Parts,
-    Remark,
-    ReportContext,
-    ReportDefinition,
-    Tie,
-    Working,
-    amounts,
-)
+from ekbaar.backoffice.reports.model import Column, Kind, Parts, Remark, Report, ReportContext, amounts
 from ekbaar.backoffice.reports.parameters import ACCOUNT, DAY
+from ekbaar.backoffice.reports.tie_out import Working, tie_to_sum
 from ekbaar.core.clock import end_of_day
 from ekbaar.core.errors import Conflict, Invalid
 from ekbaar.core.money import format_paise
@@ -30,6 +21,10 @@ _ONLY_IN_LEDGER = """
 _ONLY_AT_BANK = """
     SELECT day, narration, utr, amount_paise FROM bank_lines
     WHERE account = $1 AND day BETWEEN $3 AND $2 AND (cleared_on > $2 OR cleared_on IS NULL) ORDER BY day, id
+"""
+_IN_SUSPENSE = """
+    SELECT count(*), sum(amount_paise)::bigint FROM bank_lines
+    WHERE account = $1 AND cleared_on <= $2 AND outcome = 'suspense'
 """
 # From the nearest file's opening balance. A file that starts in the middle of a day would count lines twice.
 _BANK_BALANCE = """
@@ -63,29 +58,16 @@ async def _read(ctx: ReportContext) -> Parts:
             between_paise += paise
             yield section, item_day, what, utr, paise
     if difference_paise := bank_paise - ledger_paise - between_paise:
-        yield (
-            "NOT EXPLAINED",
-            None,
-            "A statement is missing, or the opening balance differs",
-            None,
-            difference_paise,
-        )
+        cause = "A statement is missing, or the opening balance differs"
+        yield "NOT EXPLAINED", None, cause, None, difference_paise
     yield "Balance at the bank", day, None, None, bank_paise
 
-    yield Tie(
-        "The statement's balance, to the ledger's",
-        bank_paise,
-        ledger_paise + between_paise,
-        [Working(f"Balance of {accounts.bank(name)}", ledger_paise), Working("Items listed", between_paise)],
+    workings = (
+        Working(f"Balance of {accounts.bank(name)}", ledger_paise),
+        Working("Items listed", between_paise),
     )
-    ((count, paise),) = await connection.fetch(
-        """
-        SELECT count(*), sum(amount_paise)::bigint FROM bank_lines
-        WHERE account = $1 AND cleared_on <= $2 AND outcome = 'suspense'
-        """,
-        name,
-        day,
-    )
+    yield tie_to_sum("The statement's balance, to the ledger's", bank_paise, workings)
+    ((count, paise),) = await connection.fetch(_IN_SUSPENSE, name, day)
     if count:
         yield Remark(
             f"Lines in both balances that are still in suspense: {count}, for {format_paise(paise)}."
@@ -107,7 +89,7 @@ async def _first_day_compared(ctx: ReportContext, name: str, day: date) -> date:
     return start
 
 
-BANK_RECONCILIATION = ReportDefinition(
+BANK_RECONCILIATION = Report(
     name="bank-reconciliation",
     title="Bank reconciliation statement",
     about="From the ledger's balance to the bank's at the end of a day, with each item in between.",

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from ekbaar.backoffice.reports.bank_reconciliation import BANK_RECONCILIATION
 from ekbaar.backoffice.reports.cover import COVER
-from ekbaar.backoffice.reports.model import ReportDefinition
+from ekbaar.backoffice.reports.model import Report
 from ekbaar.backoffice.reports.morning import MORNING
 from ekbaar.backoffice.reports.sellers import SELLER_BALANCES, SELLER_STATEMENT
 from ekbaar.backoffice.reports.summary_journal import SUMMARY_JOURNAL
@@ -44,14 +44,14 @@ class ReportView(Struct, frozen=True, kw_only=True):
     parameters: list[ParameterView]
 
 
-def get_report(name: str) -> ReportDefinition:
+def get_report(name: str) -> Report:
     for report in CATALOGUE:
         if report.name == name:
             return report
     raise NotFound("report", f"{name}. They are {', '.join(report.name for report in CATALOGUE)}")
 
 
-def report_view(report: ReportDefinition, today: date) -> ReportView:
+def report_view(report: Report, today: date) -> ReportView:
     parameters = [
         ParameterView(
             name=each.name,

@@ -1,8 +1,8 @@
 """The `cover` report: cash cover, account by account, with the escrow."""
 
 from ekbaar.backoffice.queries.cover import read_cover
-from ekbaar.backoffice.reports.model import Column, Parts, ReportContext, ReportDefinition, Tie, amounts
-from ekbaar.backoffice.reports.tie_out import tie_to_balance
+from ekbaar.backoffice.reports.model import Column, Parts, Report, ReportContext, amounts
+from ekbaar.backoffice.reports.tie_out import Tie, tie_to_balance
 
 
 async def _read(ctx: ReportContext) -> Parts:
@@ -48,7 +48,7 @@ async def _read(ctx: ReportContext) -> Parts:
         yield await tie_to_balance(connection, claim, paise, account)
 
 
-COVER = ReportDefinition(
+COVER = Report(
     name="cover",
     title="Cash cover",
     about="Whether the bank and receivables cover what is owed to sellers, buyers and the government, now.",

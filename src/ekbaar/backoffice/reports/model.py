@@ -1,6 +1,6 @@
 """What every report is made of: columns, rows, ties to the ledger and remarks.
 
-`Column`, `Kind`, `Tie`, `Working` and `Preview` are also the names of OpenAPI schemas.
+`Column`, `Kind` and `Preview` are also the names of OpenAPI schemas.
 """
 
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
@@ -12,6 +12,7 @@ from typing import Any, TypeVar, cast
 from msgspec import Struct
 
 from ekbaar.backoffice.reports.parameters import Parameter
+from ekbaar.backoffice.reports.tie_out import Tie
 from ekbaar.core.clock import day_of
 from ekbaar.core.money import format_paise
 from ekbaar.core.settings import Settings
@@ -49,24 +50,6 @@ def amounts(*labels: str) -> list[Column]:
     return [Column(label, Kind.PAISE) for label in labels]
 
 
-class Working(Struct, frozen=True):
-    label: str
-    paise: int
-
-
-class Tie(Struct, frozen=True):
-    """A control total: one figure, computed independently by the report and from the ledger."""
-
-    claim: str
-    report_paise: int
-    ledger_paise: int
-    workings: Sequence[Working] = ()  # how the ledger's figure is made up, where it is not just a balance
-
-    @property
-    def holds(self) -> bool:
-        return self.report_paise == self.ledger_paise
-
-
 class Remark(Struct, frozen=True):
     """What a reader must know before relying on the rows."""
 
@@ -99,7 +82,7 @@ class ReportContext:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class ReportDefinition:
+class Report:
     name: str
     title: str
     about: str

@@ -6,7 +6,7 @@ from datetime import date, timedelta
 from msgspec import Struct
 
 from ekbaar.backoffice.queries.cover import read_cover
-from ekbaar.backoffice.reports.model import Column, Kind, Parts, ReportContext, ReportDefinition, amounts
+from ekbaar.backoffice.reports.model import Column, Kind, Parts, Report, ReportContext, amounts
 from ekbaar.backoffice.reports.parameters import DAY
 from ekbaar.backoffice.reports.tie_out import tie_to_balance
 from ekbaar.core.clock import IST, day_of, end_of_day, start_of_day
@@ -117,15 +117,9 @@ async def _outstanding(ctx: ReportContext) -> AsyncIterator[Item]:
     ):
         yield Item(_UNSETTLED, provider, count, paise, f"The oldest is of {oldest}")
     closed = []
-    for (
-        provider,
-        batch_id,
-        settled_on,
-        is_reversed,
-        received,
-        due,
-        is_closed,
-    ) in await ctx.connection.fetch(_BATCHES_DUE):
+    async for provider, batch_id, settled_on, is_reversed, received, due, is_closed in ctx.stream(
+        _BATCHES_DUE
+    ):
         if is_closed:
             closed.append(due)
             continue
@@ -234,20 +228,14 @@ async def _read(ctx: ReportContext) -> Parts:
     )
     items = [item for section in sections async for item in section]
     for item in items:
-        yield (
-            item.section,
-            item.label,
-            item.count,
-            item.paise,
-            item.note,
-            "Look" if item.needs_attention else None,
-        )
+        attention = "Look" if item.needs_attention else None
+        yield item.section, item.label, item.count, item.paise, item.note, attention
     for section, account in (_UNSETTLED, "provider_receivable"), (_DUE, "settlement_in_transit"):
         paise = sum(item.paise or 0 for item in items if item.section == section)
         yield await tie_to_balance(ctx.connection, f"{section}, to {account}", paise, account)
 
 
-MORNING = ReportDefinition(
+MORNING = Report(
     name="morning",
     title="Morning summary",
     about="A day's trade, settlements and payouts, and all that is outstanding now.",

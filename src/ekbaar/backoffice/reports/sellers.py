@@ -5,19 +5,11 @@ Sales and deductions are read from orders and tax postings, not entries, so the 
 
 from datetime import datetime
 
-from ekbaar.backoffice.reports.model import (
-    Column,
-    Kind,
-    Parts,
-    ReportContext,
-    ReportDefinition,
-    Tie,
-    Working,
-    amounts,
-)
+from ekbaar.backoffice.reports.model import Column, Kind, Parts, Report, ReportContext, amounts
 from ekbaar.backoffice.reports.parameters import FROM, SELLER, TO
-from ekbaar.backoffice.reports.tie_out import period_of
-from ekbaar.core.errors import NotFound
+from ekbaar.backoffice.reports.tie_out import Working, tie_to_sum
+from ekbaar.core.clock import end_of_day, start_of_day
+from ekbaar.core.errors import Invalid, NotFound
 from ekbaar.ledger.accounts import SELLER_FAMILIES, seller_accounts
 from ekbaar.ledger.balances import BALANCE_CACHE, total_balance
 
@@ -96,7 +88,7 @@ _ALL_SELLERS = f"""
 
 
 async def _read_one(ctx: ReportContext) -> Parts:
-    connection, seller_id, (start, end) = ctx.connection, ctx[SELLER], period_of(ctx)
+    connection, seller_id, (start, end) = ctx.connection, ctx[SELLER], _period(ctx)
     if not await connection.fetchval("SELECT true FROM sellers WHERE id = $1", seller_id):
         raise NotFound("seller", seller_id)
     own_accounts = seller_accounts(seller_id)
@@ -114,30 +106,30 @@ async def _read_one(ctx: ReportContext) -> Parts:
     yield ctx[TO], "Closing balance", None, None, *no_amounts, owed_paise
 
     workings = [Working(account, await total_balance(connection, account, end)) for account in own_accounts]
-    ledger_paise = sum(each.paise for each in workings)
-    yield Tie("The closing balance, to the seller's accounts", owed_paise, ledger_paise, workings)
+    yield tie_to_sum("The closing balance, to the seller's accounts", owed_paise, workings)
 
 
 async def _read_all(ctx: ReportContext) -> Parts:
-    start, end = period_of(ctx)
+    start, end = _period(ctx)
     closing_paise = 0
     async for seller_id, name, figures in ctx.stream(_ALL_SELLERS, start, end):
         if any(paise := [each or 0 for each in figures]):
             closing_paise += sum(paise)
             yield seller_id, name, *paise, sum(paise)
-    workings = await _owed_to_sellers(ctx, end)
-    ledger_paise = sum(each.paise for each in workings)
-    yield Tie("Closing balances, to the sellers' accounts", closing_paise, ledger_paise, workings)
-
-
-async def _owed_to_sellers(ctx: ReportContext, at: datetime) -> list[Working]:
-    """`payout_in_transit` with no seller is the buyers'."""
-    return [
-        Working(family, await total_balance(ctx.connection, f"{family}:", at)) for family in SELLER_FAMILIES
+    # The colon leaves out `payout_in_transit` itself, which is the buyers'.
+    workings = [
+        Working(each, await total_balance(ctx.connection, f"{each}:", end)) for each in SELLER_FAMILIES
     ]
+    yield tie_to_sum("Closing balances, to the sellers' accounts", closing_paise, workings)
 
 
-SELLER_STATEMENT = ReportDefinition(
+def _period(ctx: ReportContext) -> tuple[datetime, datetime]:
+    if ctx[FROM] > ctx[TO]:
+        raise Invalid("from", f"{ctx[FROM]} is after `to`, which is {ctx[TO]}")
+    return start_of_day(ctx[FROM]), end_of_day(ctx[TO])
+
+
+SELLER_STATEMENT = Report(
     name="seller-statement",
     title="Seller statement",
     about="One seller's sales, refunds, tax and payouts, from opening balance to closing.",
@@ -151,7 +143,7 @@ SELLER_STATEMENT = ReportDefinition(
     ],
     read=_read_one,
 )
-SELLER_BALANCES = ReportDefinition(
+SELLER_BALANCES = Report(
     name="seller-balances",
     title="Seller balances",
     about="Every seller's statement in one row, from opening balance to closing.",

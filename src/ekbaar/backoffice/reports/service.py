@@ -4,7 +4,7 @@ import asyncio
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import ExitStack, aclosing, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from tempfile import TemporaryFile
 from typing import IO
 
@@ -16,12 +16,12 @@ from ekbaar.backoffice.reports.model import (
     BATCH_ROWS,
     Preview,
     Remark,
+    Report,
     ReportContext,
-    ReportDefinition,
     ReportSummary,
     Row,
-    Tie,
 )
+from ekbaar.backoffice.reports.tie_out import Tie
 from ekbaar.backoffice.reports.writers import Format, open_writer
 from ekbaar.core.clock import day_of
 from ekbaar.core.errors import Invalid
@@ -61,26 +61,18 @@ class ReportFile(Download):
     outcome: ReportSummary
 
 
+@dataclass(frozen=True, slots=True)
 class ReportService:
-    def __init__(
-        self,
-        database: Database,
-        runtime: Runtime,
-        settings: Settings,
-        vault: Vault,
-        replica: Replica,
-    ) -> None:
-        """`database` must be a bulk pool."""
-        self._database = database
-        self._replica = replica
-        self._runtime = runtime
-        self._settings = settings
-        self._vault = vault
-        self._semaphore = asyncio.Semaphore(_MAX_CONCURRENT_REPORTS)
+    database: Database  # a bulk pool
+    runtime: Runtime
+    settings: Settings
+    vault: Vault
+    replica: Replica
+    _semaphore: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_MAX_CONCURRENT_REPORTS))
 
     def catalogue(self, role: Role) -> list[ReportView]:
         """The reports that this role may read."""
-        today = day_of(self._runtime.now())
+        today = day_of(self.runtime.now())
         return [report_view(report, today) for report in CATALOGUE if role.includes(report.role)]
 
     async def preview(
@@ -111,7 +103,7 @@ class ReportService:
 
     async def journal(self) -> AsyncGenerator[str, None]:
         """The whole ledger, for hledger."""
-        async with self._semaphore, self._context({}) as ctx, aclosing(hledger_journal(ctx)) as pieces:
+        async with self._context({}) as ctx, aclosing(hledger_journal(ctx)) as pieces:
             async for piece in pieces:
                 yield piece
 
@@ -122,18 +114,15 @@ class ReportService:
                 async for piece in pieces:
                     file.write(piece.encode())
             cleanup.pop_all()
-        return Download(f"ekbaar_{day_of(self._runtime.now())}.journal", "text/plain", file)
+        return Download(f"ekbaar_{day_of(self.runtime.now())}.journal", "text/plain", file)
 
     async def _generate(
-        self,
-        report: ReportDefinition,
-        supplied: Mapping[str, str],
-        write_rows: Callable[[list[Row]], Awaitable[None]],
+        self, report: Report, supplied: Mapping[str, str], write_rows: Callable[[list[Row]], Awaitable[None]]
     ) -> ReportSummary:
         names = [each.name for each in report.parameters]
         for name in supplied.keys() - names:
             raise Invalid(name[:50], f"is not for {report.name}, which takes {', '.join(names) or 'nothing'}")
-        today = day_of(self._runtime.now())
+        today = day_of(self.runtime.now())
         texts = {
             each.name: each.text_or_default(supplied.get(each.name), today) for each in report.parameters
         }
@@ -141,7 +130,7 @@ class ReportService:
 
         rows: list[Row] = []
         ties, remarks, row_count = [], [], 0
-        async with self._semaphore, self._context(arguments) as ctx, aclosing(report.read(ctx)) as parts:
+        async with self._context(arguments) as ctx, aclosing(report.read(ctx)) as parts:
             async for part in parts:
                 if isinstance(part, Tie):
                     ties.append(part)
@@ -168,12 +157,12 @@ class ReportService:
 
     @asynccontextmanager
     async def _context(self, arguments: Mapping[str, object]) -> AsyncIterator[ReportContext]:
-        async with self._replica.snapshot(self._database) as connection:
+        async with self._semaphore, self.replica.snapshot(self.database) as connection:
             await connection.execute(_CUSTOM_PLANS)
-            yield ReportContext(connection, self._settings, self._vault, self._runtime.now(), arguments)
+            yield ReportContext(connection, self.settings, self.vault, self.runtime.now(), arguments)
 
 
-def _get_permitted(role: Role, name: str) -> ReportDefinition:
+def _get_permitted(role: Role, name: str) -> Report:
     report = get_report(name)
     if not role.includes(report.role):
         raise NotAllowed(f"{report.name} needs the {report.role} role, or a key with the admin scope.")

@@ -3,18 +3,9 @@
 from collections import Counter
 from datetime import timedelta
 
-from ekbaar.backoffice.reports.model import (
-    Column,
-    Kind,
-    Parts,
-    Remark,
-    ReportContext,
-    ReportDefinition,
-    Tie,
-    Working,
-    amounts,
-)
+from ekbaar.backoffice.reports.model import Column, Kind, Parts, Remark, Report, ReportContext, amounts
 from ekbaar.backoffice.reports.parameters import MONTH
+from ekbaar.backoffice.reports.tie_out import Working, tie_to_sum
 from ekbaar.core.clock import next_month, start_of_day
 from ekbaar.infra.db.pool import Connection
 from ekbaar.ledger.accounts import ROLLED_UP_ACCOUNT, nature_of
@@ -60,37 +51,23 @@ async def store_closing_balances(connection: Connection, lock: MonthLock) -> Non
 async def _read(ctx: ReportContext) -> Parts:
     month = ctx[MONTH]
     period = start_of_day(month), start_of_day(next_month(month))
+    last_day = next_month(month) - timedelta(days=1)
     moved: Counter[str] = Counter()
     (journal_ids,) = await ctx.connection.fetch(_JOURNAL_IDS, *period)
     (last_lock,) = await ctx.connection.fetch(_LAST_LOCK, period[0])
     async for kind, account, paise in ctx.stream(_VOUCHERS, *period, *journal_ids):
         moved[account] += paise
-        yield (
-            next_month(month) - timedelta(days=1),
-            f"{month:%Y-%m} {kind}",
-            account,
-            nature_of(account).value,
-            paise if paise > 0 else None,
-            -paise if paise < 0 else None,
-        )
-    for account, opening_paise, closing_paise in await ctx.connection.fetch(
-        _OPENING_AND_CLOSING, *period, *last_lock
-    ):
+        debit, credit = (paise, None) if paise > 0 else (None, -paise)
+        yield last_day, f"{month:%Y-%m} {kind}", account, nature_of(account).value, debit, credit
+    for account, opening, closing in await ctx.connection.fetch(_OPENING_AND_CLOSING, *period, *last_lock):
         normal = nature_of(account).normal_balance
-        yield Tie(
-            f"The vouchers, to {account}",
-            normal(moved[account]),
-            normal(closing_paise - opening_paise),
-            [
-                Working("Closing balance", normal(closing_paise)),
-                Working("Less opening", -normal(opening_paise)),
-            ],
-        )
+        workings = Working("Closing balance", normal(closing)), Working("Less opening", -normal(opening))
+        yield tie_to_sum(f"The vouchers, to {account}", normal(moved[account]), workings)
     if not await ctx.connection.fetchval("SELECT max(ends_at) >= $1 FROM month_locks", period[1]):
         yield Remark(f"{month:%B %Y} is not locked, so these figures can still change.")
 
 
-SUMMARY_JOURNAL = ReportDefinition(
+SUMMARY_JOURNAL = Report(
     name="summary-journal",
     title="Summary journal",
     about="A month as one balanced voucher for each kind of journal, for the company's main books.",

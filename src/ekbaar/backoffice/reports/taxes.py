@@ -4,17 +4,9 @@ from collections import Counter
 from collections.abc import AsyncIterator, Mapping
 from datetime import date
 
-from ekbaar.backoffice.reports.model import (
-    Column,
-    Parts,
-    Remark,
-    ReportContext,
-    ReportDefinition,
-    Tie,
-    amounts,
-)
+from ekbaar.backoffice.reports.model import Column, Parts, Remark, Report, ReportContext, amounts
 from ekbaar.backoffice.reports.parameters import MONTH, QUARTER, STATE
-from ekbaar.backoffice.reports.tie_out import tie_to_movement
+from ekbaar.backoffice.reports.tie_out import Tie, tie_to_movement
 from ekbaar.core.clock import next_month, start_of_day
 from ekbaar.infra.access.operators import Role
 from ekbaar.tax.deductions import Head
@@ -159,7 +151,7 @@ async def _remarks(ctx: ReportContext, first_month: date, last_month: date) -> A
         yield Remark(f"Sales before {opened_on} are in your old books. Add them before you file.")
 
 
-TDS = ReportDefinition(
+TDS = Report(
     name="tds",
     title="TDS by PAN",
     about="A quarter's sales and TDS for each PAN, month by month, with the deposits.",
@@ -171,7 +163,7 @@ TDS = ReportDefinition(
     ],
     read=_read_tds,
 )
-GSTR8 = ReportDefinition(
+GSTR8 = Report(
     name="gstr8",
     title="GSTR-8",
     about="A month's supplies, returns and TCS, by seller's state, GSTIN and place of supply.",
@@ -184,7 +176,7 @@ GSTR8 = ReportDefinition(
     ],
     read=_read_gstr8,
 )
-COMMISSION_INVOICES = ReportDefinition(
+COMMISSION_INVOICES = Report(
     name="commission-invoices",
     title="Commission invoices and credit notes",
     about="What to invoice each seller for a month, and what to credit for refunds.",

@@ -1,12 +1,13 @@
-"""The ledger's side of a report's tie-out. An account here includes all that are under it, as in `total_balance`."""
+"""A report's tie-out: its totals against the ledger's. An account includes all that are under it.
+
+`Tie` and `Working` are also the names of OpenAPI schemas.
+"""
 
 from collections.abc import Sequence
 from datetime import datetime
 
-from ekbaar.backoffice.reports.model import ReportContext, Tie, Working
-from ekbaar.backoffice.reports.parameters import FROM, TO
-from ekbaar.core.clock import end_of_day, start_of_day
-from ekbaar.core.errors import Invalid
+from msgspec import Struct
+
 from ekbaar.infra.db.pool import Connection
 from ekbaar.ledger.accounts import nature_of
 from ekbaar.ledger.balances import IS_UNDER, total_balance
@@ -15,16 +16,28 @@ from ekbaar.ledger.balances import IS_UNDER, total_balance
 _IS_MANUAL = "(key ^@ 'adjustment:' OR key ^@ 'tax_deposit:' OR key ^@ 'opening:')"
 
 
-def period_of(ctx: ReportContext) -> tuple[datetime, datetime]:
-    if ctx[FROM] > ctx[TO]:
-        raise Invalid("from", f"{ctx[FROM]} is after `to`, which is {ctx[TO]}")
-    return start_of_day(ctx[FROM]), end_of_day(ctx[TO])
+class Working(Struct, frozen=True):
+    label: str
+    paise: int
+
+
+class Tie(Struct, frozen=True):
+    """A control total: one figure, computed independently by the report and from the ledger."""
+
+    claim: str
+    report_paise: int
+    ledger_paise: int
+    workings: Sequence[Working] = ()  # how the ledger's figure is made up, where it is not just a balance
+
+    @property
+    def holds(self) -> bool:
+        return self.report_paise == self.ledger_paise
 
 
 async def tie_to_balance(connection: Connection, claim: str, report_paise: int, account: str) -> Tie:
     """Tie a figure to the account's present balance, excluding manual journals."""
     workings = [Working(f"Balance of {account}", await total_balance(connection, account))]
-    return _tie(claim, report_paise, [*workings, *await _less_manual(connection, account, None, None)])
+    return tie_to_sum(claim, report_paise, [*workings, *await _less_manual(connection, account, None, None)])
 
 
 async def tie_to_movement(
@@ -35,7 +48,7 @@ async def tie_to_movement(
         Working(f"Closing balance of {account}", await total_balance(connection, account, end)),
         Working("Less its opening balance", -await total_balance(connection, account, start)),
     ]
-    return _tie(claim, report_paise, [*workings, *await _less_manual(connection, account, start, end)])
+    return tie_to_sum(claim, report_paise, [*workings, *await _less_manual(connection, account, start, end)])
 
 
 async def _less_manual(
@@ -59,6 +72,6 @@ async def _less_manual(
     return [Working(label, -nature_of(account).normal_balance(debit_paise)) for label, debit_paise in rows]
 
 
-def _tie(claim: str, report_paise: int, workings: Sequence[Working]) -> Tie:
+def tie_to_sum(claim: str, report_paise: int, workings: Sequence[Working]) -> Tie:
     ledger_paise = sum(working.paise for working in workings)
     return Tie(claim, report_paise, ledger_paise, workings if len(workings) > 1 else ())

@@ -10,17 +10,9 @@ from ekbaar.backoffice.queries.reconciliation import BankLine
 from ekbaar.backoffice.queries.search import Hit, normalize_utr, search
 from ekbaar.backoffice.recon.matching_bank.lines import bank_line_subject
 from ekbaar.backoffice.recon.matching_settlements.batches import Batch
-from ekbaar.backoffice.reports.model import (
-    Column,
-    Kind,
-    Parts,
-    ReportContext,
-    ReportDefinition,
-    Row,
-    Tie,
-    amounts,
-)
+from ekbaar.backoffice.reports.model import Column, Kind, Parts, Report, ReportContext, Row, amounts
 from ekbaar.backoffice.reports.parameters import FIND
+from ekbaar.backoffice.reports.tie_out import Tie
 from ekbaar.core.clock import IST, day_of
 from ekbaar.core.errors import NotFound
 from ekbaar.ledger import accounts
@@ -185,7 +177,7 @@ def _payout_row(payout: Payout) -> Row:
 
 
 async def _batch(ctx: ReportContext, number: int) -> Parts:
-    batch = await reconciliation.get_batch(ctx.connection, number)
+    batch = await reconciliation.BATCHES.get(ctx.connection, number)
     lines = await reconciliation.list_matched_bank_lines(ctx.connection, batch.id)
     yield _batch_row(batch, lines)
     booked_paise = 0
@@ -213,7 +205,7 @@ def _matched_with(batch: Batch, lines: list[BankLine]) -> list[BankLine]:
 
 async def _transfer(ctx: ReportContext, hits: list[Hit]) -> Parts:
     for line_id in sorted(int(hit.id) for hit in hits if hit.kind == "bank_line"):
-        line = await reconciliation.get_bank_line(ctx.connection, line_id)
+        line = await reconciliation.BANK_LINES.get(ctx.connection, line_id)
         step, state = f"Statement of {line.account}", _LINE_STATES[line.outcome]
         yield step, line.day, line.amount_paise, state, line.about or bank_line_subject(line.id)
     utr = normalize_utr(ctx[FIND])
@@ -233,7 +225,7 @@ def _debits(journals: Iterable[PostedJournal], family: str) -> int:
     return sum(line.amount_paise for line in lines if accounts.family_of(line.account) == family)
 
 
-WHERE_IS = ReportDefinition(
+WHERE_IS = Report(
     name="where-is",
     title="Where is this money?",
     about="Follows a UTR, an order or a seller through the aggregator, the bank and payouts.",

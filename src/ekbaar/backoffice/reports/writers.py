@@ -8,7 +8,7 @@ from decimal import Decimal
 from enum import StrEnum
 from io import StringIO
 from tempfile import TemporaryDirectory
-from typing import IO, Any, Protocol
+from typing import IO, Any
 
 from ekbaar.backoffice.reports.model import Cell, Column, Kind, ReportSummary, Row, amounts
 from ekbaar.core.clock import IST
@@ -33,14 +33,10 @@ class Format(StrEnum):
         return "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
 
 
-class Writer(Protocol):
-    def add(self, rows: Sequence[Row]) -> None: ...
-
-    def finish(self, summary: ReportSummary) -> None: ...
-
-
 @contextmanager
-def open_writer(file_format: Format, file: IO[bytes], columns: Sequence[Column]) -> Iterator[Writer]:
+def open_writer(
+    file_format: Format, file: IO[bytes], columns: Sequence[Column]
+) -> "Iterator[_Csv | _Workbook]":
     if file_format is Format.CSV:
         yield _Csv(file, columns)
         return

@@ -13,7 +13,7 @@ from rich.console import Console
 from ekbaar.app.console.app import create_console
 from ekbaar.app.console.context import RequestContext
 from ekbaar.app.console.pages.sign_in import start_session
-from ekbaar.app.console.routing import page
+from ekbaar.app.console.routing import create_handler
 from ekbaar.app.services import Services
 from ekbaar.core.errors import NotFound
 from ekbaar.devkit.stack.folder import Addresses, DevLogin
@@ -52,7 +52,7 @@ def console_with_links(logins: Sequence[DevLogin]) -> Litestar:
         raise NotFound("such", "page")
 
     return create_console(
-        page("/dev/{id}", None, follow_link),
+        create_handler("GET", "/dev/{id}", None, follow_link),
         sign_in_warning="This is a dev stack. The links that it printed when it started sign you in with no code.",
     )
 

@@ -1,1 +1,1 @@
-"""One module for each section of the console. Each lists its routes in `ROUTES`."""
+"""One module for each section of the console. Each registers its routes with the decorators in `routing`."""

@@ -7,11 +7,10 @@ from litestar import Response
 
 from ekbaar.app.console.approval_forms import APPROVAL_FORMS, JOURNAL_LINES, parse_action
 from ekbaar.app.console.context import RequestContext
-from ekbaar.app.console.rendering import HEADERS, Template
+from ekbaar.app.console.rendering import Template, attachment_headers
 from ekbaar.app.console.routing import ActionResult, action, page
 from ekbaar.backoffice.approvals.actions import role_to_ask
 from ekbaar.backoffice.approvals.requests import AnyAction, Decision, Opening, OperatorRefund
-from ekbaar.backoffice.approvals.service import ApprovalView
 from ekbaar.backoffice.opening_balances.service import MAX_FILE_BYTES, opening_accounts
 from ekbaar.backoffice.opening_balances.template import xlsx_template
 from ekbaar.backoffice.queries import payments
@@ -21,29 +20,32 @@ from ekbaar.core.errors import Invalid, NotFound
 from ekbaar.core.money import format_paise
 from ekbaar.infra.access.operators import Role
 from ekbaar.infra.cases.casework import NoteRequest
-from ekbaar.ledger import accounts
+from ekbaar.ledger.accounts import CHART
 from ekbaar.payments.records import SellerOrder
 
+_REQUESTED = "Asked. Nothing happens until somebody else in finance approves it."
 _ROLES = {kind.__struct_config__.tag: role_to_ask(kind) for kind in get_args(AnyAction)}
 
 
+@page("/approvals", Role.SUPPORT)
 async def show_all(ctx: RequestContext) -> Template:
     only_pending = ctx.query.text("show") != "all"
     found = await ctx.services.approvals.page(only_pending=only_pending, cursor=ctx.cursor, limit=PAGE_ROWS)
     return Template("approvals.html", found=found)
 
 
+@page("/approvals/{id}", Role.SUPPORT)
 async def show(ctx: RequestContext) -> Template:
     return Template("approval.html", approval=await ctx.services.approvals.get(ctx.id))
 
 
+@page("/ask", Role.SUPPORT)
 async def show_kinds(ctx: RequestContext) -> Template:
-    return Template(
-        "approval_kinds.html",
-        forms={kind: form for kind, form in APPROVAL_FORMS.items() if ctx.has_role(_ROLES[kind])},
-    )
+    forms = {kind: form for kind, form in APPROVAL_FORMS.items() if ctx.has_role(_ROLES[kind])}
+    return Template("approval_kinds.html", forms=forms)
 
 
+@page("/ask/{id}", Role.SUPPORT)
 async def show_form(ctx: RequestContext) -> Template:
     """The query string may prefill its fields."""
     kind, payment_id = _kind(ctx), ctx.form.text("payment_id") or ctx.query.text("payment_id")
@@ -55,16 +57,13 @@ async def show_form(ctx: RequestContext) -> Template:
             for key, paise in aggregate.refundable_by_order().items():
                 order = aggregate.get(SellerOrder, key)
                 orders.append((key, f"{order.seller_id or f'Our {order.kind}'}: up to {format_paise(paise)}"))
+    form = APPROVAL_FORMS[kind]
     return Template(
-        "approval_form.html",
-        kind=kind,
-        form=APPROVAL_FORMS[kind],
-        orders=orders,
-        lines=JOURNAL_LINES,
-        chart=list(accounts.CHART),
+        "approval_form.html", kind=kind, form=form, orders=orders, lines=JOURNAL_LINES, chart=CHART
     )
 
 
+@action("/ask/{id}", Role.SUPPORT, on_error=show_form)
 async def submit(ctx: RequestContext) -> ActionResult:
     request = parse_action(_kind(ctx), ctx.form)
     approval, is_replay = await ctx.services.approvals.ask(ctx.operator, ctx.form_key, request)
@@ -74,29 +73,35 @@ async def submit(ctx: RequestContext) -> ActionResult:
         with suppress(NotFound):
             note = NoteRequest(text=f"Asked for {approval.id}.")
             await ctx.services.casework.add_note(case_id, ctx.operator.id, note)
-    return approval_requested(approval)
+    return ActionResult(f"/approvals/{approval.id}", _REQUESTED)
 
 
+@action("/approvals/{id}/approve", Role.FINANCE, on_error=show)
 async def approve(ctx: RequestContext) -> ActionResult:
     approval = await ctx.services.approvals.approve(ctx.operator, ctx.id, _note(ctx))
     return ActionResult(f"/approvals/{approval.id}", "Approved, and done.")
 
 
+@action("/approvals/{id}/reject", Role.SUPPORT, on_error=show)
 async def reject(ctx: RequestContext) -> ActionResult:
     approval = await ctx.services.approvals.reject(ctx.operator, ctx.id, _note(ctx))
     return ActionResult(f"/approvals/{approval.id}", "The request is closed, and nothing was done.")
 
 
+@page("/moving-in", Role.FINANCE)
 async def show_opening_balances(ctx: RequestContext) -> Template:
     return Template("opening_balances.html")
 
 
+@page("/moving-in/template", Role.FINANCE)
 async def download_opening_template(ctx: RequestContext) -> Response[Any]:
-    headers = {**HEADERS, "Content-Disposition": 'attachment; filename="moving-in.xlsx"'}
     content = xlsx_template(opening_accounts(ctx.services.settings))
-    return Response(content, media_type="application/octet-stream", headers=headers)
+    return Response(
+        content, media_type="application/octet-stream", headers=attachment_headers("moving-in.xlsx")
+    )
 
 
+@action("/moving-in", Role.FINANCE, on_error=show_opening_balances, max_bytes=MAX_FILE_BYTES)
 async def upload_opening_balances(ctx: RequestContext) -> ActionResult:
     file, day, reason = ctx.file("file"), ctx.form.day("day"), ctx.form.required("reason")
     if day is None:
@@ -104,8 +109,7 @@ async def upload_opening_balances(ctx: RequestContext) -> ActionResult:
     with file.on_disk() as path:
         source_file = await ctx.services.opening_balances.store(ctx.operator, path, file.name, day)
     opening = build_request(Opening, file_id=source_file.id, day=str(day), reason=reason)
-    approval, _ = await ctx.services.approvals.ask(ctx.operator, ctx.form_key, opening)
-    return approval_requested(approval)
+    return await request_approval(ctx, opening)
 
 
 def _kind(ctx: RequestContext) -> str:
@@ -119,27 +123,6 @@ def _note(ctx: RequestContext) -> str | None:
     return build_request(Decision, note=ctx.form.text("note")).note
 
 
-def approval_requested(approval: ApprovalView) -> ActionResult:
-    return ActionResult(
-        f"/approvals/{approval.id}", "Asked. Nothing happens until somebody else in finance approves it."
-    )
-
-
-ROUTES = [
-    page("/approvals", Role.SUPPORT, show_all),
-    page("/approvals/{id}", Role.SUPPORT, show),
-    action("/approvals/{id}/approve", Role.FINANCE, approve, on_error=show),
-    action("/approvals/{id}/reject", Role.SUPPORT, reject, on_error=show),
-    page("/ask", Role.SUPPORT, show_kinds),
-    page("/ask/{id}", Role.SUPPORT, show_form),
-    action("/ask/{id}", Role.SUPPORT, submit, on_error=show_form),
-    page("/moving-in", Role.FINANCE, show_opening_balances),
-    page("/moving-in/template", Role.FINANCE, download_opening_template),
-    action(
-        "/moving-in",
-        Role.FINANCE,
-        upload_opening_balances,
-        on_error=show_opening_balances,
-        max_bytes=MAX_FILE_BYTES,
-    ),
-]
+async def request_approval(ctx: RequestContext, request: AnyAction) -> ActionResult:
+    approval, _ = await ctx.services.approvals.ask(ctx.operator, ctx.form_key, request)
+    return ActionResult(f"/approvals/{approval.id}", _REQUESTED)

@@ -5,8 +5,8 @@ from typing import Any
 from litestar import Response
 
 from ekbaar.app.console.context import RequestContext
-from ekbaar.app.console.pages.approvals import approval_requested
-from ekbaar.app.console.rendering import HEADERS, Template
+from ekbaar.app.console.pages.approvals import request_approval
+from ekbaar.app.console.rendering import Template, attachment_headers
 from ekbaar.app.console.routing import ActionResult, action, page
 from ekbaar.backoffice.approvals.requests import AdoptBankFile
 from ekbaar.backoffice.queries import payouts, queues, reconciliation
@@ -18,6 +18,7 @@ from ekbaar.infra.access.operators import Role
 from ekbaar.payouts.records import PayoutStatus
 
 
+@page("/bank-files", Role.SUPPORT)
 async def show_all(ctx: RequestContext) -> Template:
     found = await ctx.services.bank_files.page(ctx.cursor, PAGE_ROWS)
     async with ctx.connection() as connection:
@@ -25,6 +26,7 @@ async def show_all(ctx: RequestContext) -> Template:
     return Template("bank_files.html", found=found, may_be_restored=may_be_restored)
 
 
+@page("/bank-files/{id}", Role.SUPPORT)
 async def show(ctx: RequestContext) -> Template:
     file = await ctx.services.bank_files.get(ctx.id)
     status = ctx.query.choice("status", list(PayoutStatus))
@@ -40,17 +42,21 @@ async def show(ctx: RequestContext) -> Template:
         )
 
 
+@page("/bank-files/{id}/content", Role.FINANCE)
 async def download(ctx: RequestContext) -> Response[Any]:
     file = await ctx.services.bank_files.download(ctx.operator, ctx.id)
-    headers = {**HEADERS, "Content-Disposition": f'attachment; filename="{file.name}"'}
-    return Response(file.content, media_type="application/octet-stream", headers=headers)
+    return Response(
+        file.content, media_type="application/octet-stream", headers=attachment_headers(file.name)
+    )
 
 
+@action("/bank-files/{id}/cancel", Role.FINANCE, on_error=show)
 async def cancel(ctx: RequestContext) -> ActionResult:
     file = await ctx.services.bank_files.cancel(ctx.operator.actor, ctx.id)
     return ActionResult(f"/bank-files/{file.id}", "It is cancelled, and its money is owed again.")
 
 
+@action("/bank-responses", Role.FINANCE, on_error=show_all, max_bytes=MAX_RESPONSE_BYTES)
 async def import_response(ctx: RequestContext) -> ActionResult:
     file = ctx.file("file")
     with file.on_disk() as path:
@@ -59,21 +65,11 @@ async def import_response(ctx: RequestContext) -> ActionResult:
     return ActionResult(f"/bank-files{only}", f"Imported: {imported.summary}", imported.file_id)
 
 
+@action("/forgotten-bank-files", Role.FINANCE, on_error=show_all, max_bytes=MAX_RESPONSE_BYTES)
 async def recover(ctx: RequestContext) -> ActionResult:
     file, reason = ctx.file("copy"), ctx.form.required("reason")
     with file.on_disk() as path:
         copy = await ctx.services.bank_file_actions.store_copy(ctx.operator, path, file.name)
     leave_unknown = ctx.form.text("leave_unknown") == "yes"
     request = build_request(AdoptBankFile, file_id=copy.id, reason=reason, leave_unknown=leave_unknown)
-    approval, _ = await ctx.services.approvals.ask(ctx.operator, ctx.form_key, request)
-    return approval_requested(approval)
-
-
-ROUTES = [
-    page("/bank-files", Role.SUPPORT, show_all),
-    page("/bank-files/{id}", Role.SUPPORT, show),
-    page("/bank-files/{id}/content", Role.FINANCE, download),
-    action("/bank-files/{id}/cancel", Role.FINANCE, cancel, on_error=show),
-    action("/bank-responses", Role.FINANCE, import_response, on_error=show_all, max_bytes=MAX_RESPONSE_BYTES),
-    action("/forgotten-bank-files", Role.FINANCE, recover, on_error=show_all, max_bytes=MAX_RESPONSE_BYTES),
-]
+    return await request_approval(ctx, request)

@@ -1,7 +1,5 @@
 """The case queue."""
 
-from dataclasses import dataclass
-
 from ekbaar.app.console.context import RequestContext
 from ekbaar.app.console.rendering import Template
 from ekbaar.app.console.routing import ActionResult, action, page
@@ -9,34 +7,20 @@ from ekbaar.backoffice.queries import queues
 from ekbaar.core.bodies import build_request
 from ekbaar.infra.access.operators import Role
 from ekbaar.infra.cases.casework import NoteRequest
-from ekbaar.infra.cases.queue import Case, CloseRequest, get_case
+from ekbaar.infra.cases.queue import CloseRequest, get_case
 
 
-@dataclass(frozen=True, slots=True)
-class Suggestion:
-    """A possible match: a bank line and a batch or journal with the same amount, on about the same day."""
-
-    bank_line: str
-    to: str
-    other: str  # whichever of the two the case is not about
-    utr: str | None
-    day: str
-
-
+@page("/cases", Role.SUPPORT)
 async def show_all(ctx: RequestContext) -> Template:
     tab = ctx.query.choice("show", ("mine", "unowned", "closed"))
+    is_open, kind = tab != "closed", ctx.query.text("kind")
     owner_id = {"mine": ctx.operator.id, "unowned": ""}.get(tab or "")
     async with ctx.connection() as connection:
-        found = await queues.list_cases(
-            connection,
-            ctx.cursor,
-            is_open=tab != "closed",
-            kind=ctx.query.text("kind"),
-            owner_id=owner_id,
-        )
+        found = await queues.list_cases(connection, ctx.cursor, is_open=is_open, kind=kind, owner_id=owner_id)
         return Template("cases.html", found=found, kinds=list(await queues.count_open_cases(connection)))
 
 
+@page("/cases/{id}", Role.SUPPORT)
 async def show(ctx: RequestContext) -> Template:
     async with ctx.connection() as connection:
         case = await get_case(connection, ctx.id)
@@ -45,12 +29,13 @@ async def show(ctx: RequestContext) -> Template:
         "case.html",
         case=case,
         suspense_paise=suspense_paise,
-        suggestions=_suggestions(case),
+        suggestions=[*case.ours.get("suggestions", ()), *case.theirs.get("suggestions", ())],
         notes=await ctx.services.casework.notes(case.id),
         operators=[each.id for each in await ctx.services.operators.all() if not each.disabled_at],
     )
 
 
+@action("/cases/{id}/owner", Role.SUPPORT, on_error=show)
 async def assign(ctx: RequestContext) -> ActionResult:
     owner_id = ctx.form.text("owner")
     owner = await ctx.services.operators.get(owner_id) if owner_id else None
@@ -58,36 +43,15 @@ async def assign(ctx: RequestContext) -> ActionResult:
     return ActionResult(f"/cases/{ctx.id}", f"The case is with {owner.id if owner else 'nobody'}.", ctx.id)
 
 
+@action("/cases/{id}/notes", Role.SUPPORT, on_error=show)
 async def add_note(ctx: RequestContext) -> ActionResult:
     note = build_request(NoteRequest, text=ctx.form.required("text"))
     await ctx.services.casework.add_note(ctx.id, ctx.operator.id, note)
     return ActionResult(f"/cases/{ctx.id}", "Your note is added.")
 
 
+@action("/cases/{id}/close", Role.FINANCE, on_error=show)
 async def close(ctx: RequestContext) -> ActionResult:
     request = build_request(CloseRequest, note=ctx.form.required("note"))
     await ctx.services.casework.close(ctx.id, ctx.operator.id, request.note)
     return ActionResult(f"/cases/{ctx.id}", "The case is closed. No money has moved.", ctx.id)
-
-
-def _suggestions(case: Case) -> list[Suggestion]:
-    return [
-        Suggestion(
-            each.get("line", case.subject),
-            each.get("to", case.subject),
-            each.get("line") or each["to"],
-            each["utr"],
-            each["day"],
-        )
-        for side in (case.ours, case.theirs)
-        for each in side.get("suggestions", ())
-    ]
-
-
-ROUTES = [
-    page("/cases", Role.SUPPORT, show_all),
-    page("/cases/{id}", Role.SUPPORT, show),
-    action("/cases/{id}/owner", Role.SUPPORT, assign, on_error=show),
-    action("/cases/{id}/notes", Role.SUPPORT, add_note, on_error=show),
-    action("/cases/{id}/close", Role.FINANCE, close, on_error=show),
-]

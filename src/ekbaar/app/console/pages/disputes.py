@@ -14,6 +14,7 @@ from ekbaar.payments.requests import ContestRequest
 from ekbaar.providers.interface.gateway import DisputeState, Evidence, EvidenceKind, EvidenceType
 
 
+@page("/disputes", Role.SUPPORT)
 async def show_all(ctx: RequestContext) -> Template:
     status = ctx.query.choice("status", [*DisputeState, "ALL"]) or DisputeState.OPEN
     async with ctx.connection() as connection:
@@ -21,6 +22,7 @@ async def show_all(ctx: RequestContext) -> Template:
     return Template("disputes.html", found=found)
 
 
+@page("/disputes/{id}", Role.SUPPORT)
 async def show(ctx: RequestContext) -> Template:
     dispute = await ctx.services.disputes.get(ctx.id)
     async with ctx.connection() as connection:
@@ -28,6 +30,7 @@ async def show(ctx: RequestContext) -> Template:
     return Template("dispute.html", dispute=dispute, evidence=evidence, kinds=get_args(EvidenceKind))
 
 
+@action("/disputes/{id}/evidence", Role.SUPPORT, on_error=show, max_bytes=2 * MAX_EVIDENCE_BYTES)
 async def add_evidence(ctx: RequestContext) -> ActionResult:
     file = ctx.file("file")
     if file.content_type not in get_args(EvidenceType) or not 0 < len(file.content) <= MAX_EVIDENCE_BYTES:
@@ -38,12 +41,11 @@ async def add_evidence(ctx: RequestContext) -> ActionResult:
         content_type=cast(EvidenceType, file.content_type),
         content=file.content,
     )
-    stored = await ctx.services.disputes.add_evidence(ctx.id, evidence)
-    return ActionResult(
-        f"/disputes/{stored.dispute_id}", "The evidence is stored, and not yet sent.", stored.dispute_id
-    )
+    dispute_id = (await ctx.services.disputes.add_evidence(ctx.id, evidence)).dispute_id
+    return ActionResult(f"/disputes/{dispute_id}", "The evidence is stored, and not yet sent.", dispute_id)
 
 
+@action("/disputes/{id}/contest", Role.SUPPORT, on_error=show)
 async def contest(ctx: RequestContext) -> ActionResult:
     cited = [name.removeprefix("cite.") for name in ctx.form if name.startswith("cite.")]
     if not cited:
@@ -51,13 +53,3 @@ async def contest(ctx: RequestContext) -> ActionResult:
     request = build_request(ContestRequest, summary=ctx.form.required("summary"), evidence_ids=cited)
     dispute = await ctx.services.disputes.contest(ctx.id, request)
     return ActionResult(f"/disputes/{dispute.id}", "The dispute is contested.", dispute.id)
-
-
-ROUTES = [
-    page("/disputes", Role.SUPPORT, show_all),
-    page("/disputes/{id}", Role.SUPPORT, show),
-    action(
-        "/disputes/{id}/evidence", Role.SUPPORT, add_evidence, on_error=show, max_bytes=2 * MAX_EVIDENCE_BYTES
-    ),
-    action("/disputes/{id}/contest", Role.SUPPORT, contest, on_error=show),
-]

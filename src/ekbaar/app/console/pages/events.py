@@ -12,19 +12,24 @@ from ekbaar.infra.events.outbox import EventType
 from ekbaar.infra.events.subscribers import ReplayRequest
 
 
+@page("/events", Role.SUPPORT)
 async def show_all(ctx: RequestContext) -> Template:
     async with ctx.connection() as connection:
-        found = await queues.list_events(connection, ctx.cursor, ctx.query.choice("type", list(EventType)))
+        found = await queues.EVENTS.page(
+            connection, ctx.cursor, type=ctx.query.choice("type", list(EventType))
+        )
         return Template(
             "events.html", found=found, types=list(EventType), backlogs=await queues.list_backlogs(connection)
         )
 
 
+@page("/events/{id}", Role.SUPPORT)
 async def show(ctx: RequestContext) -> Template:
     async with ctx.connection() as connection:
-        return Template("event.html", event=await queues.get_event(connection, ctx.id))
+        return Template("event.html", event=await queues.EVENTS.get(connection, ctx.id))
 
 
+@page("/subscribers/{id}", Role.FINANCE)
 async def show_subscriber(ctx: RequestContext) -> Template:
     only_waiting = ctx.query.text("show") == "waiting"
     async with ctx.connection() as connection:
@@ -37,6 +42,7 @@ async def show_subscriber(ctx: RequestContext) -> Template:
     raise NotFound("subscriber", ctx.id)
 
 
+@action("/subscribers/{id}/replay", Role.FINANCE, on_error=show_subscriber)
 async def replay(ctx: RequestContext) -> ActionResult:
     only = ctx.form.text("event_id")
     request = build_request(
@@ -46,16 +52,5 @@ async def replay(ctx: RequestContext) -> ActionResult:
     )
     replayed = await ctx.services.subscribers.replay(ctx.id, request)
     rest = f" Go on from {replayed.next_event_id} for the rest." if replayed.next_event_id else ""
-    return ActionResult(
-        f"/subscribers/{ctx.id}",
-        f"Events queued to be sent again: {format_number(replayed.queued)}.{rest}",
-        ctx.id,
-    )
-
-
-ROUTES = [
-    page("/events", Role.SUPPORT, show_all),
-    page("/events/{id}", Role.SUPPORT, show),
-    page("/subscribers/{id}", Role.FINANCE, show_subscriber),
-    action("/subscribers/{id}/replay", Role.FINANCE, replay, on_error=show_subscriber),
-]
+    notice = f"Events queued to be sent again: {format_number(replayed.queued)}.{rest}"
+    return ActionResult(f"/subscribers/{ctx.id}", notice, ctx.id)

@@ -11,11 +11,13 @@ from ekbaar.ledger.posted_journals import get_journal
 from ekbaar.ledger.statements import Period, statement_page
 
 
+@page("/ledger", Role.SUPPORT)
 async def show_trial_balance(ctx: RequestContext) -> Template:
     async with ctx.connection() as connection:
         return Template("ledger.html", trial=await trial_balance(connection))
 
 
+@page("/ledger/{id}", Role.SUPPORT)
 async def show_account(ctx: RequestContext) -> Template:
     """A family with an account for each owner lists those. Any other name shows its entries."""
     async with ctx.snapshot() as connection:
@@ -31,13 +33,7 @@ async def show_account(ctx: RequestContext) -> Template:
     return Template("account.html", balance=balance, found=found)
 
 
+@page("/journals/{id}", Role.SUPPORT)
 async def show_journal(ctx: RequestContext) -> Template:
     async with ctx.connection() as connection:
         return Template("journal.html", journal=await get_journal(connection, ctx.number))
-
-
-ROUTES = [
-    page("/ledger", Role.SUPPORT, show_trial_balance),
-    page("/ledger/{id}", Role.SUPPORT, show_account),
-    page("/journals/{id}", Role.SUPPORT, show_journal),
-]

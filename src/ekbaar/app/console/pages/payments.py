@@ -23,46 +23,38 @@ _STATUSES = ("SUCCEEDED", "PENDING", "FAILED", "SURPLUS")
 _OLDER_THAN = {"15 minutes": timedelta(minutes=15), "1 hour": timedelta(hours=1), "1 day": timedelta(days=1)}
 
 
+@page("/payments", Role.SUPPORT)
 async def show_all(ctx: RequestContext) -> Template:
     query, age = ctx.query, ctx.query.choice("older", _OLDER_THAN)
-    until = query.day("until") or (ctx.services.runtime.now() - _OLDER_THAN[age] if age else None)
+    until = query.day("until") or (ctx.now() - _OLDER_THAN[age] if age else None)
+    cursor = ctx.cursor or payments.cursor_at("pmt", until)
+    status, method = query.choice("status", _STATUSES), query.choice("method", list(Method))
     async with ctx.connection() as connection:
-        found = await payments.list_payments(
-            connection,
-            payments.upper_bound("pmt", ctx.cursor, until),
-            query.choice("status", _STATUSES),
-            query.choice("method", list(Method)),
-            query.text("provider"),
-        )
+        found = await payments.list_payments(connection, cursor, status, method, query.text("provider"))
     return Template(
         "payments.html", found=found, statuses=_STATUSES, methods=list(Method), ages=list(_OLDER_THAN)
     )
 
 
+@page("/refusals", Role.SUPPORT)
 async def show_refusals(ctx: RequestContext) -> Template:
-    query = ctx.query
+    until, rule = ctx.query.day("until"), ctx.query.choice("rule", list(Rule))
+    cursor = ctx.cursor or payments.cursor_at("rsk", until)
     async with ctx.connection() as connection:
-        found = await payments.list_refusals(
-            connection,
-            payments.upper_bound("rsk", ctx.cursor, query.day("until")),
-            query.choice("rule", list(Rule)),
-            query.text("order_id"),
-        )
+        found = await payments.list_refusals(connection, cursor, rule, ctx.query.text("order_id"))
     return Template("refusals.html", found=found, rules=list(Rule))
 
 
+@page("/payments/{id}", Role.SUPPORT)
 async def show(ctx: RequestContext) -> Template:
     """For the id of a checkout or seller order, it shows the successful payment, or else the latest."""
     async with ctx.connection() as connection:
         aggregate = await payments.get_aggregate(connection, ctx.id)
         trace = await load_trace(connection, aggregate)
     checkout = checkout_view(aggregate, ctx.services.settings)
-    payment = (
-        aggregate.find(Payment, ctx.id)
-        or aggregate.successful_payment
-        or next(reversed(aggregate.all(Payment)), None)
-    )
-    today = day_of(ctx.services.runtime.now())
+    latest = next(reversed(aggregate.all(Payment)), None)
+    payment = aggregate.find(Payment, ctx.id) or aggregate.successful_payment or latest
+    today = day_of(ctx.now())
     debit = last_failed_debit(aggregate, payment, today) if payment else None
     earlier = earlier_failed_debits(aggregate, payment, today) if payment else []
     return Template(
@@ -79,32 +71,25 @@ async def show(ctx: RequestContext) -> Template:
     )
 
 
+@page("/webhooks/{id}", Role.FINANCE)
 async def show_webhook(ctx: RequestContext) -> Template:
     return Template("webhook.html", message=await ctx.services.inbox.get(ctx.id))
 
 
+@action("/webhooks/{id}/retry", Role.FINANCE, on_error=show_webhook)
 async def retry_webhook(ctx: RequestContext) -> ActionResult:
     message = await ctx.services.inbox.retry(ctx.id)
     return ActionResult(f"/webhooks/{message.id}", "The webhook will be handled again.", message.id)
 
 
+@action("/seller-orders/{id}/hold", Role.SUPPORT, on_error=show)
 async def hold(ctx: RequestContext) -> ActionResult:
     request = build_request(HoldRequest, reason=ctx.form.required("reason"))
     order = await ctx.services.seller_orders.hold(ctx.id, request.reason)
     return ActionResult(f"/payments/{order.checkout_id}", "The order's money is on hold.", order.id)
 
 
+@action("/seller-orders/{id}/end-hold", Role.FINANCE, on_error=show)
 async def end_hold(ctx: RequestContext) -> ActionResult:
     order = await ctx.services.seller_orders.hold(ctx.id, None)
     return ActionResult(f"/payments/{order.checkout_id}", "The order's hold has ended.", order.id)
-
-
-ROUTES = [
-    page("/payments", Role.SUPPORT, show_all),
-    page("/refusals", Role.SUPPORT, show_refusals),
-    page("/payments/{id}", Role.SUPPORT, show),
-    action("/seller-orders/{id}/hold", Role.SUPPORT, hold, on_error=show),
-    action("/seller-orders/{id}/end-hold", Role.FINANCE, end_hold, on_error=show),
-    page("/webhooks/{id}", Role.FINANCE, show_webhook),
-    action("/webhooks/{id}/retry", Role.FINANCE, retry_webhook, on_error=show_webhook),
-]

@@ -13,16 +13,18 @@ from ekbaar.payouts.records import PayoutStatus
 from ekbaar.payouts.runs import large_runs
 
 
+@page("/runs", Role.SUPPORT)
 async def show_runs(ctx: RequestContext) -> Template:
     async with ctx.connection() as connection:
-        found = await payouts.list_runs(connection, ctx.cursor)
+        found = await payouts.RUNS.page(connection, ctx.cursor)
         return Template("runs.html", found=found, pause=await payouts.find_pause(connection, ALL_SELLERS))
 
 
+@page("/runs/{id}", Role.SUPPORT)
 async def show_run(ctx: RequestContext) -> Template:
     status = ctx.query.choice("status", list(PayoutStatus))
     async with ctx.connection() as connection:
-        run = await payouts.get_run(connection, ctx.id)
+        run = await payouts.RUNS.get(connection, ctx.id)
         found = await payouts.list_run_payouts(connection, run.id, ctx.cursor, status)
         planned = await large_runs.largest(connection, run.id, PAGE_ROWS)
     files = await ctx.services.bank_files.page(None, PAGE_ROWS, run_id=run.id)
@@ -31,14 +33,15 @@ async def show_run(ctx: RequestContext) -> Template:
     )
 
 
+@page("/payouts", Role.SUPPORT)
 async def show_all(ctx: RequestContext) -> Template:
     status = ctx.query.choice("status", list(PayoutStatus))
     async with ctx.connection() as connection:
-        start = await payouts.upper_bound(connection, ctx.cursor, ctx.query.day("until"))
-        found = await payouts.list_payouts(connection, start, status, None)
+        found = await payouts.list_payouts(connection, ctx.cursor, status, ctx.query.day("until"))
     return Template("payouts.html", found=found, statuses=list(PayoutStatus))
 
 
+@page("/payouts/{id}", Role.SUPPORT)
 async def show(ctx: RequestContext) -> Template:
     payout = await ctx.services.payouts.get(ctx.id)
     seller = await ctx.services.sellers.get(payout.seller_id) if payout.seller_id else None
@@ -54,35 +57,26 @@ async def show(ctx: RequestContext) -> Template:
         )
 
 
+@action("/payouts/{id}/cancel", Role.FINANCE, on_error=show)
 async def cancel(ctx: RequestContext) -> ActionResult:
     payout = await ctx.services.payout_canceller.cancel(ctx.operator.actor, ctx.id)
     return ActionResult(f"/payouts/{payout.id}", "It is cancelled, and its money is owed again.")
 
 
+@action("/runs", Role.FINANCE, on_error=show_runs)
 async def start_run(ctx: RequestContext) -> ActionResult:
     run = await ctx.services.runs.request()
     return ActionResult(f"/runs/{run.id}", "A worker is making the run.", run.id)
 
 
+@action("/pause", Role.SUPPORT, on_error=show_runs)
 async def pause(ctx: RequestContext) -> ActionResult:
-    await ctx.services.pauses.pause(
-        ctx.operator.actor, build_request(PauseRequest, reason=ctx.form.required("reason"))
-    )
+    request = build_request(PauseRequest, reason=ctx.form.required("reason"))
+    await ctx.services.pauses.pause(ctx.operator.actor, request)
     return ActionResult("/runs", "All payouts are paused.")
 
 
+@action("/resume", Role.FINANCE, on_error=show_runs)
 async def resume(ctx: RequestContext) -> ActionResult:
     await ctx.services.pauses.resume(ctx.operator.actor, ResumeRequest())
     return ActionResult("/runs", "Payouts have resumed. Sellers who were paused one by one still are.")
-
-
-ROUTES = [
-    page("/runs", Role.SUPPORT, show_runs),
-    action("/runs", Role.FINANCE, start_run, on_error=show_runs),
-    page("/runs/{id}", Role.SUPPORT, show_run),
-    page("/payouts", Role.SUPPORT, show_all),
-    page("/payouts/{id}", Role.SUPPORT, show),
-    action("/payouts/{id}/cancel", Role.FINANCE, cancel, on_error=show),
-    action("/pause", Role.SUPPORT, pause, on_error=show_runs),
-    action("/resume", Role.FINANCE, resume, on_error=show_runs),
-]

@@ -44,6 +44,7 @@ _LEVELS = (
 )
 
 
+@page("/recon", Role.SUPPORT)
 async def show(ctx: RequestContext) -> Template:
     runs = await ctx.services.recon.page(ctx.cursor, _RUNS_SHOWN)
     async with ctx.connection() as connection:
@@ -53,20 +54,23 @@ async def show(ctx: RequestContext) -> Template:
     return Template("recon.html", runs=runs, levels=levels, others=others)
 
 
+@page("/recon/lines", Role.SUPPORT)
 async def show_breaks(ctx: RequestContext) -> Template:
     async with ctx.connection() as connection:
-        return Template("breaks.html", found=await reconciliation.list_breaks(connection, ctx.cursor))
+        return Template("breaks.html", found=await reconciliation.BREAKS.page(connection, ctx.cursor))
 
 
+@page("/recon/batches", Role.SUPPORT)
 async def show_batches(ctx: RequestContext) -> Template:
     async with ctx.connection() as connection:
-        found = await reconciliation.list_batches(connection, ctx.cursor, ctx.query.text("provider"))
+        found = await reconciliation.BATCHES.page(connection, ctx.cursor, provider=ctx.query.text("provider"))
     return Template("batches.html", found=found, view_of=batch_view)
 
 
+@page("/recon/batches/{id}", Role.SUPPORT)
 async def show_batch(ctx: RequestContext) -> Template:
     async with ctx.connection() as connection:
-        batch = await reconciliation.get_batch(connection, ctx.number)
+        batch = await reconciliation.BATCHES.get(connection, ctx.number)
         return Template(
             "batch.html",
             batch=batch_view(batch),
@@ -77,6 +81,7 @@ async def show_batch(ctx: RequestContext) -> Template:
         )
 
 
+@page("/recon/bank", Role.SUPPORT)
 async def show_bank_lines(ctx: RequestContext) -> Template:
     only_open = ctx.query.text("show") == "unexplained"
     async with ctx.connection() as connection:
@@ -86,9 +91,10 @@ async def show_bank_lines(ctx: RequestContext) -> Template:
     return Template("bank_lines.html", found=found)
 
 
+@page("/recon/bank/{id}", Role.SUPPORT)
 async def show_bank_line(ctx: RequestContext) -> Template:
     async with ctx.connection() as connection:
-        line = await reconciliation.get_bank_line(connection, ctx.number)
+        line = await reconciliation.BANK_LINES.get(connection, ctx.number)
         return Template(
             "bank_line.html",
             line=line,
@@ -98,17 +104,20 @@ async def show_bank_line(ctx: RequestContext) -> Template:
         )
 
 
+@page("/recon/files", Role.SUPPORT)
 async def show_files(ctx: RequestContext) -> Template:
     async with ctx.connection() as connection:
         found = await list_source_files(connection, ctx.cursor, PAGE_ROWS)
     return Template("files.html", found=found, max_bytes=MAX_PREVIEW_BYTES)
 
 
+@page("/recon/rules", Role.SUPPORT)
 async def show_rules(ctx: RequestContext) -> Template:
     async with ctx.connection() as connection:
         return Template("rules.html", found=Page(await bank_rules.list_rules(connection), None))
 
 
+@page("/recon/previews/{id}", Role.FINANCE)
 async def show_preview(ctx: RequestContext) -> Template:
     """A file that fails to parse still gets its page, where its columns can be mapped."""
     preview, problem = None, None
@@ -125,6 +134,7 @@ async def show_preview(ctx: RequestContext) -> Template:
     )
 
 
+@action("/recon/files", Role.FINANCE, on_error=show_files, max_bytes=2 * MAX_PREVIEW_BYTES)
 async def upload(ctx: RequestContext) -> ActionResult:
     file = ctx.file("file")
     preview_id = await ctx.services.previews.add(file.name, file.content)
@@ -133,6 +143,7 @@ async def upload(ctx: RequestContext) -> ActionResult:
     )
 
 
+@action("/recon/previews/{id}", Role.FINANCE, on_error=show_preview)
 async def import_file(ctx: RequestContext) -> ActionResult:
     imported = await ctx.services.previews.import_file(
         ctx.id, ctx.operator.actor, ctx.query.text("account"), _mapping(ctx.query)
@@ -144,34 +155,18 @@ async def import_file(ctx: RequestContext) -> ActionResult:
     )
 
 
+@action("/recon/runs", Role.FINANCE, on_error=show)
 async def start_run(ctx: RequestContext) -> ActionResult:
     run = await ctx.services.recon.request()
     return ActionResult("/recon", "A worker is reconciling now.", run.id)
 
 
+@action("/recon/rules/{id}/remove", Role.FINANCE, on_error=show_rules)
 async def remove_rule(ctx: RequestContext) -> ActionResult:
-    services = ctx.services
-    await bank_rules.remove_rule(services.staff, ctx.operator.actor, ctx.id, services.runtime.now())
+    await bank_rules.remove_rule(ctx.services.staff, ctx.operator.actor, ctx.id, ctx.now())
     return ActionResult("/recon/rules", "The rule is removed. What it has booked stays booked.")
 
 
 def _mapping(query: Fields) -> mapping.ColumnMapping:
     columns = [f"{role}={label}" for role in mapping.ColumnRole if (label := query.text(role))]
     return mapping.build_mapping(columns, query.choice("date_order", list(DateOrder)))
-
-
-ROUTES = [
-    page("/recon", Role.SUPPORT, show),
-    action("/recon/runs", Role.FINANCE, start_run, on_error=show),
-    page("/recon/lines", Role.SUPPORT, show_breaks),
-    page("/recon/batches", Role.SUPPORT, show_batches),
-    page("/recon/batches/{id}", Role.SUPPORT, show_batch),
-    page("/recon/bank", Role.SUPPORT, show_bank_lines),
-    page("/recon/bank/{id}", Role.SUPPORT, show_bank_line),
-    page("/recon/files", Role.SUPPORT, show_files),
-    action("/recon/files", Role.FINANCE, upload, on_error=show_files, max_bytes=2 * MAX_PREVIEW_BYTES),
-    page("/recon/previews/{id}", Role.FINANCE, show_preview),
-    action("/recon/previews/{id}", Role.FINANCE, import_file, on_error=show_preview),
-    page("/recon/rules", Role.SUPPORT, show_rules),
-    action("/recon/rules/{id}/remove", Role.FINANCE, remove_rule, on_error=show_rules),
-]

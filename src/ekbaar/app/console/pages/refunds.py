@@ -1,7 +1,7 @@
 """Refunds: listing, retrying and assigning them."""
 
 from ekbaar.app.console.context import RequestContext
-from ekbaar.app.console.pages.approvals import approval_requested
+from ekbaar.app.console.pages.approvals import request_approval
 from ekbaar.app.console.rendering import Template
 from ekbaar.app.console.routing import ActionResult, action, page
 from ekbaar.backoffice.approvals.requests import AssignRefund
@@ -17,14 +17,16 @@ from ekbaar.payments.rules.refunds.second_payments import is_overdue
 from ekbaar.payments.views import refund_view
 
 
+@page("/refunds", Role.SUPPORT)
 async def show_all(ctx: RequestContext) -> Template:
-    start = payments.upper_bound("ref", ctx.cursor, ctx.query.day("until"))
-    status = ctx.query.choice("status", list(RefundStatus))
+    until, status = ctx.query.day("until"), ctx.query.choice("status", list(RefundStatus))
+    cursor = ctx.cursor or payments.cursor_at("ref", until)
     async with ctx.connection() as connection:
-        found = await payments.list_refunds(connection, start, status, ctx.query.text("provider"))
+        found = await payments.list_refunds(connection, cursor, status, ctx.query.text("provider"))
     return Template("refunds.html", found=found, statuses=list(RefundStatus))
 
 
+@page("/refunds/{id}", Role.SUPPORT)
 async def show(ctx: RequestContext) -> Template:
     async with ctx.connection() as connection:
         aggregate = await payments.get_aggregate(connection, ctx.id)
@@ -36,7 +38,7 @@ async def show(ctx: RequestContext) -> Template:
         tries=aggregate.attempts_of(refund),
         is_idle=is_idle(aggregate, refund),
         is_left_to_aggregator=refund.is_left_to_aggregator,
-        is_overdue=is_overdue(aggregate, refund, ctx.services.runtime.now()),
+        is_overdue=is_overdue(aggregate, refund, ctx.now()),
         dispute_id=refund.dispute_id,
         disputes=linkable_disputes(aggregate, refund),
         orders=[
@@ -46,19 +48,20 @@ async def show(ctx: RequestContext) -> Template:
     )
 
 
+@action("/refunds/{id}/retry", Role.SUPPORT, on_error=show)
 async def retry(ctx: RequestContext) -> ActionResult:
     refund = await ctx.services.refunds.retry(ctx.id)
     return ActionResult(f"/refunds/{refund.id}", "The refund will be sent again.", refund.id)
 
 
+@action("/refunds/{id}/assign", Role.FINANCE, on_error=show)
 async def assign(ctx: RequestContext) -> ActionResult:
     refund, dispute_id = await ctx.services.refunds.get(ctx.id), ctx.form.text("dispute_id")
     parts = {"dispute_id": dispute_id} if dispute_id else _parts(ctx, refund.amount_paise)
     request = build_request(
         AssignRefund, refund_id=refund.id, parts=parts, reason=ctx.form.required("reason")
     )
-    approval, _ = await ctx.services.approvals.ask(ctx.operator, ctx.form_key, request)
-    return approval_requested(approval)
+    return await request_approval(ctx, request)
 
 
 def _parts(ctx: RequestContext, amount_paise: int) -> dict[str, object]:
@@ -72,11 +75,3 @@ def _parts(ctx: RequestContext, amount_paise: int) -> dict[str, object]:
         raise Invalid("parts", f"must add up to {format_paise(amount_paise)}")
     parts = [{"seller_order_id": key, "amount_paise": paise} for key, paise in shares.items()]
     return {"seller_orders": parts, "marketplace_paise": ours_paise}
-
-
-ROUTES = [
-    page("/refunds", Role.SUPPORT, show_all),
-    page("/refunds/{id}", Role.SUPPORT, show),
-    action("/refunds/{id}/retry", Role.SUPPORT, retry, on_error=show),
-    action("/refunds/{id}/assign", Role.FINANCE, assign, on_error=show),
-]

@@ -38,15 +38,7 @@ _PAGES = {
 }
 
 
-async def submit(ctx: RequestContext) -> Response[Any]:
-    text = ctx.form.required("q")
-    if len(text) > _MAX_LENGTH:
-        raise Invalid("q", f"is longer than any reference, at over {_MAX_LENGTH} characters")
-    return redirect(
-        f"{ROOT}/search?{urlencode({'for': ctx.services.vault.encrypt(_PLAINTEXT_PREFIX + text)})}"
-    )
-
-
+@page("/search", Role.SUPPORT)
 async def show(ctx: RequestContext) -> Template | Response[Any]:
     try:
         plaintext = ctx.services.vault.decrypt(ctx.query.get("for", ""))
@@ -57,6 +49,16 @@ async def show(ctx: RequestContext) -> Template | Response[Any]:
     return await _results(ctx, plaintext.removeprefix(_PLAINTEXT_PREFIX))
 
 
+@form("/search", Role.SUPPORT, on_error=show)
+async def submit(ctx: RequestContext) -> Response[Any]:
+    text = ctx.form.required("q")
+    if len(text) > _MAX_LENGTH:
+        raise Invalid("q", f"is longer than any reference, at over {_MAX_LENGTH} characters")
+    encrypted = ctx.services.vault.encrypt(_PLAINTEXT_PREFIX + text)
+    return redirect(f"{ROOT}/search?{urlencode({'for': encrypted})}")
+
+
+@page("/find/{id}", Role.SUPPORT)
 async def find(ctx: RequestContext) -> Template | Response[Any]:
     """For links to an id whose kind the linking page does not know."""
     return await _results(ctx, ctx.id)
@@ -72,10 +74,3 @@ async def _results(ctx: RequestContext, text: str) -> Template | Response[Any]:
 
 def _page_of(hit: Hit) -> str:
     return ROOT + _PAGES[hit.kind].format(quote(hit.id))
-
-
-ROUTES = [
-    page("/search", Role.SUPPORT, show),
-    form("/search", Role.SUPPORT, submit, on_error=show),
-    page("/find/{id}", Role.SUPPORT, find),
-]

@@ -4,18 +4,16 @@ from ekbaar.app.console.context import RequestContext
 from ekbaar.app.console.rendering import Template
 from ekbaar.app.console.routing import ActionResult, action, page
 from ekbaar.backoffice.queries import payouts, queues
-from ekbaar.backoffice.queries.listing import PAGE_ROWS, numeric_bound
+from ekbaar.backoffice.queries.listing import PAGE_ROWS
 from ekbaar.core.bodies import build_request
 from ekbaar.infra.access.operators import Role
-from ekbaar.ledger import accounts
 from ekbaar.ledger.statements import Period, statement_page
 from ekbaar.payouts.bank_accounts import current_account
 from ekbaar.payouts.pauses import ALL_SELLERS, PauseRequest, ResumeRequest
 from ekbaar.payouts.records import account_view
 
-_STATEMENTS = {"held": accounts.seller_held, "payable": accounts.seller_payable}
 
-
+@page("/sellers", Role.SUPPORT)
 async def show_all(ctx: RequestContext) -> Template:
     only_paused = ctx.query.text("show") == "paused"
     async with ctx.connection() as connection:
@@ -25,13 +23,17 @@ async def show_all(ctx: RequestContext) -> Template:
     return Template("sellers.html", found=found)
 
 
+@page("/sellers/{id}", Role.SUPPORT)
 async def show(ctx: RequestContext) -> Template:
-    seller, balance = (
-        await ctx.services.sellers.get(ctx.id),
-        await ctx.services.payouts.balance(ctx.id),
-    )
-    tab = ctx.query.choice("show", [*_STATEMENTS, "payouts"]) or "held"
+    seller, balance = await ctx.services.sellers.get(ctx.id), await ctx.services.payouts.balance(ctx.id)
+    tab = ctx.query.choice("show", ["held", "payable", "payouts"]) or "held"
     async with ctx.snapshot() as connection:
+        found: object
+        if tab == "payouts":
+            found = await payouts.list_seller_payouts(connection, seller.id, ctx.cursor)
+        else:
+            name = f"seller_{tab}:{seller.id}"
+            found = await statement_page(connection, name, Period(), ctx.cursor, PAGE_ROWS, newest_first=True)
         account = await current_account(connection, seller.id)
         return Template(
             "seller.html",
@@ -43,28 +45,18 @@ async def show(ctx: RequestContext) -> Template:
             holds=await payouts.list_held_orders(connection, seller.id),
             cases=await queues.list_open_cases(connection, seller.id),
             tab=tab,
-            found=await statement_page(
-                connection, _STATEMENTS[tab](seller.id), Period(), ctx.cursor, PAGE_ROWS, newest_first=True
-            )
-            if tab in _STATEMENTS
-            else await payouts.list_payouts(connection, numeric_bound(ctx.cursor), None, seller.id),
+            found=found,
         )
 
 
+@action("/sellers/{id}/pause", Role.SUPPORT, on_error=show)
 async def pause(ctx: RequestContext) -> ActionResult:
     request = build_request(PauseRequest, reason=ctx.form.required("reason"), seller_id=ctx.id)
     await ctx.services.pauses.pause(ctx.operator.actor, request)
     return ActionResult(f"/sellers/{ctx.id}", "This seller's payouts are paused.")
 
 
+@action("/sellers/{id}/resume", Role.FINANCE, on_error=show)
 async def resume(ctx: RequestContext) -> ActionResult:
     await ctx.services.pauses.resume(ctx.operator.actor, build_request(ResumeRequest, seller_id=ctx.id))
     return ActionResult(f"/sellers/{ctx.id}", "This seller's pause has ended.")
-
-
-ROUTES = [
-    page("/sellers", Role.SUPPORT, show_all),
-    page("/sellers/{id}", Role.SUPPORT, show),
-    action("/sellers/{id}/pause", Role.SUPPORT, pause, on_error=show),
-    action("/sellers/{id}/resume", Role.FINANCE, resume, on_error=show),
-]

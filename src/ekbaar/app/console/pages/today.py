@@ -25,8 +25,9 @@ _AGES = {
 }
 
 
+@page("/", Role.SUPPORT)
 async def show(ctx: RequestContext) -> Template:
-    services, now = ctx.services, ctx.services.runtime.now()
+    services, now = ctx.services, ctx.now()
     is_hourly, is_by_method = ctx.query.text("over") == "hours", ctx.query.text("by") == "method"
     labels = _hours(now) if is_hourly else _days(now)
     routes, runs = await services.router.routes(), await services.recon.page(None, 3)
@@ -68,6 +69,3 @@ def _hours(now: datetime) -> dict[datetime, str]:
     this_hour = now.astimezone(IST).replace(minute=0, second=0, microsecond=0)
     starts = [this_hour - back * _HOUR for back in reversed(range(_HOURS))]
     return {start: format_time(start, "HH:mm") for start in starts}
-
-
-ROUTES = [page("/", Role.SUPPORT, show)]
