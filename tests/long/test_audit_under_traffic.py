@@ -43,7 +43,7 @@ async def test_the_audit_raises_no_alarm_under_live_traffic_and_misses_nothing(m
     async def count(query):
         return (await market.sql(f"SELECT count(*) FROM {query}"))[0][0]
 
-    sealers = [Sealer(services.database, services.runtime).encrypt for _ in range(2)]
+    sealers = [Sealer(services.database, services.runtime).seal for _ in range(2)]
     async with asyncio.TaskGroup() as traffic:
         for step in (shop, shop, long_run, long_run, *sealers):
             traffic.create_task(repeat(step))
