@@ -11,9 +11,10 @@ class ApiError(Exception):
     """The request was not carried out. The message is for people, and `facts` are extra fields of the reply."""
 
     code: ClassVar[str]
+    message: ClassVar[str]  # for an error that always says the same
 
-    def __init__(self, message: str, **facts: object) -> None:
-        super().__init__(message)
+    def __init__(self, message: str | None = None, **facts: object) -> None:
+        super().__init__(self.message if message is None else message)
         self.facts = facts
 
 
@@ -45,11 +46,7 @@ class Unavailable(ApiError):
 
 class Overloaded(Unavailable):
     code = "overloaded"
-
-    def __init__(self) -> None:
-        super().__init__(
-            "Ekbaar has more than it can do. Nothing was started. Send the same request again shortly."
-        )
+    message = "Ekbaar has more than it can do. Nothing was started. Send the same request again shortly."
 
 
 class TooManyRequests(ApiError):

@@ -53,9 +53,7 @@ class RuleHit:
 
 class PaymentRefused(ApiError):
     code = "payment_refused"
-
-    def __init__(self) -> None:
-        super().__init__("This payment cannot be taken. Nothing was started.")
+    message = "This payment cannot be taken. Nothing was started."
 
 
 class TooManyTries(TooManyRequests):

@@ -47,9 +47,7 @@ class ApiKey(Struct, frozen=True, kw_only=True):
 
 class InvalidApiKey(ApiError):
     code = "unauthorized"
-
-    def __init__(self) -> None:
-        super().__init__("Authorization: send `Bearer KEY`, with an API key that is not revoked.")
+    message = "Authorization: send `Bearer KEY`, with an API key that is not revoked."
 
 
 class MissingScope(ApiError):

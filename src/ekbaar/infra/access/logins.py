@@ -49,9 +49,7 @@ _COUNT_TRY = f"""
 
 class WrongLogin(ApiError):
     code = "wrong_login"
-
-    def __init__(self) -> None:
-        super().__init__("The name, password or code is wrong. A code works only once, so wait for the next.")
+    message = "The name, password or code is wrong. A code works only once, so wait for the next."
 
 
 class TooManySignIns(ApiError):
@@ -64,11 +62,7 @@ class TooManySignIns(ApiError):
 
 class InvalidInvitation(ApiError):
     code = "spent_invitation"
-
-    def __init__(self) -> None:
-        super().__init__(
-            "This link has been used, or has expired. Ask for a new one: `ekbaar operators invite NAME`."
-        )
+    message = "This link has been used, or has expired. Ask for a new one: `ekbaar operators invite NAME`."
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,11 +20,7 @@ _POLLS, _POLL_SECONDS = 150, 0.1
 
 class StillWorking(Conflict):
     code = "still_working"
-
-    def __init__(self) -> None:
-        super().__init__(
-            "This form was sent already, and has not finished. See whether it took effect first."
-        )
+    message = "This form was sent already, and has not finished. See whether it took effect first."
 
 
 @dataclass(frozen=True, slots=True)

@@ -73,9 +73,7 @@ class Delivery(Struct, frozen=True, kw_only=True):
 
 class TooManySubscribers(Conflict):
     code = "too_many_subscribers"
-
-    def __init__(self) -> None:
-        super().__init__(f"There are already {MAX_SUBSCRIBERS} subscribers. Remove one first.")
+    message = f"There are already {MAX_SUBSCRIBERS} subscribers. Remove one first."
 
 
 SUBSCRIBERS = Table("subscribers", Subscriber)
