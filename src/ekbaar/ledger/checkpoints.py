@@ -51,12 +51,11 @@ async def read_payable(connection: Connection, seller_ids: Collection[str]) -> d
 
 def checkpoint_task(database: Database) -> PeriodicTask:
     async def advance() -> int:
-        async with database.connection() as connection:
-            # One worker at a time: two would only wait for each other.
-            counted: int | None = await connection.fetchval(
-                "SELECT advance_checkpoints($1) WHERE pg_try_advisory_xact_lock(hashtext('ekbaar.checkpoints'))",
-                _BATCH_ENTRIES,
-            )
+        # One worker at a time: two would only wait for each other.
+        query = (
+            "SELECT advance_checkpoints($1) WHERE pg_try_advisory_xact_lock(hashtext('ekbaar.checkpoints'))"
+        )
+        counted = await database.fetchval(query, _BATCH_ENTRIES)
         return _BATCH_ENTRIES if counted == _BATCH_ENTRIES else 0
 
     return PeriodicTask("advance checkpoints", advance, interval_seconds=_INTERVAL_SECONDS)

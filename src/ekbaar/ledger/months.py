@@ -44,8 +44,7 @@ async def block_month_locks(connection: Connection) -> None:
 
 
 async def find_covering_lock(connection: Connection, day: date) -> MonthLock | None:
-    locks = await _LOCKS.select(connection, "WHERE ends_at > $1 ORDER BY id LIMIT 1", start_of_day(day))
-    return locks[0] if locks else None
+    return await _LOCKS.first(connection, "WHERE ends_at > $1 ORDER BY id LIMIT 1", start_of_day(day))
 
 
 async def list_locks(connection: Connection) -> list[MonthLock]:

@@ -106,9 +106,9 @@ def running_balance_task(database: Database, final_through: str) -> PeriodicTask
     """
 
     async def count() -> int:
-        async with database.connection() as connection:
-            if (await connection.fetch(next_journals, _MIN_JOURNALS))[0][2] < _MIN_JOURNALS:
-                return 0
+        ((_, _, waiting),) = await database.fetch(next_journals, _MIN_JOURNALS)
+        if waiting < _MIN_JOURNALS:
+            return 0
         async with database.transaction() as connection:
             if not await connection.fetchval("SELECT pg_try_advisory_xact_lock(hashtext('ekbaar.running'))"):
                 return 0

@@ -71,7 +71,7 @@ async def list_held_orders(connection: Connection, seller_id: str) -> Page[Selle
 
 
 async def find_pause(connection: Connection, subject: str) -> Pause | None:
-    return next(iter(await PAUSES.select(connection, "WHERE id = $1", subject)), None)
+    return await PAUSES.first(connection, "WHERE id = $1", subject)
 
 
 async def get_bank_account(connection: Connection, account_id: str) -> BankAccountView:
