@@ -13,7 +13,7 @@ from litestar import MediaType, Response
 from markupsafe import Markup
 
 from ekbaar.app.api.request import ApiRequest
-from ekbaar.app.pay_page.labels import HEADINGS, METHOD_HINTS, METHOD_NAMES
+from ekbaar.app.pay_page import labels
 from ekbaar.app.pay_page.translations import LANGUAGE_NAMES, SOURCE_LANGUAGE, TRANSLATIONS
 from ekbaar.core.clock import IST
 from ekbaar.core.money import format_paise
@@ -135,10 +135,4 @@ _TEMPLATES = jinja2.Environment(
     auto_reload=False,
 )
 _TEMPLATES.filters |= {"rupees": format_paise, "qr_code": _qr_code}
-_TEMPLATES.globals.update(
-    static=_static_files(),
-    HEADINGS=HEADINGS,
-    LANGUAGE_NAMES=LANGUAGE_NAMES,
-    METHOD_HINTS=METHOD_HINTS,
-    METHOD_NAMES=METHOD_NAMES,
-)
+_TEMPLATES.globals.update(static=_static_files(), labels=labels, LANGUAGE_NAMES=LANGUAGE_NAMES)

@@ -3,31 +3,17 @@
 import re
 from functools import partial
 from math import ceil
-from typing import Any, cast
+from typing import Any
 from urllib.parse import urlencode, urlsplit
 
-from litestar import HttpMethod, Request, Response, Router, get, post, route
+from litestar import HttpMethod, Response, Router, get, post, route
 from litestar.response import Redirect
 
 from ekbaar.app.api.problems import problem_response
 from ekbaar.app.api.request import PUBLIC, ApiRequest
-from ekbaar.app.pay_page.rendering import (
-    LANGUAGE_COOKIE,
-    PRIVATE_HEADERS,
-    choose_language,
-    error_page,
-    render,
-)
-from ekbaar.app.pay_page.screens import (
-    Screen,
-    Stage,
-    choose_screen,
-    may_change,
-    may_start,
-    surplus_payments,
-    unresolved_attempts,
-    version_of,
-)
+from ekbaar.app.pay_page import rendering, screens
+from ekbaar.app.pay_page.rendering import LANGUAGE_COOKIE, PRIVATE_HEADERS, choose_language, render
+from ekbaar.app.pay_page.screens import Screen, Stage
 from ekbaar.app.pay_page.translations import TRANSLATIONS
 from ekbaar.core.errors import ApiError, Invalid, TooManyRequests, Unavailable
 from ekbaar.core.methods import Method
@@ -69,7 +55,7 @@ async def poll(request: ApiRequest) -> Response[Any]:
     """The parts of the page that change, or 204 if the browser's version is current."""
     aggregate = await _load_aggregate(request)
     screen = _screen(request, aggregate, request.query_params.get("payment"))
-    if request.query_params.get("version") == version_of(aggregate, screen):
+    if request.query_params.get("version") == screens.version_of(aggregate, screen):
         return Response(None, status_code=204, headers=PRIVATE_HEADERS)
     return render(request, "update.html", await _context(request, aggregate, screen))
 
@@ -83,7 +69,7 @@ async def start_payment(request: ApiRequest) -> Response[Any]:
         page = render(request, "checkout.html", await _context(request, aggregate, screen), status=429)
         page.set_header("Retry-After", str(_wait_seconds(request, aggregate)))
         return page
-    if not may_start(aggregate, screen, method, seen):
+    if not screens.may_start(aggregate, screen, method, seen):
         return _redirect(_link(request, aggregate))
 
     # Repeated taps share a key until an attempt changes status, so a tap after a failure starts a new attempt.
@@ -134,11 +120,9 @@ async def return_from_hosted_page(request: ApiRequest) -> Redirect:
     return _redirect(aggregate.checkout.return_url)
 
 
-def _handle_error(request: Request[Any, Any, Any], error: Exception) -> Response[str]:
+def _handle_error(request: Any, error: Exception) -> Response[str]:
     problem = problem_response(request, error)
-    return error_page(
-        cast(ApiRequest, request), problem.status_code or 500, problem.headers.get("Retry-After")
-    )
+    return rendering.error_page(request, problem.status_code or 500, problem.headers.get("Retry-After"))
 
 
 async def _load_aggregate(request: ApiRequest) -> CheckoutAggregate:
@@ -147,7 +131,7 @@ async def _load_aggregate(request: ApiRequest) -> CheckoutAggregate:
 
 
 def _screen(request: ApiRequest, aggregate: CheckoutAggregate, chosen_id: str | None = None) -> Screen:
-    return choose_screen(aggregate, request.services.runtime.now(), chosen_id)
+    return screens.choose_screen(aggregate, request.services.runtime.now(), chosen_id)
 
 
 def _wait_seconds(request: ApiRequest, aggregate: CheckoutAggregate) -> int:
@@ -171,14 +155,14 @@ async def _context(request: ApiRequest, aggregate: CheckoutAggregate, screen: Sc
     working = {each.method for each in routes if each.is_usable}
     working |= {each.method for each in aggregate.all(Payment) if aggregate.is_payable(each)}
     shown = {"payment": payment.id} if payment else {}
-    poll_link = _link(request, aggregate, "/news", version=version_of(aggregate, screen), **shown)
+    poll_link = _link(request, aggregate, "/news", version=screens.version_of(aggregate, screen), **shown)
     return {
         "checkout": aggregate.checkout,
         "screen": screen,
         "payment": payment and payment_view(aggregate, payment, services.settings),
         "message": partial(buyer_message, aggregate, gettext=TRANSLATIONS[choose_language(request)].gettext),
-        "surplus_payments": surplus_payments(aggregate),
-        "has_unresolved_attempt": bool(unresolved_attempts(aggregate)),
+        "surplus_payments": screens.surplus_payments(aggregate),
+        "has_unresolved_attempt": bool(screens.unresolved_attempts(aggregate)),
         "methods": [method for method in Method if method in working],
         "is_over_upi_cap": aggregate.checkout.amount_paise > _UPI_CAP_PAISE,
         "app_links": _app_links(request, screen),
@@ -186,7 +170,7 @@ async def _context(request: ApiRequest, aggregate: CheckoutAggregate, screen: Sc
         "wait_seconds": _wait_seconds(request, aggregate),
         "seen": len(aggregate.all(Payment)),
         "link": partial(_link, request, aggregate, "", **shown),
-        "poll_link": poll_link if may_change(aggregate, screen) else "",
+        "poll_link": poll_link if screens.may_change(aggregate, screen) else "",
         "sandbox_link": _sandbox_link(request, aggregate, screen),
     }
 
@@ -194,14 +178,13 @@ async def _context(request: ApiRequest, aggregate: CheckoutAggregate, screen: Sc
 def _app_links(request: ApiRequest, screen: Screen) -> dict[str, str]:
     """For iOS only. Android shows its own app chooser."""
     next_action = screen.payment.handover if screen.payment and screen.stage is Stage.UPI_APP else None
-    return (
-        app_links(next_action) if next_action and _IOS.search(request.headers.get("user-agent", "")) else {}
-    )
+    is_ios = _IOS.search(request.headers.get("user-agent", ""))
+    return app_links(next_action) if next_action and is_ios else {}
 
 
 def _sandbox_link(request: ApiRequest, aggregate: CheckoutAggregate, screen: Screen) -> str | None:
     """The sandbox's page for approving or declining the attempt. Only a dev stack has one."""
-    unresolved = unresolved_attempts(aggregate)
+    unresolved = screens.unresolved_attempts(aggregate)
     if request.sandbox_bank_url is None or not unresolved or aggregate.successful_payment:
         return None
     payment = screen.payment if screen.payment in unresolved else unresolved[-1]

@@ -21,10 +21,7 @@ class KnownBy(StrEnum):
     ORDER_ID = "order_id"
 
 
-INDEXED = {
-    KnownBy.PHONE: "buyer_phone = $1",
-    KnownBy.ORDER_ID: "order_id = $1",
-}
+INDEXED = {KnownBy.PHONE: "buyer_phone = $1", KnownBy.ORDER_ID: "order_id = $1"}
 
 _SCAN = """
     SELECT count(*), max(id), array_agg(ARRAY[id, buyer_id, email]) FILTER (WHERE buyer_id = ANY($3) OR email = ANY($4))
@@ -54,25 +51,15 @@ class ScanBatch:
 
 
 async def find_by_index(connection: Connection, key: BuyerKey) -> list[str]:
-    rows = await connection.fetch(
-        f"SELECT id FROM checkouts WHERE {INDEXED[key.known_by]} LIMIT $2",
-        key.value,
-        MAX_CHECKOUTS + 1,
-    )
-    return [row["id"] for row in rows]
+    query = f"SELECT id FROM checkouts WHERE {INDEXED[key.known_by]} LIMIT $2"
+    return [row["id"] for row in await connection.fetch(query, key.value, MAX_CHECKOUTS + 1)]
 
 
 async def scan_batch(connection: Connection, after: str, keys: Collection[BuyerKey]) -> ScanBatch:
     """Scan the next batch of checkouts, once for all the keys."""
-    count, last_id, hits = (
-        await connection.fetch(
-            _SCAN,
-            after,
-            _SCAN_ROWS,
-            [each.value for each in keys if each.known_by is KnownBy.BUYER_ID],
-            [each.value for each in keys if each.known_by is KnownBy.EMAIL],
-        )
-    )[0]
+    buyer_ids = [each.value for each in keys if each.known_by is KnownBy.BUYER_ID]
+    emails = [each.value for each in keys if each.known_by is KnownBy.EMAIL]
+    ((count, last_id, hits),) = await connection.fetch(_SCAN, after, _SCAN_ROWS, buyer_ids, emails)
     found: dict[BuyerKey, list[str]] = {each: [] for each in keys}
     for checkout_id, buyer_id, email in hits or ():
         for each in {BuyerKey(KnownBy.BUYER_ID, buyer_id), BuyerKey(KnownBy.EMAIL, email)} & found.keys():
@@ -81,10 +68,7 @@ async def scan_batch(connection: Connection, after: str, keys: Collection[BuyerK
 
 
 async def matches_too_many(connection: Connection, checkout_ids: list[str]) -> bool:
-    return len(checkout_ids) > MAX_CHECKOUTS or bool(
-        await connection.fetchval(
-            "SELECT count(DISTINCT (buyer_phone, lower(buyer_email))) > $2 FROM checkouts WHERE id = ANY($1)",
-            checkout_ids,
-            MAX_CONTACTS,
-        )
-    )
+    if len(checkout_ids) > MAX_CHECKOUTS:
+        return True
+    query = "SELECT count(DISTINCT (buyer_phone, lower(buyer_email))) FROM checkouts WHERE id = ANY($1)"
+    return bool(await connection.fetchval(query, checkout_ids) > MAX_CONTACTS)

@@ -41,6 +41,7 @@ class CardEraser:
 
     async def mark_guests_of(self, connection: Connection, checkout_ids: list[str]) -> list[str]:
         """An aggregator's page may have saved a card under the guest customer that was created for one attempt."""
+        attempts = await connection.fetch(_CARD_ATTEMPTS, checkout_ids, list(self.vaults))
         guests = [
             Customer(
                 id=f"cus_{attempt_id}",  # so that a second erasure finds the same row
@@ -49,9 +50,7 @@ class CardEraser:
                 buyer_id=ERASED,
                 account_created_at=None,
             )
-            for attempt_id, provider in await connection.fetch(
-                _CARD_ATTEMPTS, checkout_ids, list(self.vaults)
-            )
+            for attempt_id, provider in attempts
             if (guest_id := self.vaults[provider].customer_of_guest(attempt_id))
         ]
         await CUSTOMERS.insert(connection, guests, "ON CONFLICT DO NOTHING")

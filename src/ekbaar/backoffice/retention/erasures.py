@@ -203,7 +203,7 @@ class ErasureService:
             erasure, checkout_ids=left, customer_ids=waiting_ids, erased=erasure.erased + len(erased)
         )
         if not left and not waiting_ids:
-            return replace(erasure, status=ErasureStatus.DONE, finished_at=now, due_at=None)
+            return _finished(erasure, ErasureStatus.DONE, now)
         if ahead[_CHECKOUTS_AT_ONCE:]:
             return replace(erasure, done_through=ahead[_CHECKOUTS_AT_ONCE - 1])
         return replace(erasure, done_through="", due_at=now + _RETRY_AFTER)
@@ -217,20 +217,17 @@ class ErasureService:
         """`through` is None once the search is over."""
         erasure = replace(erasure, checkout_ids=erasure.checkout_ids + found, done_through=through or "")
         if found and await buyer_search.matches_too_many(connection, erasure.checkout_ids):
-            return replace(
-                erasure,
-                status=ErasureStatus.REFUSED,
-                encrypted_value=None,
-                checkout_ids=[],
-                finished_at=now,
-                due_at=None,
-            )
+            return _finished(replace(erasure, checkout_ids=[]), ErasureStatus.REFUSED, now)
         if through:
             return erasure
         if erasure.known_by is KnownBy.BUYER_ID:  # Their orders may all have been erased already, one by one.
             cards, buyer_id = CardEraser(self.runtime, self.cards.vaults), self._buyer_key(erasure).value
             erasure = replace(erasure, customer_ids=await cards.mark_buyer(connection, buyer_id))
         return replace(erasure, status=ErasureStatus.ERASING, encrypted_value=None)
+
+
+def _finished(erasure: _Erasure, status: ErasureStatus, now: datetime) -> _Erasure:
+    return replace(erasure, status=status, encrypted_value=None, finished_at=now, due_at=None)
 
 
 def _view(erasure: _Erasure) -> ErasureView:

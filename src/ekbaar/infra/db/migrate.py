@@ -1,10 +1,10 @@
 """Numbered migrations, each a folder of SQL files, applied in order and recorded with their checksums."""
 
-from dataclasses import dataclass
 from fnmatch import fnmatch
 from hashlib import sha256
 from importlib.resources import files
 from importlib.resources.abc import Traversable
+from typing import NamedTuple
 
 import asyncpg
 
@@ -19,14 +19,9 @@ _OLDEST_POSTGRESQL = 15
 _AS_OWNER = "Run `ekbaar migrate` with the owner's database_url."
 
 
-@dataclass(frozen=True, slots=True)
-class _Migration:
-    name: str
+class _Migration(NamedTuple):
     sql: str
-
-    @property
-    def checksum(self) -> str:
-        return sha256(self.sql.encode()).hexdigest()
+    checksum: str
 
 
 async def migrate(database: Database, service_role: str = SERVICE_ROLE) -> list[str]:
@@ -45,7 +40,7 @@ async def migrate(database: Database, service_role: str = SERVICE_ROLE) -> list[
             await grant_service(connection, service_role)
     except asyncpg.InsufficientPrivilegeError as error:
         raise SetupError(f"This role cannot migrate: {error}. {_AS_OWNER}") from None
-    return [migration.name for migration in missing]
+    return list(missing)
 
 
 async def require_current_schema(database: Database) -> None:
@@ -54,7 +49,7 @@ async def require_current_schema(database: Database) -> None:
             raise SetupError(f"The database lacks {len(missing)} of our migrations. Run `ekbaar migrate`.")
 
 
-async def _apply(connection: Connection, migrations: list[_Migration]) -> None:
+async def _apply(connection: Connection, migrations: dict[str, _Migration]) -> None:
     await connection.execute(
         """
         CREATE TABLE IF NOT EXISTS migrations (
@@ -62,14 +57,12 @@ async def _apply(connection: Connection, migrations: list[_Migration]) -> None:
         )
         """
     )
-    for migration in migrations:
-        await connection.execute(migration.sql)
-        await connection.execute(
-            "INSERT INTO migrations (name, checksum) VALUES ($1, $2)", migration.name, migration.checksum
-        )
+    for name, (sql, checksum) in migrations.items():
+        await connection.execute(sql)
+        await connection.execute("INSERT INTO migrations (name, checksum) VALUES ($1, $2)", name, checksum)
 
 
-async def _missing(connection: Connection) -> list[_Migration]:
+async def _missing(connection: Connection) -> dict[str, _Migration]:
     if connection.get_server_version().major < _OLDEST_POSTGRESQL:
         raise SetupError(f"Ekbaar needs PostgreSQL {_OLDEST_POSTGRESQL} or later.")
     if await connection.fetchval("SHOW server_encoding") != "UTF8":
@@ -79,26 +72,20 @@ async def _missing(connection: Connection) -> list[_Migration]:
         if not await connection.fetchval("SELECT has_table_privilege('migrations', 'SELECT')"):
             raise SetupError(f"This role has been granted nothing. Name it in service_role. {_AS_OWNER}")
         applied = {row[0]: row[1] for row in await connection.fetch("SELECT name, checksum FROM migrations")}
-    ours = _migrations()
-    checksums = {migration.name: migration.checksum for migration in ours}
+    ours = {folder.name: _load(folder) for folder in _in_order(_FOLDER, "[0-9]*")}
+    checksums = {name: migration.checksum for name, migration in ours.items()}
     if unknown := sorted(name for name, checksum in applied.items() if checksums.get(name) != checksum):
         raise SetupError(
             f"The database has a schema that this version does not know ({', '.join(unknown)}). "
             "Run the version of Ekbaar that made it, or a later one."
         )
-    return [migration for migration in ours if migration.name not in applied]
+    return {name: migration for name, migration in ours.items() if name not in applied}
 
 
-def _migrations() -> list[_Migration]:
-    return [
-        _Migration(
-            folder.name, "".join(each.read_text(encoding="utf-8") for each in _in_order(folder, "*.sql"))
-        )
-        for folder in _in_order(_FOLDER, "[0-9]*")
-    ]
+def _load(folder: Traversable) -> _Migration:
+    sql = "".join(each.read_text(encoding="utf-8") for each in _in_order(folder, "*.sql"))
+    return _Migration(sql, sha256(sql.encode()).hexdigest())
 
 
 def _in_order(folder: Traversable, pattern: str) -> list[Traversable]:
-    return sorted(
-        (each for each in folder.iterdir() if fnmatch(each.name, pattern)), key=lambda each: each.name
-    )
+    return sorted((each for each in folder.iterdir() if fnmatch(each.name, pattern)), key=str)

@@ -34,11 +34,16 @@ def _normalize(label: str) -> str:
     return "".join(each for each in label.casefold() if unicodedata.category(each)[0] in "LMN")
 
 
+def missing_labels(row: Row, required: Collection[str]) -> list[str]:
+    labels = set(map(normalize_label, row.cells))
+    return [label for label in required if normalize_label(label) not in labels]
+
+
 def match_header(row: Row, required: Collection[str], optional: Collection[str] = ()) -> Header | None:
     """The row as a header, if it has every required label. A label that it has twice is refused."""
-    labels = [normalize_label(cell) for cell in row.cells]
-    if not all(normalize_label(label) in labels for label in required):
+    if missing_labels(row, required):
         return None
+    labels = [normalize_label(cell) for cell in row.cells]
     found = [label for label in (*required, *optional) if normalize_label(label) in labels]
     for label in found:
         if labels.count(normalize_label(label)) > 1:
@@ -52,8 +57,6 @@ def find_header(rows: Iterator[Row], required: Collection[str], optional: Collec
     for row in islice(rows, MAX_ROWS_ABOVE_HEADER):
         if header := match_header(row, required, optional):
             return header
-        labels = {normalize_label(cell) for cell in row.cells}
-        lacks = [label for label in required if normalize_label(label) not in labels]
-        if len(lacks) < len(missing):
+        if len(lacks := missing_labels(row, required)) < len(missing):
             nearest, missing = row.number, lacks
     raise BadFile(f"No column is labelled {' or '.join(map(repr, missing))}.", nearest)

@@ -8,15 +8,9 @@ from itertools import islice
 from operator import itemgetter
 from pathlib import Path
 
+from ekbaar.infra.files import headers
 from ekbaar.infra.files.dates import DateOrder, assume_day_first, find_date_order
 from ekbaar.infra.files.errors import BadFile
-from ekbaar.infra.files.headers import (
-    MAX_ROWS_ABOVE_HEADER,
-    Header,
-    find_header,
-    match_header,
-    normalize_label,
-)
 from ekbaar.infra.files.ids import are_rounded
 from ekbaar.infra.files.rows import Row, read_rows
 
@@ -38,9 +32,6 @@ class TableFormat:
     def labels(self) -> tuple[str, ...]:
         return *self.required, *self.optional
 
-    def match(self, row: Row) -> Header | None:
-        return match_header(row, self.required, self.optional)
-
 
 def read_records(path: Path, *formats: TableFormat) -> Iterator[tuple[TableFormat, int, Sequence[str]]]:
     """Yields each record's format, row number, and cells in the order of the format's `labels`.
@@ -59,22 +50,20 @@ def read_records(path: Path, *formats: TableFormat) -> Iterator[tuple[TableForma
             elif found := _table_headed_by(row, formats):
                 table = found
             elif table is None:
-                if index >= MAX_ROWS_ABOVE_HEADER:
+                if index >= headers.MAX_ROWS_ABOVE_HEADER:
                     break
             elif record := table.parse_irregular(row):
                 yield table.format, row.number, record
         if table is None:
-            find_header(read_rows(path), formats[0].required)  # raises, naming the missing column
+            headers.find_header(read_rows(path), formats[0].required)  # raises, naming the column
 
 
 def detect_format(path: Path, labels: Mapping[str, Sequence[str]]) -> str | None:
     """The name of the first set of labels that appears on one of the file's first rows."""
-    wanted = {name: set(map(normalize_label, each)) for name, each in labels.items()}
     with closing(read_rows(path)) as rows:
-        for row in islice(rows, MAX_ROWS_ABOVE_HEADER):
-            found = set(map(normalize_label, row.cells))
-            for name, each in wanted.items():
-                if each <= found:
+        for row in islice(rows, headers.MAX_ROWS_ABOVE_HEADER):
+            for name, required in labels.items():
+                if not headers.missing_labels(row, required):
                     return name
     return None
 
@@ -101,7 +90,7 @@ def detect_date_order(path: Path, formats: Sequence[TableFormat], labels: Collec
 
 
 class _Table:
-    def __init__(self, table_format: TableFormat, header: Header) -> None:
+    def __init__(self, table_format: TableFormat, header: headers.Header) -> None:
         self.format = table_format
         self.width = len(header.row.cells)
         self._key, self._amount = (header.columns[label] for label in table_format.required[:2])
@@ -138,16 +127,15 @@ class _Table:
             raise BadFile("The row stops short. The file may be cut off, or a quote left open.", row.number)
         if any(map(str.strip, row.cells[self.width :])):
             raise BadFile("The row has more cells than the header. A cell may lack its quotes.", row.number)
-        return self.pick(
-            [*row.cells[: self.width], *[""] * (self.width + 1 - min(len(row.cells), self.width))]
-        )
+        cells = row.cells[: self.width]
+        return self.pick(cells + [""] * (self.width + 1 - len(cells)))
 
 
 def _table_headed_by(row: Row, formats: Sequence[TableFormat]) -> _Table | None:
     for table_format in formats:
-        if header := table_format.match(row):
+        if header := headers.match_header(row, table_format.required, table_format.optional):
             return _Table(table_format, header)
     for table_format in formats:
-        if match_header(row, table_format.required[:2]):
-            find_header(iter([row]), table_format.required)  # raises, naming the missing column
+        if headers.match_header(row, table_format.required[:2]):
+            headers.find_header(iter([row]), table_format.required)  # raises, naming the column
     return None

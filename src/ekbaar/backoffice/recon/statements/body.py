@@ -2,9 +2,9 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import date
 from itertools import permutations
+from typing import NamedTuple
 
 from ekbaar.backoffice.recon.statements.builder import StatementBuilder
 from ekbaar.backoffice.recon.statements.currencies import require_rupees_in_columns
@@ -12,7 +12,7 @@ from ekbaar.backoffice.recon.statements.labels import is_statement_header, sugge
 from ekbaar.backoffice.recon.statements.layout import ENDS_IN_PAISE, Layout, rejoin_narration
 from ekbaar.backoffice.recon.statements.layout_detection import is_labels
 from ekbaar.backoffice.recon.statements.mapping import DATE_ROLES, MONEY_ROLES
-from ekbaar.backoffice.recon.statements.model import Direction, Statement, StatementLine
+from ekbaar.backoffice.recon.statements.model import Statement, StatementLine, direction_of
 from ekbaar.backoffice.recon.statements.periods import SwappedDateDetector
 from ekbaar.backoffice.recon.statements.summary import PrintedAmount, Summary, SummaryItem, item_named
 from ekbaar.backoffice.recon.statements.utrs import find_utr, unwrap
@@ -26,10 +26,8 @@ _MAX_WRAPPED_ROWS = 20
 _MAX_CELLS_SEARCHED = 30
 _MAX_LABEL_LENGTH = 60
 
-_SIDES = (
-    SummaryItem.DEBITS,
-    SummaryItem.CREDITS,
-)  # "Deposit" labels a total, but is a line's narration or side too
+# "Deposit" labels a total, but can be a line's narration or side too.
+_SIDES = (SummaryItem.DEBITS, SummaryItem.CREDITS)
 _PAGE_FOOTER = re.compile(r"\W*(page\b|continue|contd|end of|this is a|\W*$)", re.I)
 _ABOUT_THE_BALANCE = re.compile(
     r"\bbal|\b[bc]/[fd]\b|forward|opening|closing|no (transaction|record)|^$", re.I
@@ -42,8 +40,7 @@ _TOTAL = re.compile(r"\W*(grand )?totals?\b", re.I)
 _MISPLACED = "The row looks like a line, or part of one, but its cells are not under their headings."
 
 
-@dataclass(slots=True)
-class _PendingLine:
+class _PendingLine(NamedTuple):
     """The latest line, whose narration may go on in the rows below."""
 
     row: Row
@@ -54,9 +51,7 @@ class _PendingLine:
 
 
 class BodyParser:
-    def __init__(
-        self, layout: Layout, order: DateOrder, summary: Summary, currency_columns: list[int]
-    ) -> None:
+    def __init__(self, layout: Layout, order: DateOrder, summary: Summary, currency_columns: list[int]):
         self._currency_columns = currency_columns
         self._layout = layout
         self._order = order
@@ -137,9 +132,8 @@ class BodyParser:
 
     def _parse_labels(self, row: Row) -> None:
         header = self._layout.header
-        if is_statement_header(row.cells) or (
-            header and [*filter(None, row.cells)] == [*filter(None, header.cells)]
-        ):
+        is_repeated = header and [*filter(None, row.cells)] == [*filter(None, header.cells)]
+        if is_repeated or is_statement_header(row.cells):
             self._other_header = None
         else:
             self._other_header = row
@@ -193,35 +187,24 @@ class BodyParser:
         if (line := self._pending) is None:
             return
         self._pending = None
-        narration = unwrap("\n".join(line.narration).split("\n"))
-        reference = _reference(line.row.cell(self._layout.reference))
-        own_utr = _reference(line.row.cell(self._layout.utr))
-        utr = find_utr(narration, reference, is_credit=line.paise > 0)
+        row, day, paise, balance_paise, narration_rows = line
+        narration = unwrap("\n".join(narration_rows).split("\n"))
+        reference = _reference(row.cell(self._layout.reference))
+        own_utr = _reference(row.cell(self._layout.utr))
+        utr = find_utr(narration, reference, is_credit=paise > 0)
         utr = utr or (find_utr(f"UTR {own_utr}") if own_utr else None)
-        self._swapped_dates.add(line.row.number, line.row.cell(self._layout.date), line.day)
-        direction: Direction = "credit" if line.paise > 0 else "debit"
+        self._swapped_dates.add(row.number, row.cell(self._layout.date), day)
+        direction, reference = direction_of(paise), reference or own_utr
         self._builder.add_line(
-            StatementLine(
-                line.row.number,
-                line.day,
-                direction,
-                abs(line.paise),
-                utr,
-                line.balance_paise,
-                narration,
-                reference or own_utr,
-            )
+            StatementLine(row.number, day, direction, abs(paise), utr, balance_paise, narration, reference)
         )
 
     def _realigned(self, row: Row) -> Row:
         """A comma in an unquoted narration pushes the cells after it to the right."""
         layout, column = self._layout, self._layout.narration
         extra = len(row.cells) - len(layout.header.cells) if layout.header else 0
-        if (
-            extra > 2
-            and layout.money.is_on(row)
-            and sum(bool(ENDS_IN_PAISE.search(c)) for c in row.cells[-extra:]) > 1
-        ):
+        has_overflow = extra > 2 and layout.money.is_on(row)
+        if has_overflow and sum(bool(ENDS_IN_PAISE.search(cell)) for cell in row.cells[-extra:]) > 1:
             raise BadFile("Two lines seem to have run together.", row.number)
         if extra <= 0 or column is None or column < layout.date or self._continues(row):
             return row

@@ -7,7 +7,7 @@ from ekbaar.backoffice.recon.statements.balance_checks import RunningBalance, ch
 from ekbaar.backoffice.recon.statements.model import Statement, StatementLine
 from ekbaar.backoffice.recon.statements.periods import Period, extend_period, stated_period
 from ekbaar.backoffice.recon.statements.spool import Spool
-from ekbaar.backoffice.recon.statements.summary import PrintedAmount, Summary, SummaryItem
+from ekbaar.backoffice.recon.statements.summary import Summary, SummaryItem
 from ekbaar.infra.files.dates import DateOrder, read_date
 from ekbaar.infra.files.errors import BadFile, BadValue
 
@@ -23,6 +23,8 @@ class StatementBuilder:
         self._top: StatementLine | None = None
         self._bottom: StatementLine | None = None
         self._earliest, self._latest = (date.max, 0), (date.min, 0)
+        self._openings = summary.amounts[SummaryItem.OPENING]
+        self._closings = summary.amounts[SummaryItem.CLOSING]
 
     def add_line(self, line: StatementLine) -> None:
         self._add(line.row, line.signed_paise, line.balance_paise)
@@ -43,22 +45,17 @@ class StatementBuilder:
 
     def finish(self, notes: list[str]) -> Statement:
         period = stated_period(self._summary, self._date_order)
-        openings, closings = self._printed_balances(period)
-        candidates = self._orders_left(openings, closings)
+        self._add_dated_openings(period)
+        candidates = self._orders_left()
         candidate = candidates[0]
-        opening, closing = self._ends(candidate, openings, closings)
+        opening, closing = self._ends(candidate)
         for item, direction in (SummaryItem.DEBITS, "debit"), (SummaryItem.CREDITS, "credit"):
             check_total(item, self._summary.amounts[item], self._paise[direction], self._counts[direction])
 
-        if candidate.ends is None:
-            is_proved = bool(openings and closings) or not candidate.lines
-        else:
+        is_proved = bool(self._openings and self._closings) or not candidate.lines
+        if candidate.ends and candidate.unchecked_lines <= 1:
             # With no opening balance printed, nothing comes before the oldest line to check it by.
-            is_proved = (
-                bool(openings and closings)
-                or not candidate.lines
-                or (candidate.unchecked_lines <= 1 and bool(candidate.checks or openings))
-            )
+            is_proved = is_proved or bool(candidate.checks or self._openings)
         if len(candidates) > 1 and candidate.ends != candidates[1].ends:
             is_proved = False
             notes.append("The lines add up in either order, and were taken to be oldest first.")
@@ -96,9 +93,7 @@ class StatementBuilder:
         candidate = max(self._candidates, key=lambda each: (each.checks, each in allowed))
         return candidate.error or BadFile("The balances run in one order and the dates in the other.")
 
-    def _orders_left(
-        self, openings: list[PrintedAmount], closings: list[PrintedAmount]
-    ) -> list[RunningBalance]:
+    def _orders_left(self) -> list[RunningBalance]:
         """The order of the rows must suit the balances and the dates. Printed balances break a tie."""
         candidates = [candidate for candidate in self._dated_orders() if not candidate.error]
         if not candidates:
@@ -106,13 +101,12 @@ class StatementBuilder:
         agreeing = []
         for candidate in candidates:
             with suppress(BadFile):
-                self._ends(candidate, openings, closings)
+                self._ends(candidate)
                 agreeing.append(candidate)
         return agreeing or candidates
 
-    def _ends(
-        self, candidate: RunningBalance, openings: list[PrintedAmount], closings: list[PrintedAmount]
-    ) -> tuple[int | None, int | None]:
+    def _ends(self, candidate: RunningBalance) -> tuple[int | None, int | None]:
+        openings, closings = self._openings, self._closings
         moved_paise = self._paise["credit"] - self._paise["debit"]
         if candidate.ends:
             opening, closing = candidate.ends
@@ -128,13 +122,10 @@ class StatementBuilder:
         check_balance(SummaryItem.CLOSING, closings, closing)
         return opening, closing
 
-    def _printed_balances(self, period: Period | None) -> tuple[list[PrintedAmount], list[PrintedAmount]]:
+    def _add_dated_openings(self, period: Period | None) -> None:
         """`Balance on` the first day is the opening balance, unless that day is the last too."""
-        amounts = self._summary.amounts
-        openings = list(amounts[SummaryItem.OPENING])
         if period and (period[0] < period[1] or self._top is None):
-            for printed in amounts[SummaryItem.BALANCE_ON]:
+            for printed in self._summary.amounts[SummaryItem.BALANCE_ON]:
                 with suppress(BadValue):
                     if read_date(printed.day or "", self._date_order) == period[0]:
-                        openings.append(printed)
-        return openings, amounts[SummaryItem.CLOSING]
+                        self._openings.append(printed)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ekbaar.backoffice.recon.statements.layout import FigureColumn, MoneyColumns, sign_of
-from ekbaar.backoffice.recon.statements.mapping import MONEY_ROLES, ColumnRole
+from ekbaar.backoffice.recon.statements.mapping import AMOUNT_ROLES, DEBIT_OR_CREDIT, MONEY_ROLES, ColumnRole
 from ekbaar.infra.files.amounts import find_decimal_mark, is_amount, is_blank_cell
 from ekbaar.infra.files.errors import BadFile, BadValue
 from ekbaar.infra.files.rows import Row
@@ -12,6 +12,7 @@ from ekbaar.infra.files.rows import Row
 _MAX_FIGURE_COLUMNS = 10
 _MAX_SIDE_COLUMNS = 3
 
+Hints = Sequence[ColumnRole | None]  # the role that each column's label suggests
 Values = list[int | None]  # what each sample row has in a column, if it can be read
 
 
@@ -33,18 +34,14 @@ class Fit:
 class ColumnSample:
     """A sample of a table's dated rows, with the roles that the labels suggest and those that the user gave."""
 
-    def __init__(
-        self, rows: Sequence[Row], hints: Sequence[ColumnRole | None], given: Mapping[ColumnRole, int]
-    ) -> None:
+    def __init__(self, rows: Sequence[Row], hints: Hints, given: Mapping[ColumnRole, int]) -> None:
         self._rows = rows
         self._hints = hints
         self._given = given
         self._values: dict[FigureColumn, Values] = {}
-        figures = [column for column in range(len(hints)) if self._holds_figures(column)]
+        figures = filter(self._holds_figures, range(len(hints)))
         self._figures = sorted(figures, key=lambda each: hints[each] not in MONEY_ROLES)[:_MAX_FIGURE_COLUMNS]
-        self._sides = [column for column in range(len(hints)) if self._holds_sides(column)][
-            :_MAX_SIDE_COLUMNS
-        ]
+        self._sides = list(filter(self._holds_sides, range(len(hints))))[:_MAX_SIDE_COLUMNS]
         self._decimal_mark = find_decimal_mark(row.cell(column) for row in rows for column in self._figures)
         self._figures = [column for column in self._figures if not self._is_unused_amount(column)]
 
@@ -53,7 +50,12 @@ class ColumnSample:
 
     def fits(self, is_newest_first: bool | None) -> list[Fit]:
         """Best first. `is_newest_first` is what the dates show, if they do."""
-        orders = (False, True) if is_newest_first is None else (is_newest_first,)
+        fits = self._fits((False, True) if is_newest_first is None else (is_newest_first,))
+        if fits and not fits[0].links:  # The dates may be out of order. The balance checks will report that.
+            return self._fits((False, True))
+        return fits
+
+    def _fits(self, orders: Sequence[bool]) -> list[Fit]:
         fits = [
             self._fit(MoneyColumns(figures, balance, self._decimal_mark), amounts, orders)
             for figures in self._amount_choices()
@@ -121,12 +123,11 @@ class ColumnSample:
                 yield from ((debit,) for debit in debits if debit.sign < 0)
             if ColumnRole.CREDIT in given and ColumnRole.DEBIT not in given:
                 yield (FigureColumn(given[ColumnRole.CREDIT]),)
-        if ColumnRole.DEBIT not in given and ColumnRole.CREDIT not in given:
+        if given.keys().isdisjoint(DEBIT_OR_CREDIT):
+            sides = self._for(ColumnRole.SIDE, self._sides)
             for column in self._for(ColumnRole.AMOUNT, self._figures):
                 # Only the nearest: with the balance's side for its own, every debit could pass for a credit.
-                sides = sorted(
-                    self._for(ColumnRole.SIDE, self._sides), key=lambda side: (abs(side - column), -side)
-                )
+                sides.sort(key=lambda side: (abs(side - column), -side))
                 yield from ((FigureColumn(column, side=side),) for side in sides[:1])
                 if ColumnRole.SIDE not in given:
                     yield (FigureColumn(column),)
@@ -136,20 +137,14 @@ class ColumnSample:
     def _balance_choices(self, amounts: Sequence[FigureColumn]) -> Iterator[FigureColumn | None]:
         taken = {column for figure in amounts for column in (figure.column, figure.side)}
         # An overdraft may be printed with no sign, which can be detected only if the user names the debits.
-        signs = (
-            (1, -1) if self._given.keys() & {ColumnRole.DEBIT, ColumnRole.CREDIT, ColumnRole.SIDE} else (1,)
-        )
+        signs = (1, -1) if self._given.keys() & {*DEBIT_OR_CREDIT, ColumnRole.SIDE} else (1,)
+        sides = [side for side in self._for(ColumnRole.BALANCE_SIDE, self._sides) if side not in taken]
         for column in self._for(ColumnRole.BALANCE, self._figures):
             if column not in taken:
-                sides = [
-                    side for side in self._for(ColumnRole.BALANCE_SIDE, self._sides) if side not in taken
-                ]
                 yield from (FigureColumn(column, side=side) for side in sides)
                 if ColumnRole.BALANCE_SIDE not in self._given:
                     yield from (FigureColumn(column, sign) for sign in signs)
-        if ColumnRole.BALANCE not in self._given and not any(
-            self._hints[c] is ColumnRole.BALANCE for c in self._figures
-        ):
+        if ColumnRole.BALANCE not in (*self._given, *(self._hints[column] for column in self._figures)):
             yield None
 
     def _read(self, figure: FigureColumn) -> Values:
@@ -175,10 +170,7 @@ class ColumnSample:
     def _fit(self, money: MoneyColumns, amounts: tuple[int | None, ...], orders: Sequence[bool]) -> Fit:
         links = 0
         agreement = sum(map(self._agreement, money.amounts))
-        if len(money.amounts) == 1 and self._hints[money.amounts[0].column] in (
-            ColumnRole.DEBIT,
-            ColumnRole.CREDIT,
-        ):
+        if len(money.amounts) == 1 and self._hints[money.amounts[0].column] in DEBIT_OR_CREDIT:
             agreement -= 1  # The opposite column may be empty only within the sample.
         elif len(money.amounts) == 2:  # Beside a debit and a credit, an amount is of something else.
             agreement -= any(self._hints[figure.column] is ColumnRole.AMOUNT for figure in money.amounts)
@@ -196,9 +188,8 @@ class ColumnSample:
             is_beside = abs(figure.side - figure.column) == 1
             return {ColumnRole.AMOUNT: 6, None: 1}.get(hint, -4) + is_beside
         if hint is ColumnRole.DEBIT:
-            return (
-                4 if (figure.sign < 0) != self._is_all_negative(figure.column) else self._unless_sided(figure)
-            )
+            agrees = (figure.sign < 0) != self._is_all_negative(figure.column)
+            return 4 if agrees else self._unless_sided(figure)
         if hint is ColumnRole.CREDIT:
             return 4 if figure.sign > 0 else self._unless_sided(figure)
         return {ColumnRole.AMOUNT: 3 + figure.sign, None: 0}.get(hint, -4)
@@ -209,7 +200,7 @@ class ColumnSample:
         return 3 if any(values) and values == self._read(replace(figure, sign=-figure.sign)) else -4
 
     def _is_one_sided(self, figure: FigureColumn) -> bool:
-        is_labelled = self._hints[figure.column] in (ColumnRole.DEBIT, ColumnRole.CREDIT)
+        is_labelled = self._hints[figure.column] in DEBIT_OR_CREDIT
         return is_labelled and figure.side is None and any(self._read(figure))
 
     def _is_plausible(self, fit: Fit) -> bool:
@@ -218,28 +209,22 @@ class ColumnSample:
             return False
         # With no balance to go by, only labels can say where the money is.
         return fit.links > 0 or (
-            all(
-                self._hints[figure.column] in (ColumnRole.DEBIT, ColumnRole.CREDIT, ColumnRole.AMOUNT)
-                for figure in figures
-            )
+            all(self._hints[figure.column] in AMOUNT_ROLES for figure in figures)
             and (balance is None or self._hints[balance.column] is ColumnRole.BALANCE)
         )
 
     def _shows_direction(self, figure: FigureColumn, fit: Fit) -> bool:
         """A lone unsigned column reads as all debits or all credits, and no balance checks the oldest line."""
         hint = self._hints[figure.column]
-        if figure.side is not None or hint in (ColumnRole.DEBIT, ColumnRole.CREDIT) or not self._rows:
-            return True
-        if self._shows_signs(figure.column):
+        is_sided = figure.side is not None or hint in DEBIT_OR_CREDIT
+        if is_sided or not self._rows or self._shows_signs(figure.column):
             return True
         has_unused_side = any(side not in fit.money.columns for side in self._sides)
         return fit.links > 0 and not has_unused_side and (figure.sign > 0 or hint is None)
 
     def _shows_signs(self, column: int) -> bool:
-        plain, negated = self._read(FigureColumn(column)), self._read(FigureColumn(column, -1))
-        return any(
-            paise and (paise < 0 or paise == other) for paise, other in zip(plain, negated, strict=True)
-        )
+        pairs = zip(self._read(FigureColumn(column)), self._read(FigureColumn(column, -1)), strict=True)
+        return any(paise and (paise < 0 or paise == negated) for paise, negated in pairs)
 
 
 def _links(entries: Sequence[tuple[int | None, int | None]]) -> int:

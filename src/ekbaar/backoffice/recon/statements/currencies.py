@@ -62,7 +62,7 @@ def require_rupees_in_heading(text: str, row: int) -> None:
     if found := _ALONE_AFTER_NUMBER.search(text):
         name = " ".join(_WORDS.findall((found[1] or found[2]).lower()))
         if name != "bob":  # Bank of Baroda
-            _refuse(_foreign_currencies().get(name) or _foreign_currencies().get(name.removesuffix("s")), row)
+            _refuse(_currency_named(name), row)
 
 
 def require_rupees_in_figures(rows: Sequence[Row]) -> None:
@@ -106,16 +106,11 @@ def _leading_currency(text: str) -> str | None:
     """The foreign currency whose code, name or sign the text begins with."""
     words = _WORDS.findall(text.lower().replace("u.s.", "us"))[:_MAX_NAME_WORDS]
     names = (" ".join(words[:count]) for count in range(len(words), 0, -1))
-    return next(
-        filter(
-            None,
-            (
-                _foreign_currencies().get(name) or _foreign_currencies().get(name.removesuffix("s"))
-                for name in names
-            ),
-        ),
-        None,
-    )
+    return next(filter(None, map(_currency_named, names)), None)
+
+
+def _currency_named(name: str) -> str | None:
+    return _foreign_currencies().get(name) or _foreign_currencies().get(name.removesuffix("s"))
 
 
 @cache

@@ -1,13 +1,12 @@
 """Finding the table among a statement's first rows, and the role of each of its columns."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice, pairwise, takewhile, zip_longest
 
-from ekbaar.backoffice.recon.statements.columns import ColumnSample, Fit
+from ekbaar.backoffice.recon.statements.columns import ColumnSample, Fit, Hints
 from ekbaar.backoffice.recon.statements.labels import is_dated_header, is_statement_header, suggest_role
 from ekbaar.backoffice.recon.statements.layout import Layout, rejoin_narration
 from ekbaar.backoffice.recon.statements.mapping import DATE_ROLES, MONEY_ROLES, ColumnMapping, ColumnRole
@@ -22,6 +21,7 @@ _SAMPLE_ROWS = 200
 _MAX_COLUMNS = 100
 _MAX_HEADERS_TRIED = 6
 _MAX_LABEL_LENGTH = 60
+_AMOUNT_AND_SIDE = (ColumnRole.AMOUNT, ColumnRole.SIDE)
 _NOTES = re.compile(r"^(?!.*(?:tran|txn)).*(?:remark|memo)", re.I)
 
 
@@ -66,11 +66,9 @@ def find_layout(head: Sequence[Row], mapping: ColumnMapping) -> Layout:
 
 def is_labels(row: Row, at_least: int = 3) -> bool:
     cells = [cell for cell in map(str.strip, row.cells) if cell]
-    return (
-        len(cells) >= at_least
-        and sum(any(map(str.isalpha, cell)) for cell in cells) >= at_least
-        and not any(len(cell) > _MAX_LABEL_LENGTH or is_date(cell) or is_amount(cell) for cell in cells)
-    )
+    if sum(any(map(str.isalpha, cell)) for cell in cells) < at_least:
+        return False
+    return not any(len(cell) > _MAX_LABEL_LENGTH or is_date(cell) or is_amount(cell) for cell in cells)
 
 
 def _headers(head: Sequence[Row]) -> Iterator[tuple[Row | None, int]]:
@@ -97,33 +95,25 @@ def _is_second_tier(row: Row, below: Row) -> bool:
     """Whether the header spans two rows, as where `Amount` stands over `Debit` and `Credit`."""
     above, under = ({suggest_role(label) for label in each.cells[:_MAX_COLUMNS]} for each in (row, below))
     is_next = below.number == row.number + 1 and is_labels(below, at_least=2)
-    return (
-        is_next
-        and not above.isdisjoint(DATE_ROLES)
-        and under.isdisjoint((ColumnRole.NARRATION, ColumnRole.AMOUNT))
-    )
+    return is_next and bool(above & {*DATE_ROLES}) and not under & {ColumnRole.NARRATION, ColumnRole.AMOUNT}
 
 
 def _table(header: Row | None, head: Sequence[Row], start: int, mapping: ColumnMapping) -> _Candidate:
     labels = [label.strip() for label in header.cells] if header else []
     body = list(takewhile(lambda row: not _ends_table(row, labels), head[start : start + 2 * _SAMPLE_ROWS]))
     width = min(max([len(labels), *(len(row.cells) for row in body)]), _MAX_COLUMNS)
-    given = _given_columns(mapping, labels, width, header)
+    where = header.number if header else None
+    given = _given_columns(mapping, labels, width, where)
     hints = _hints(labels[:width] + [""] * (width - len(labels)), given)
 
-    where = header.number if header else None
     date = given[ColumnRole.DATE] if ColumnRole.DATE in given else _date_column(body, hints)
     if date is None:
         raise BadFile("No table of dated lines is here. If one is, name --column date=LABEL.", where)
     rows = list(islice((row for row in body if _is_dated(row, date, hints[date])), _SAMPLE_ROWS))
     is_newest_first = _is_newest_first(rows, date, mapping.date_order)
-    columns, fits = max(
-        (
-            _fitted(ColumnSample(each, hints, given), is_newest_first)
-            for each in _samples(rows, labels, hints, date)
-        ),
-        key=lambda fitted: [fit.score for fit in fitted[1][:1]],
-    )
+    samples = (ColumnSample(each, hints, given) for each in _samples(rows, labels, hints, date))
+    fitted = {sample: sample.fits(is_newest_first) for sample in samples}
+    columns, fits = max(fitted.items(), key=lambda pair: [fit.score for fit in pair[1][:1]])
     if not fits:
         raise BadFile(
             "No columns here add up as amounts and a running balance. Name them, as with"
@@ -135,31 +125,23 @@ def _table(header: Row | None, head: Sequence[Row], start: int, mapping: ColumnM
     taken = {date, *given.values(), *money.columns}
     free = {column: columns.filled(column) for column in range(width) if column not in taken}
     narration = given.get(ColumnRole.NARRATION, _narration_column(free, hints, labels))
-    reference = given.get(
-        ColumnRole.REFERENCE, _fullest(free, hints, ColumnRole.REFERENCE, but_not=narration)
-    )
+    free = {column: cells for column, cells in free.items() if column != narration}
+    reference = given.get(ColumnRole.REFERENCE, _fullest(free, hints, ColumnRole.REFERENCE))
     if reference is None:
-        unlabelled = (column for column in free if hints[column] is None and column != narration)
-        reference = next(
-            (c for c in unlabelled if any(find_utr("", cell, is_credit=True) for cell in free[c])), None
-        )
-    utr = given.get(ColumnRole.UTR, _fullest(free, hints, ColumnRole.UTR, but_not=narration))
+        with_utrs = (c for c in free if any(find_utr("", cell, is_credit=True) for cell in free[c]))
+        reference = next((column for column in with_utrs if hints[column] is None), None)
+    utr = given.get(ColumnRole.UTR, _fullest(free, hints, ColumnRole.UTR))
     if header is None and rows:
         start = next(index for index, row in enumerate(head) if row is rows[0] or money.is_on(row))
         if start and sum(map(is_amount, head[start - 1].cells)) > 1:
             start -= 1  # It may be a damaged line, so it has to be accounted for.
     between = body[: body.index(rows[:2][-1])] if rows else []
-    is_under_header = header is not None and not any(
-        is_labels(row) and row.cells != header.cells for row in between
-    )
-    return _Candidate(
-        Layout(header, start, date, money, narration, reference, utr), columns, fits, is_under_header
-    )
+    is_under_header = header and not any(is_labels(row) and row.cells != header.cells for row in between)
+    layout = Layout(header, start, date, money, narration, reference, utr)
+    return _Candidate(layout, columns, fits, bool(is_under_header))
 
 
-def _samples(
-    rows: list[Row], labels: list[str], hints: list[ColumnRole | None], date: int
-) -> Iterator[list[Row]]:
+def _samples(rows: list[Row], labels: list[str], hints: Hints, date: int) -> Iterator[list[Row]]:
     """The rows as they are, and then as they would be if some have a bare comma in their narration."""
     yield rows
     if not (labels and rows and ColumnRole.NARRATION in hints[date:]):
@@ -172,13 +154,6 @@ def _samples(
             yield repaired
 
 
-def _fitted(columns: ColumnSample, is_newest_first: bool | None) -> tuple[ColumnSample, list[Fit]]:
-    fits = columns.fits(is_newest_first)
-    if fits and not fits[0].links:  # The dates may be out of order. The balance checks will report that.
-        fits = columns.fits(None)
-    return columns, fits
-
-
 def _ends_table(row: Row, labels: list[str]) -> bool:
     """Whether the row heads another table with dates and money."""
     if not (is_labels(row) and is_dated_header(row.cells)):
@@ -187,15 +162,12 @@ def _ends_table(row: Row, labels: list[str]) -> bool:
     return not is_another_page and normalize_label("".join(row.cells)) != normalize_label("".join(labels))
 
 
-def _hints(labels: list[str], given: Mapping[ColumnRole, int]) -> list[ColumnRole | None]:
+def _hints(labels: list[str], given: Mapping[ColumnRole, int]) -> Hints:
     hints = [None if (role := suggest_role(label)) in given else role for label in labels]
     for column, label in enumerate(labels):
         # Beside a plain balance, the available balance includes the overdraft limit.
-        if (
-            hints[column] is ColumnRole.BALANCE
-            and hints.count(ColumnRole.BALANCE) > 1
-            and "avail" in label.lower()
-        ):
+        is_available = hints[column] is ColumnRole.BALANCE and "avail" in label.lower()
+        if is_available and hints.count(ColumnRole.BALANCE) > 1:
             hints[column] = None
     for role, column in given.items():
         hints[column] = role
@@ -203,18 +175,16 @@ def _hints(labels: list[str], given: Mapping[ColumnRole, int]) -> list[ColumnRol
 
 
 def _given_columns(
-    mapping: ColumnMapping, labels: list[str], width: int, header: Row | None
+    mapping: ColumnMapping, labels: list[str], width: int, where: int | None
 ) -> dict[ColumnRole, int]:
-    where = header.number if header else None
     given: dict[ColumnRole, int] = {}
     for role, name in mapping.columns.items():
         if isinstance(name, int):
             indexes = [name - 1] if 1 <= name <= width else []
         else:
-            indexes = [index for index, label in enumerate(labels[:width]) if label == name] or [
-                index
-                for index, label in enumerate(labels[:width])
-                if label and normalize_label(label) == normalize_label(name)
+            named = list(enumerate(labels[:width]))
+            indexes = [index for index, label in named if label == name] or [
+                index for index, label in named if label and normalize_label(label) == normalize_label(name)
             ]
         if not indexes:
             there = f" The labels are {', '.join(map(repr, filter(None, labels)))}." if labels else ""
@@ -224,10 +194,7 @@ def _given_columns(
         if indexes[0] in given.values():
             raise BadFile(f"Column {name!r} is given two roles.", where)
         given[ColumnRole(role)] = indexes[0]
-    if given.keys() & {ColumnRole.DEBIT, ColumnRole.CREDIT} and given.keys() & {
-        ColumnRole.AMOUNT,
-        ColumnRole.SIDE,
-    }:
+    if given.keys() & {ColumnRole.DEBIT, ColumnRole.CREDIT} and given.keys() & _AMOUNT_AND_SIDE:
         raise BadFile("Give either debit and credit columns, or an amount and its side.")
     return given
 
@@ -243,29 +210,20 @@ def _is_dated(row: Row, column: int, role: ColumnRole | None) -> bool:
     return False
 
 
-def _date_column(body: Sequence[Row], hints: Sequence[ColumnRole | None]) -> int | None:
+def _date_column(body: Sequence[Row], hints: Hints) -> int | None:
     """Prefers the posting date, which runs in order, to the value date, which need not."""
-    counts = Counter(
-        column
-        for row in body[:_SAMPLE_ROWS]
-        for column, role in enumerate(hints)
-        if _is_dated(row, column, role)
-    )
-    most = max(counts.values(), default=0)
-    columns = [column for column in sorted(counts) if 2 * counts[column] > most]
-    if not any(hints[column] is ColumnRole.DATE for column in columns) and not set(hints).isdisjoint(
-        MONEY_ROLES
-    ):
+    sample = body[:_SAMPLE_ROWS]
+    counts = [sum(_is_dated(row, column, role) for row in sample) for column, role in enumerate(hints)]
+    most = max(counts, default=0)
+    columns = [column for column, count in enumerate(counts) if 2 * count > most]
+    has_money = not set(hints).isdisjoint(MONEY_ROLES)
+    if has_money and not any(hints[column] is ColumnRole.DATE for column in columns):
         # A statement with no lines, or with unreadable dates, which are then refused with their row number.
         labelled = [column for role in DATE_ROLES for column, each in enumerate(hints) if each is role]
         if labelled and (most < 2 or not columns):
             return labelled[0]
-    ranks = {ColumnRole.DATE: 0, ColumnRole.VALUE_DATE: 2}
-    return min(
-        columns,
-        key=lambda c: (ranks.get(hints[c] or ColumnRole.SIDE, 1), _direction_changes(body, c)),
-        default=None,
-    )
+    ranks: dict[ColumnRole | None, int] = {ColumnRole.DATE: 0, ColumnRole.VALUE_DATE: 2}
+    return min(columns, key=lambda c: (ranks.get(hints[c], 1), min(_steps(body, c))), default=None)
 
 
 def _steps(rows: Sequence[Row], column: int, order: DateOrder | None = None) -> tuple[int, int]:
@@ -278,18 +236,12 @@ def _steps(rows: Sequence[Row], column: int, order: DateOrder | None = None) -> 
     return sum(a < b for a, b in pairwise(days)), sum(a > b for a, b in pairwise(days))
 
 
-def _direction_changes(rows: Sequence[Row], column: int) -> int:
-    return min(_steps(rows, column))
-
-
 def _is_newest_first(rows: Sequence[Row], column: int, order: DateOrder | None) -> bool | None:
     forward, back = _steps(rows, column, order)
     return None if bool(forward) == bool(back) else bool(back)
 
 
-def _narration_column(
-    free: Mapping[int, list[str]], hints: Sequence[ColumnRole | None], labels: Sequence[str]
-) -> int | None:
+def _narration_column(free: Mapping[int, list[str]], hints: Hints, labels: Sequence[str]) -> int | None:
     """A user's own notes may be longer, but lack the UTRs. A branch's name is long too, but always the same."""
 
     def score(column: int) -> tuple[bool, int, bool, int]:
@@ -305,8 +257,6 @@ def _narration_column(
     return next((column for column in free if hints[column] is ColumnRole.NARRATION), None)
 
 
-def _fullest(
-    free: Mapping[int, list[str]], hints: Sequence[ColumnRole | None], role: ColumnRole, but_not: int | None
-) -> int | None:
-    labelled = [column for column in free if hints[column] is role and column != but_not]
+def _fullest(free: Mapping[int, list[str]], hints: Hints, role: ColumnRole) -> int | None:
+    labelled = [column for column in free if hints[column] is role]
     return max(labelled, key=lambda column: len(free[column]), default=None)

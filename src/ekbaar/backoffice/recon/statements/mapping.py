@@ -24,7 +24,9 @@ class ColumnRole(StrEnum):
 
 
 DATE_ROLES = (ColumnRole.DATE, ColumnRole.VALUE_DATE)
-MONEY_ROLES = (ColumnRole.DEBIT, ColumnRole.CREDIT, ColumnRole.AMOUNT, ColumnRole.BALANCE)
+DEBIT_OR_CREDIT = (ColumnRole.DEBIT, ColumnRole.CREDIT)
+AMOUNT_ROLES = (*DEBIT_OR_CREDIT, ColumnRole.AMOUNT)
+MONEY_ROLES = (*AMOUNT_ROLES, ColumnRole.BALANCE)
 
 
 class ColumnMapping(Struct, frozen=True):

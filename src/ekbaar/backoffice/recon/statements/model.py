@@ -24,6 +24,10 @@ class StatementLine(Struct, frozen=True, gc=False):
         return self.amount_paise if self.direction == "credit" else -self.amount_paise
 
 
+def direction_of(paise: int) -> Direction:
+    return "credit" if paise > 0 else "debit"
+
+
 class Statement(Struct, frozen=True, kw_only=True):
     account_number: str | None  # as the file shows it, perhaps masked
     # The period that the file says it covers, or else that of its lines.

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
-from ekbaar.backoffice.recon.statements.model import Direction, Statement, StatementLine
+from ekbaar.backoffice.recon.statements.model import Statement, StatementLine, direction_of
 from ekbaar.backoffice.recon.statements.spool import Spool
 from ekbaar.backoffice.recon.statements.utrs import find_utr
 from ekbaar.core.money import format_paise
@@ -114,8 +114,14 @@ def _line(entry: Entry) -> StatementLine:
     references = [each for each in entry.references if each and each.upper() not in ("NONREF", "NOTPROVIDED")]
     utrs = (find_utr(entry.narration, each, is_credit=entry.paise > 0) for each in references or [""])
     utr = next(filter(None, utrs), None)
-    direction: Direction = "credit" if entry.paise > 0 else "debit"
     reference = references[0] if references else None
     return StatementLine(
-        entry.row, entry.day, direction, abs(entry.paise), utr, None, entry.narration, reference
+        entry.row,
+        entry.day,
+        direction_of(entry.paise),
+        abs(entry.paise),
+        utr,
+        None,
+        entry.narration,
+        reference,
     )

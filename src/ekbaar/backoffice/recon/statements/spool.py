@@ -32,11 +32,7 @@ class Spool:
     def __getitem__(self, index: int) -> StatementLine:
         """In the order of adding. The last block read is cached."""
         block = bisect_right(self._first_indexes, index) - 1
-        if block == len(self._blocks):
-            return self._latest[index - self._first_indexes[block]]
-        if self._loaded[0] != block:
-            self._loaded = block, self._load(*self._blocks[block])
-        return self._loaded[1][index - self._first_indexes[block]]
+        return self._load(block)[index - self._first_indexes[block]]
 
     def add(self, line: StatementLine) -> None:
         self._latest.append(line)
@@ -48,15 +44,15 @@ class Spool:
             self._latest, self._latest_length = [], 0
 
     def __iter__(self) -> Iterator[StatementLine]:
-        if self.is_newest_first:
-            yield from reversed(self._latest)
-            for block in reversed(self._blocks):
-                yield from reversed(self._load(*block))
-        else:
-            for block in self._blocks:
-                yield from self._load(*block)
-            yield from self._latest
+        blocks = range(len(self._blocks) + 1)
+        for block in reversed(blocks) if self.is_newest_first else blocks:
+            yield from reversed(self._load(block)) if self.is_newest_first else self._load(block)
 
-    def _load(self, start: int, size: int) -> list[StatementLine]:
-        self._file.seek(start)
-        return _DECODER.decode(self._file.read(size))
+    def _load(self, block: int) -> list[StatementLine]:
+        if block == len(self._blocks):
+            return self._latest
+        if self._loaded[0] != block:
+            start, size = self._blocks[block]
+            self._file.seek(start)
+            self._loaded = block, _DECODER.decode(self._file.read(size))
+        return self._loaded[1]

@@ -1,6 +1,7 @@
 """What a statement prints above and below its lines: the account, the period, balances and totals."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -91,9 +92,7 @@ class Summary:
     account_id: str | None = None  # the number, unless one is printed as well
     first_day: str | None = None  # as written, since the order of day and month is not yet known
     last_day: str | None = None
-    amounts: dict[SummaryItem, list[PrintedAmount]] = field(
-        default_factory=lambda: {item: [] for item in SummaryItem}
-    )
+    amounts: dict[SummaryItem, list[PrintedAmount]] = field(default_factory=lambda: defaultdict(list))
     _labels_above: dict[int, tuple[SummaryItem, str | None]] = field(default_factory=dict)
     _row_above: Row | None = None
 
@@ -160,10 +159,7 @@ class Summary:
 
 def _account_in(text: str, *, as_id: bool) -> str | None:
     numbers = (match["number"] for match in _ACCOUNT.finditer(text) if bool(match["id"]) == as_id)
-    return next(
-        (each for each in numbers if len(each) >= _MIN_ACCOUNT_LENGTH and not is_truncated_by_excel(each)),
-        None,
-    )
+    return next((n for n in numbers if len(n) >= _MIN_ACCOUNT_LENGTH and not is_truncated_by_excel(n)), None)
 
 
 def _figures_after(cells: list[str]) -> Iterator[str]:

@@ -32,7 +32,7 @@ def read_table(path: Path, mapping: ColumnMapping) -> Statement:
         except BadFile:
             require_rupees_in_figures(head)
             raise
-        summary = Summary(layout.money.decimal_mark)
+        summary, body_start = Summary(layout.money.decimal_mark), head[layout.start :]
         for row in head[: layout.start]:
             if layout.header is None or (row.sheet, row.number) < (layout.header.sheet, layout.header.number):
                 summary.read_heading(row)
@@ -40,13 +40,11 @@ def read_table(path: Path, mapping: ColumnMapping) -> Statement:
         order, note = mapping.date_order, None
         if order is None:
             order, note = detect_order(_dates(path, head, layout), summary)
-            dated = [
-                (row.number, cell) for row in head[layout.start :] if is_date(cell := row.cell(layout.date))
-            ]
+            dated = [(row.number, cell) for row in body_start if is_date(cell := row.cell(layout.date))]
             refuse_if_year_may_lead(dated, order)
 
-        body = BodyParser(layout, order, summary, currency_columns(layout, head[layout.start :]))
-        for row in chain(head[layout.start :], rows):
+        body = BodyParser(layout, order, summary, currency_columns(layout, body_start))
+        for row in chain(body_start, rows):
             try:
                 body.add_row(row)
             except BadValue as error:
