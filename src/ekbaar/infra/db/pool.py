@@ -53,21 +53,18 @@ _OUT_OF_SERVICE = (
 
 class DatabaseUnavailable(Unavailable):
     code = "database_unavailable"
+    _message = "The database cannot be reached. Send the same request again shortly."
 
     def __init__(self) -> None:
-        super().__init__("The database cannot be reached. Send the same request again shortly.")
+        super().__init__(self._message)
 
 
 class StandbyMissing(DatabaseUnavailable):
-    def __init__(self) -> None:
-        Unavailable.__init__(
-            self, "The database's synchronous standby cannot be reached. Send the same request again shortly."
-        )
+    _message = "The database's synchronous standby cannot be reached. Send the same request again shortly."
 
 
 class DiskFull(DatabaseUnavailable):
-    def __init__(self) -> None:
-        Unavailable.__init__(self, "The database's disk is full. Send the same request again later.")
+    _message = "The database's disk is full. Send the same request again later."
 
 
 class DatabaseBusy(Unavailable):
