@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from ekbaar.app.monitoring.check_results import CheckResult, clock_result
-from ekbaar.app.monitoring.disk import is_disk_full
+from ekbaar.app.monitoring.health import is_disk_full
 from ekbaar.core.clock import Clock
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import Settings

@@ -6,12 +6,12 @@ down there are none. A query here may read any table, but only by an index.
 
 import asyncio
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 
 from prometheus_client.core import GaugeMetricFamily
 
-from ekbaar.app.monitoring.disk import is_disk_full
+from ekbaar.app.monitoring.health import is_disk_full
 from ekbaar.core.errors import Unavailable
 from ekbaar.core.methods import Method
 from ekbaar.core.runtime import Runtime
@@ -33,7 +33,12 @@ _IN_DOUBT = """
     status = 'PENDING' AND due_at IS NOT NULL
     AND (errors >= 5 OR (unsure_since IS NOT NULL AND handover IS NOT NULL) OR pending_reason = 'unknown_status')
 """
-_INSTALLED = "(SELECT min(applied_at) FROM migrations)"
+_LAST_FINISHED = """
+    SELECT coalesce(
+        (SELECT finished_at FROM {table} WHERE finished_at IS NOT NULL ORDER BY {order} DESC LIMIT 1),
+        (SELECT min(applied_at) FROM migrations)
+    )
+"""
 _FIRST_PUBLISHED = "SELECT created_at FROM events WHERE position IS NOT NULL ORDER BY position LIMIT 1"
 _PROVIDERS_QUEUES = ("payments", "refunds", "disputes", "bank_accounts", "payouts")
 
@@ -137,20 +142,12 @@ _METRICS = [
 _AUDIT_AGE = _Metric(
     "ekbaar_audit_age_seconds",
     "Time since the nightly audit last finished, or since installation.",
-    f"""
-    SELECT coalesce(
-        (SELECT finished_at FROM audit_runs WHERE finished_at IS NOT NULL ORDER BY night DESC LIMIT 1), {_INSTALLED}
-    )
-    """,
+    _LAST_FINISHED.format(table="audit_runs", order="night"),
 )
 _RECON_AGE = _Metric(
     "ekbaar_recon_age_seconds",
     "Time since reconciliation last finished, or since installation.",
-    f"""
-    SELECT coalesce(
-        (SELECT finished_at FROM recon_runs WHERE finished_at IS NOT NULL ORDER BY id DESC LIMIT 1), {_INSTALLED}
-    )
-    """,
+    _LAST_FINISHED.format(table="recon_runs", order="id"),
 )
 
 
@@ -158,7 +155,7 @@ _RECON_AGE = _Metric(
 class _Collector:
     """One scrape's gauges, in the form that `generate_latest` takes."""
 
-    gauges: list[GaugeMetricFamily] = field(default_factory=list)
+    gauges: list[GaugeMetricFamily]
 
     def collect(self) -> list[GaugeMetricFamily]:
         return self.gauges
@@ -192,12 +189,12 @@ class DatabaseMetrics:
             gauges = [await self._gauge(connection, metric) for metric in self._metrics]
             gauges += await self._relay(connection)
             is_frozen = await read_freeze(connection) is not None
-        gauges.append(
-            GaugeMetricFamily("ekbaar_money_frozen", "1 while payouts and refunds are frozen.", is_frozen)
-        )
-        gauges.append(await self._health.read(_breakers))
-        is_full = await is_disk_full(self._database)
-        gauges.append(GaugeMetricFamily("ekbaar_database_disk_full", "1 while it has no room.", is_full))
+        breakers, is_full = await self._health.read(_breakers), await is_disk_full(self._database)
+        gauges += [
+            GaugeMetricFamily("ekbaar_money_frozen", "1 while payouts and refunds are frozen.", is_frozen),
+            breakers,
+            GaugeMetricFamily("ekbaar_database_disk_full", "1 while it has no room.", is_full),
+        ]
         return [gauges] * len(callers)
 
     async def _gauge(self, connection: Connection, metric: _Metric) -> GaugeMetricFamily:
@@ -215,11 +212,8 @@ class DatabaseMetrics:
         else:
             return []
         description = "Age of the oldest published event that Kafka lacks."
-        return [
-            GaugeMetricFamily(
-                "ekbaar_relay_lag_seconds", description, self._age_seconds(oldest_at) if oldest_at else 0
-            )
-        ]
+        lag_seconds = self._age_seconds(oldest_at) if oldest_at else 0
+        return [GaugeMetricFamily("ekbaar_relay_lag_seconds", description, lag_seconds)]
 
     def _age_seconds(self, time: datetime) -> float:
         return max((self._runtime.now() - time).total_seconds(), 0)

@@ -1,11 +1,13 @@
-"""Liveness and readiness probes."""
+"""Liveness and readiness probes. Readiness tests the disk too, since a full database still answers reads."""
 
 import asyncio
 import json
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
-from ekbaar.app.monitoring.disk import require_disk_space
+import asyncpg
+
 from ekbaar.core.errors import Unavailable
 from ekbaar.infra.db.batching import Batcher
 from ekbaar.infra.db.pool import Database, DiskFull
@@ -16,6 +18,13 @@ LIVE, READY = "/health/live", "/health/ready"
 _TIMEOUT_SECONDS = 2
 # The disk check writes a megabyte, so a good result is cached.
 _DISK_CACHE_SECONDS = 5
+# SQL cannot ask how much space is free. So this spills a megabyte into a temporary file, which lies beside the tables,
+# is not logged or replicated, and is gone when the statement ends.
+_WRITE_A_MEGABYTE = """
+    SET LOCAL work_mem = '64kB';
+    SET LOCAL temp_tablespaces = '';
+    SELECT count(*) FROM unnest(array_fill(repeat('x', 1000), ARRAY[1000]))
+"""
 
 
 class Health:
@@ -45,6 +54,21 @@ class Health:
         if time.monotonic() < self._check_disk_at:
             await self._database.ping()
         else:
-            await require_disk_space(self._database)
+            await _require_disk_space(self._database)
             self._check_disk_at = time.monotonic() + _DISK_CACHE_SECONDS
         return callers
+
+
+async def _require_disk_space(database: Database) -> None:
+    """Raises `DiskFull`, or any other error that a statement can."""
+    with suppress(asyncpg.ConfigurationLimitExceededError):  # temp_file_limit forbids the probe.
+        async with database.snapshot_by_key() as connection:
+            await connection.execute(_WRITE_A_MEGABYTE)
+
+
+async def is_disk_full(database: Database) -> bool:
+    try:
+        await _require_disk_space(database)
+    except DiskFull:
+        return True
+    return False

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
+from functools import partial
 
 import aiohttp
 
@@ -36,19 +37,17 @@ class _NoRateLimit:
 def provider_probes(settings: Settings) -> dict[str, Probe]:
     """Keyed by the section of the settings that each tests."""
 
-    def gateway_probe(name: str) -> Probe:
-        return lambda session: build_gateway_connector(
-            name, settings.providers[name], session, _NoRateLimit(name)
-        ).check_order(_UNUSED_REFERENCE, None, in_full=False)
+    async def probe_gateway(name: str, session: aiohttp.ClientSession) -> None:
+        connector = build_gateway_connector(name, settings.providers[name], session, _NoRateLimit(name))
+        await connector.check_order(_UNUSED_REFERENCE, None, in_full=False)
 
-    def payout_probe(name: str) -> Probe:
-        return lambda session: build_payout_connector(
-            name, settings.payout_apis[name], session, _NoRateLimit(name)
-        ).check_payout(_UNUSED_REFERENCE, None)
+    async def probe_payouts(name: str, session: aiohttp.ClientSession) -> None:
+        connector = build_payout_connector(name, settings.payout_apis[name], session, _NoRateLimit(name))
+        await connector.check_payout(_UNUSED_REFERENCE, None)
 
     return {
-        **{f"providers.{name}": gateway_probe(name) for name in settings.providers},
-        **{f"payout_providers.{name}": payout_probe(name) for name in settings.payout_apis},
+        **{f"providers.{name}": partial(probe_gateway, name) for name in settings.providers},
+        **{f"payout_providers.{name}": partial(probe_payouts, name) for name in settings.payout_apis},
     }
 
 
