@@ -187,5 +187,4 @@ class WaitingRoom:
 
     async def _clean_up(self) -> int:
         now = self._runtime.now()
-        async with self._database.connection() as connection:
-            return int(await connection.fetchval(_CLEAN_UP, now, now - _SLOT_KEPT_FOR, _ROWS_AT_ONCE))
+        return int(await self._database.fetchval(_CLEAN_UP, now, now - _SLOT_KEPT_FOR, _ROWS_AT_ONCE))

@@ -156,8 +156,7 @@ async def _is_on(database: Database, setting: str, *, harm: str) -> CheckResult:
 
 
 async def _synchronous_commit(database: Database, check: str) -> CheckResult:
-    async with database.connection() as connection:
-        default = await connection.fetchval("SELECT reset_val FROM pg_settings WHERE name = $1", check)
+    default = await database.fetchval("SELECT reset_val FROM pg_settings WHERE name = $1", check)
     if default in ("on", "remote_apply"):
         return CheckResult(check, "ok", f"It is {default}.")
     return CheckResult(
@@ -192,8 +191,7 @@ async def _standby(database: Database, check: str) -> CheckResult:
 
 
 async def _archiving(database: Database, check: str) -> CheckResult:
-    async with database.connection() as connection:
-        ((is_on, is_failing),) = await connection.fetch(_ARCHIVING)
+    ((is_on, is_failing),) = await database.fetch(_ARCHIVING)
     if not is_on:
         return CheckResult(
             check,
@@ -212,5 +210,4 @@ async def _archiving(database: Database, check: str) -> CheckResult:
 
 
 async def _setting(database: Database, name: str) -> str:
-    async with database.connection() as connection:
-        return str(await connection.fetchval("SELECT current_setting($1)", name))
+    return str(await database.fetchval("SELECT current_setting($1)", name))
