@@ -129,9 +129,8 @@ class ErasureService:
         return _view(erasure)
 
     async def get(self, erasure_id: str) -> ErasureView:
-        async with self.database.connection() as connection:
-            for erasure in await _ERASURES.select(connection, "WHERE id = $1", erasure_id):
-                return _view(erasure)
+        if erasure := await _ERASURES.first(self.database, "WHERE id = $1", erasure_id):
+            return _view(erasure)
         raise NotFound("erasure", erasure_id)
 
     async def page(self, connection: Connection, cursor: str | None, limit: int) -> Page[ErasureView]:
@@ -152,9 +151,8 @@ class ErasureService:
     async def _run_step(self) -> int:
         """One short transaction. Returns how many erasures it advanced."""
         now = self.runtime.now()
-        async with self.database.connection() as connection:
-            if not await connection.fetchval(f"SELECT true FROM erasures WHERE {_IS_DUE} LIMIT 1", now):
-                return 0
+        if not await self.database.fetchval(f"SELECT true FROM erasures WHERE {_IS_DUE} LIMIT 1", now):
+            return 0
         async with transaction_as(self.database, SYSTEM_ACTOR, now) as connection:
             await advisory_lock(connection, "erase")
             due = await _ERASURES.select(connection, f"WHERE {_IS_DUE} ORDER BY due_at", now)

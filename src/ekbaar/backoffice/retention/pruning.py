@@ -54,7 +54,6 @@ def pruning_task(database: Database, runtime: Runtime) -> PeriodicTask:
         now = runtime.now()
         webhook_id = first_id_at("msg", now - _WEBHOOKS_KEPT)
         preview_id = first_id_at("upl", now - _PREVIEWS_KEPT)
-        async with database.connection() as connection:
-            return int(await connection.fetchval(_PRUNE, now - _KEYS_KEPT, webhook_id, preview_id, _AT_ONCE))
+        return int(await database.fetchval(_PRUNE, now - _KEYS_KEPT, webhook_id, preview_id, _AT_ONCE))
 
     return PeriodicTask("prune keys, webhooks and previews", prune, interval_seconds=60)

@@ -53,25 +53,20 @@ _OUT_OF_SERVICE = (
 
 class DatabaseUnavailable(Unavailable):
     code = "database_unavailable"
-    _message = "The database cannot be reached. Send the same request again shortly."
-
-    def __init__(self) -> None:
-        super().__init__(self._message)
+    message = "The database cannot be reached. Send the same request again shortly."
 
 
 class StandbyMissing(DatabaseUnavailable):
-    _message = "The database's synchronous standby cannot be reached. Send the same request again shortly."
+    message = "The database's synchronous standby cannot be reached. Send the same request again shortly."
 
 
 class DiskFull(DatabaseUnavailable):
-    _message = "The database's disk is full. Send the same request again later."
+    message = "The database's disk is full. Send the same request again later."
 
 
 class DatabaseBusy(Unavailable):
     code = "database_busy"
-
-    def __init__(self) -> None:
-        super().__init__("The database is busy. Send the same request again shortly.")
+    message = "The database is busy. Send the same request again shortly."
 
 
 class Database:

@@ -69,8 +69,7 @@ class Replica:
 
 
 async def find_replica_problem(replica: Database, primary: Database) -> str | None:
-    async with primary.connection() as connection:
-        ((identity, position),) = await connection.fetch(_CURRENT_POSITION)
+    ((identity, position),) = await primary.fetch(_CURRENT_POSITION)
     problem = "cannot be reached"
     try:
         async with asyncio.timeout(_CATCH_UP_SECONDS), replica.connection() as connection:

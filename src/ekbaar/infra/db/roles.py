@@ -69,8 +69,7 @@ def service_url(owner_url: str) -> str:
 
 
 async def role_exists(database: Database, role: str) -> bool:
-    async with database.connection() as connection:
-        return bool(await connection.fetchval(_EXISTS, role))
+    return bool(await database.fetchval(_EXISTS, role))
 
 
 async def grant_service(connection: Connection, role: str) -> None:
@@ -80,11 +79,8 @@ async def grant_service(connection: Connection, role: str) -> None:
 
 
 async def require_restricted_role(database: Database, *, allow_owner: bool) -> None:
-    async with database.connection() as connection:
-        role, privilege = (
-            await connection.fetchval("SELECT session_user"),
-            await connection.fetchval(_FIRST_EXCESS_PRIVILEGE),
-        )
+    role = await database.fetchval("SELECT session_user")
+    privilege = await database.fetchval(_FIRST_EXCESS_PRIVILEGE)
     if privilege and allow_owner:
         log.warning("the database role can alter the ledger", role=role, reason=privilege)
     elif privilege:
