@@ -18,9 +18,7 @@ Receive = Callable[[], Awaitable[Any]]
 
 class RequestTimeout(ApiError):
     code = "request_timeout"
-
-    def __init__(self) -> None:
-        super().__init__("The request's body stopped coming, so nothing was done. Send it again.")
+    message = "The request's body stopped coming, so nothing was done. Send it again."
 
 
 def has_body(scope: Any) -> bool:
