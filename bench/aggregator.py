@@ -51,14 +51,14 @@ class _Aggregator:
             case "/delay":
                 self._delay_seconds = msgspec.json.decode(body)
             case "/events-off":
-                self._fake.change_quirks({"events_off": msgspec.json.decode(body)})
+                self._fake.quirks.change({"events_off": msgspec.json.decode(body)})
             case _:
                 answer(404, b"{}")
                 return
         answer(200, b"{}")
 
     def _approve(self, reference: str) -> None:
-        self._fake.pay(Pay(reference=reference, outcome="success"))
+        self._fake.apply(Pay(reference=reference, outcome="success"))
         self._sandbox.webhooks.commit(withhold=True)
         for webhook in self._sandbox.webhooks.by_reference(reference):
             self._tasks.create_task(self._deliver(webhook))

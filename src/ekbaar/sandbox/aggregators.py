@@ -3,10 +3,7 @@
 from ekbaar.sandbox import cashfree, razorpay
 from ekbaar.sandbox.interfaces import Aggregator
 
-_ALL = [
-    razorpay.AGGREGATOR,
-    cashfree.AGGREGATOR,
-]
+_ALL = [razorpay.AGGREGATOR, cashfree.AGGREGATOR]
 
 AGGREGATORS: dict[str, Aggregator] = {each.name: each for each in _ALL}
 SAMPLE_ACCOUNTS = {each.name: each.sample_account for each in _ALL}

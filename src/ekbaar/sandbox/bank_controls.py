@@ -2,7 +2,7 @@
 
 import asyncio
 import datetime
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Annotated, Literal
 
 from aiohttp import web
@@ -11,15 +11,14 @@ from msgspec import Meta, Struct
 from ekbaar.core.clock import day_of
 from ekbaar.core.errors import NotFound
 from ekbaar.sandbox.bank import ACCOUNT_NUMBERS, AccountName
-from ekbaar.sandbox.control_routes import control, get_fake, route
-from ekbaar.sandbox.interfaces import FakeGateway, SharedState
+from ekbaar.sandbox.control_routes import ControlRoutes
 from ekbaar.sandbox.scripted_payments import Paise
 from ekbaar.sandbox.settlement.billing import CreditKind, FeeMode
 from ekbaar.sandbox.settlement.cycle import Cycle
 from ekbaar.sandbox.settlement.differences import Difference
 from ekbaar.sandbox.sheets import XLSX_TYPE, Row, csv_chunks, xlsx
 from ekbaar.sandbox.statement import statement
-from ekbaar.sandbox.wire import BadField, decode, decode_text_fields
+from ekbaar.sandbox.wire import BadField, decode_text_fields
 
 
 class _Download(Struct, forbid_unknown_fields=True):
@@ -56,20 +55,16 @@ class _NewLine(Struct, forbid_unknown_fields=True):
     account: AccountName = "main"
 
 
-class BankControls:
-    def __init__(self, shared: SharedState, fakes: Mapping[str, FakeGateway]) -> None:
-        self._shared = shared
-        self._fakes = fakes
-
+class BankControls(ControlRoutes):
     def routes(self) -> list[web.RouteDef]:
         return [
-            route(self._shared, "GET", "files/{owner}", self._download),
-            control(self._shared, "POST", "differences", self._plant),
-            control(self._shared, "POST", "billing", self._set_billing),
-            control(self._shared, "POST", "billing/collect", self._collect),
-            control(self._shared, "POST", "billing/credits", self._buy_credits),
-            control(self._shared, "POST", "top-ups", self._top_up),
-            control(self._shared, "POST", "bank/lines", self._add_line),
+            self.route("GET", "files/{owner}", self._download),
+            self.post("differences", Difference, self._plant),
+            self.post("billing", _BillingMode, self._set_billing),
+            self.post("billing/collect", _Collect, self._collect),
+            self.post("billing/credits", _Credits, self._buy_credits),
+            self.post("top-ups", _TopUp, self._top_up),
+            self.post("bank/lines", _NewLine, self._add_line),
         ]
 
     async def _download(self, http: web.Request) -> web.StreamResponse:
@@ -87,65 +82,61 @@ class BankControls:
         return response
 
     def _statement(self, asked: _Download) -> Iterator[Row]:
-        account, today = asked.account or "main", day_of(self._shared.runtime.now())
-        lines = self._shared.bank.lines(account)
+        account, today = asked.account or "main", day_of(self.shared.runtime.now())
+        lines = self.shared.bank.lines(account)
         first = day_of(lines[0].at) if lines else today
         return statement(ACCOUNT_NUMBERS[account], lines, asked.date or first, asked.date or today)
 
     def _report(self, provider: str, asked: _Download) -> Iterator[Row]:
-        if provider not in self._fakes:
+        if provider not in self.fakes:
             raise NotFound("file", provider)
         if asked.account is not None:
             raise BadField("account", "is only for the bank's statement")
-        batches = self._shared.clearing.cycles[provider].batches.values()
-        return self._fakes[provider].report([each for each in batches if asked.date in (None, each.day)])
+        batches = self.shared.cycles[provider].batches.values()
+        return self.fakes[provider].report([each for each in batches if asked.date in (None, each.day)])
 
-    async def _plant(self, body: bytes) -> object:
-        difference = decode(body, Difference).with_defaults()
-        fake = get_fake(self._fakes, difference.provider)
+    async def _plant(self, difference: Difference) -> object:
+        difference = difference.with_defaults()
+        fake = self.get_fake(difference.provider)
         if difference.reference is not None and not fake.has_order(difference.reference):
             raise NotFound(f"{difference.provider} order with the reference", difference.reference)
-        return self._shared.clearing.cycles[difference.provider].plant(difference)
+        return self.shared.cycles[difference.provider].plant(difference)
 
-    async def _set_billing(self, body: bytes) -> object:
-        asked = decode(body, _BillingMode)
+    async def _set_billing(self, asked: _BillingMode) -> object:
         billing = self._cycle(asked.provider).billing
         billing.set_mode(asked.fees or billing.now.fees)
         return billing.now
 
-    async def _collect(self, body: bytes) -> object:
-        asked = decode(body, _Collect)
+    async def _collect(self, asked: _Collect) -> object:
         cycle = self._cycle(asked.provider)
         if asked.by == "bank":
-            cycle.billing.collect(self._shared.runtime.now())
+            cycle.billing.collect(self.shared.runtime.now())
         else:
             cycle.deduct_fees_due()
         return cycle.billing.now
 
-    async def _buy_credits(self, body: bytes) -> object:
-        asked = decode(body, _Credits)
+    async def _buy_credits(self, asked: _Credits) -> object:
         billing = self._cycle(asked.provider).billing
-        billing.buy_credits(asked.kind, asked.amount_paise, self._shared.runtime.now())
+        billing.buy_credits(asked.kind, asked.amount_paise, self.shared.runtime.now())
         return billing.now
 
     def _cycle(self, provider: str) -> Cycle:
-        get_fake(self._fakes, provider)
-        return self._shared.clearing.cycles[provider]
+        self.get_fake(provider)
+        return self.shared.cycles[provider]
 
-    async def _top_up(self, body: bytes) -> object:
-        paise = decode(body, _TopUp).amount_paise
-        bank, rails, now = self._shared.bank, self._shared.rails, self._shared.runtime.now()
+    async def _top_up(self, top_up: _TopUp) -> object:
+        paise = top_up.amount_paise
+        bank, rails, now = self.shared.bank, self.shared.rails, self.shared.runtime.now()
         utr = rails.new_utr("NEFT")
         bank.post("main", now, -paise, f"INB/NEFT/{utr}/CASHFREE PAYOUTS/YES BANK/Wallet top up")
         bank.post("cashfree", now, paise, f"NEFT/{utr}/SANDBOX BAZAAR PRIVATE LIMITED/AXIS BANK/")
         rails.add_funds("cashfree", paise)
         return {"amount_paise": paise, "utr": utr}
 
-    async def _add_line(self, body: bytes) -> object:
-        line = decode(body, _NewLine)
+    async def _add_line(self, line: _NewLine) -> object:
         paise = line.amount_paise if line.direction == "credit" else -line.amount_paise
         # This bank has no column for the UTR.
         if line.utr is not None and line.utr not in line.narration:
             line.narration = f"{'IMPS/P2A' if line.utr.isdecimal() else 'NEFT'}/{line.utr}/{line.narration}"
-        self._shared.bank.post(line.account, self._shared.runtime.now(), paise, line.narration)
+        self.shared.bank.post(line.account, self.shared.runtime.now(), paise, line.narration)
         return line

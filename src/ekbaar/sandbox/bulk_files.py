@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from decimal import Decimal
 from io import BytesIO
 from typing import Annotated, Literal, NamedTuple
@@ -13,13 +14,12 @@ from ekbaar.core.clock import day_of
 from ekbaar.core.errors import NotFound
 from ekbaar.core.money import paise_from_rupees, rupees_from_paise
 from ekbaar.sandbox.books import Entry
-from ekbaar.sandbox.control_routes import control, route
-from ekbaar.sandbox.interfaces import SharedState
+from ekbaar.sandbox.control_routes import ControlRoutes
 from ekbaar.sandbox.network import response
 from ekbaar.sandbox.rails import IFSC_PATTERN, Rail, carries
 from ekbaar.sandbox.scripted_payments import CannotHappen, ShortText
 from ekbaar.sandbox.sheets import XLSX_TYPE, csv_chunks, xlsx
-from ekbaar.sandbox.wire import BadField, decode, decode_text_fields, json_reply
+from ekbaar.sandbox.wire import BadField, decode_text_fields, json_reply
 
 LayoutName = Literal["plain", "hdfc", "icici", "axis"]
 Status = Literal["paid", "rejected", "returned"]
@@ -93,16 +93,16 @@ class _Return(Struct, forbid_unknown_fields=True):
     reference: ShortText
 
 
-class BulkFiles:
-    def __init__(self, shared: SharedState) -> None:
-        self._shared = shared
-        self._uploads = shared.store.table("bank.uploads", _Upload)
+@dataclass
+class BulkFiles(ControlRoutes):
+    def __post_init__(self) -> None:
+        self._uploads = self.shared.store.table("bank.uploads", _Upload)
 
     def routes(self) -> list[web.RouteDef]:
         return [
-            route(self._shared, "POST", "bank/files", self._upload),
-            route(self._shared, "GET", "bank/files/{id}/response", self._respond),
-            control(self._shared, "POST", "bank/returns", self._return),
+            self.route("POST", "bank/files", self._upload),
+            self.route("GET", "bank/files/{id}/response", self._respond),
+            self.post("bank/returns", _Return, self._return),
         ]
 
     async def _upload(self, http: web.Request) -> web.Response:
@@ -113,15 +113,15 @@ class BulkFiles:
         if options.duplicates == "reject":
             refused |= {line.reference: "Duplicate customer reference" for _, line in self._all_lines()}
         for line in lines:
-            is_invalid = self._shared.rails.account(line.account_number).status == "invalid"
+            is_invalid = self.shared.rails.account(line.account_number).status == "invalid"
             if reason := refused.get(line.reference, "Invalid beneficiary account number" * is_invalid):
                 line.status, line.reason = "rejected", reason
             else:
-                line.utr = self._shared.rails.new_utr(line.rail)
+                line.utr = self.shared.rails.new_utr(line.rail)
                 self._record(line, line.amount_paise)
         self._debit(upload, options)
         self._uploads.put(upload.id, upload)
-        self._shared.store.commit()
+        self.shared.store.commit()
         paid = [line.amount_paise for line in lines if line.status == "paid"]
         counts = {"paid": len(paid), "rejected": len(lines) - len(paid), "amount_paise": sum(paid)}
         return response(json_reply({"id": upload.id, "layout": layout, **counts}))
@@ -143,7 +143,7 @@ class BulkFiles:
             raise NotFound("upload", http.match_info["id"])
         words = _STATUS_TEXTS[upload.layout]
         if upload.layout == "axis":
-            today = f"{day_of(self._shared.runtime.now()):%Y-%m-%d}"
+            today = f"{day_of(self.shared.runtime.now()):%Y-%m-%d}"
             text = "".join(_axis_row(line, words[line.status], today) for line in upload.lines)
             return web.Response(text=text)
         rows: list[Sequence[str | Decimal]] = [_HEADINGS[upload.layout].split(",")]
@@ -156,9 +156,9 @@ class BulkFiles:
             return web.Response(body=xlsx(rows), content_type=XLSX_TYPE)
         return web.Response(body=b"".join(csv_chunks(rows)), content_type="text/csv")
 
-    async def _return(self, body: bytes) -> object:
+    async def _return(self, asked: _Return) -> object:
         """The latest transfer under the reference that has not come back already."""
-        reference = decode(body, _Return).reference
+        reference = asked.reference
         found = [(upload, line) for upload, line in self._all_lines() if line.reference == reference]
         if not found:
             raise NotFound("line of a bank file with the reference", reference)
@@ -175,11 +175,11 @@ class BulkFiles:
         return ((upload, line) for upload in self._uploads.newest_first() for line in upload.lines)
 
     def _post(self, paise: int, narration: str) -> None:
-        self._shared.bank.post("main", self._shared.runtime.now(), paise, narration)
+        self.shared.bank.post("main", self.shared.runtime.now(), paise, narration)
 
     def _record(self, line: _Line, held_paise: int) -> None:
         entry = Entry("bank_file", line.utr, line.reference, held_paise, line.account_number)
-        self._shared.books.write("payouts", entry)
+        self.shared.books.write("payouts", entry)
 
 
 def _payee(upload: _Upload, line: _Line) -> str:

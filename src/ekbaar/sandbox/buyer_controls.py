@@ -1,7 +1,6 @@
 """The `/control/buyer` page, on which a person acts as the buyer and their bank."""
 
 import asyncio
-from collections.abc import Mapping
 from typing import Annotated, Literal
 
 from aiohttp import web
@@ -9,9 +8,7 @@ from msgspec import Meta, Struct
 
 from ekbaar.core.errors import Conflict
 from ekbaar.sandbox.buyer_page import LATE_MINUTES, buyer_page
-from ekbaar.sandbox.control_routes import deliver_webhooks, provider_of, route
-from ekbaar.sandbox.controls import AdvanceClock, ClockIsNotOurs
-from ekbaar.sandbox.interfaces import FakeGateway, SharedState
+from ekbaar.sandbox.control_routes import ClockIsNotOurs, ControlRoutes
 from ekbaar.sandbox.network import response
 from ekbaar.sandbox.scripted_payments import ActionResult, Outcome, Pay, ShortText
 from ekbaar.sandbox.wire import decode_text_fields
@@ -32,19 +29,9 @@ class _Choice(_PageQuery, kw_only=True):
     saved_card: ShortText | None = None
 
 
-class BuyerControls:
-    def __init__(
-        self, shared: SharedState, fakes: Mapping[str, FakeGateway], advance_clock: AdvanceClock | None
-    ) -> None:
-        self._shared = shared
-        self._fakes = fakes
-        self._advance_clock = advance_clock
-
+class BuyerControls(ControlRoutes):
     def routes(self) -> list[web.RouteDef]:
-        return [
-            route(self._shared, "GET", "buyer", self._show),
-            route(self._shared, "POST", "buyer", self._choose),
-        ]
+        return [self.route("GET", "buyer", self._show), self.route("POST", "buyer", self._choose)]
 
     async def _show(self, http: web.Request) -> web.Response:
         return self._page(decode_text_fields(http.query, _PageQuery))
@@ -64,25 +51,25 @@ class BuyerControls:
     async def _act(self, choice: _Choice) -> ActionResult:
         if choice.choice != "late":
             return await self._play(choice, _OUTCOMES[choice.choice])
-        if self._advance_clock is None:
+        if self.advance_clock is None:
             raise ClockIsNotOurs
         await self._play(choice, "pending")
-        await self._advance_clock(choice.minutes * 60)
+        await self.advance_clock(choice.minutes * 60)
         return await self._play(choice, "success")
 
     async def _play(self, choice: _Choice, outcome: Outcome) -> ActionResult:
         action = Pay(
             choice.reference, outcome=outcome, save_card=choice.save_card, saved_card=choice.saved_card
         )
-        provider = provider_of(self._fakes, choice.reference)
-        result = self._fakes[provider].pay(action)
-        await deliver_webhooks(self._shared, action, provider, result)
+        provider = self.provider_of(choice.reference)
+        result = self.fakes[provider].apply(action)
+        await self.deliver_webhooks(action, provider, result)
         return result
 
-    def _page(self, visit: _PageQuery, notice: str | None = None, status: int = 200) -> web.Response:
-        reference = visit.reference
-        fake = self._fakes[provider_of(self._fakes, reference)]
+    def _page(self, query: _PageQuery, notice: str | None = None, status: int = 200) -> web.Response:
+        reference = query.reference
+        fake = self.fakes[self.provider_of(reference)]
         amount_paise, cards = fake.order_paise(reference), fake.saved_cards(reference)
         return response(
-            buyer_page(reference, amount_paise, visit.back, cards=cards, notice=notice, status=status)
+            buyer_page(reference, amount_paise, query.back, cards=cards, notice=notice, status=status)
         )

@@ -1,25 +1,21 @@
-"""The interfaces that each aggregator's fake implements, and the state that all fakes share."""
+"""The interfaces that each aggregator's fake implements."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Protocol
+from typing import Any, Protocol
 
-from ekbaar.core.runtime import Runtime
-from ekbaar.sandbox.bank import Bank
-from ekbaar.sandbox.books import Books
-from ekbaar.sandbox.faults import Faults
-from ekbaar.sandbox.ids import Ids
-from ekbaar.sandbox.rails import Rails, Transfer
+from ekbaar.sandbox.quirks import Quirks
+from ekbaar.sandbox.rails import Transfer
 from ekbaar.sandbox.saved_cards import SavedCard
 from ekbaar.sandbox.scripted_payments import ActionResult, DashboardRefund, MoveDispute, Pay, SettleRefund
 from ekbaar.sandbox.settlement.batches import Batch
-from ekbaar.sandbox.settlement.clearing import Clearing
+from ekbaar.sandbox.shared_state import SharedState
 from ekbaar.sandbox.sheets import Row
-from ekbaar.sandbox.store import Store
-from ekbaar.sandbox.tariffs import Tariffs
-from ekbaar.sandbox.webhooks import DeliveryPolicy, Webhooks
+from ekbaar.sandbox.webhooks import DeliveryPolicy
 from ekbaar.sandbox.wire import Endpoint, Reply
+
+PaymentAction = Pay | DashboardRefund | SettleRefund | MoveDispute
 
 
 @dataclass(frozen=True)
@@ -27,20 +23,6 @@ class Account:
     key_id: str
     key_secret: str = field(repr=False)
     webhook_secret: str = field(repr=False)
-
-
-@dataclass(frozen=True, slots=True)
-class SharedState:
-    runtime: Runtime
-    store: Store
-    ids: Ids
-    books: Books
-    faults: Faults
-    webhooks: Webhooks
-    bank: Bank
-    tariffs: Tariffs
-    rails: Rails
-    clearing: Clearing
 
 
 class FakeApi(Protocol):
@@ -62,6 +44,8 @@ class FakePayoutProvider(FakeApi, Protocol):
 class FakeGateway(FakeApi, Protocol):
     """An aggregator's gateway."""
 
+    quirks: Quirks[Any]
+
     @property
     def payouts(self) -> FakePayoutProvider: ...
 
@@ -72,19 +56,10 @@ class FakeGateway(FakeApi, Protocol):
     def saved_cards(self, reference: str) -> list[SavedCard] | None:
         """Those that the order's page offers. None if it can save none."""
 
-    def pay(self, action: Pay) -> ActionResult: ...
-
-    def refund(self, action: DashboardRefund) -> ActionResult: ...
-
-    def settle_refund(self, action: SettleRefund) -> ActionResult: ...
-
-    def move_dispute(self, action: MoveDispute) -> ActionResult: ...
+    def apply(self, action: PaymentAction) -> ActionResult: ...
 
     def report(self, batches: Sequence[Batch]) -> Iterator[Row]:
         """The settlement report that its dashboard gives."""
-
-    def change_quirks(self, flags: Mapping[str, object]) -> object:
-        """Returns all the flags after the change."""
 
     def next_due(self) -> datetime | None:
         """When the aggregator's next timer is due."""

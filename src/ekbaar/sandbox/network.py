@@ -9,7 +9,8 @@ from aiohttp import web
 from msgspec import Struct
 
 from ekbaar.sandbox.faults import FaultKind
-from ekbaar.sandbox.interfaces import FakeApi, SharedState
+from ekbaar.sandbox.interfaces import FakeApi
+from ekbaar.sandbox.shared_state import SharedState
 from ekbaar.sandbox.wire import Call, Endpoint, Reply, Request, Upload
 
 _CALLS_KEPT = 10_000
@@ -55,7 +56,7 @@ class Network:
         self, provider: str, fake: FakeApi, endpoint: Endpoint, http: web.Request
     ) -> web.StreamResponse:
         request = await _read(http, provider, fake.idempotency_header)
-        self._shared.clearing.catch_up()
+        self._shared.settle_due()
         fault = None
         if endpoint.call is not None:
             fault = self._shared.faults.take_fault(provider, endpoint.call)

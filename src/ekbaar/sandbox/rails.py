@@ -2,29 +2,19 @@
 
 import re
 from datetime import date, datetime
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from msgspec import Struct, field
 
 from ekbaar.core.clock import IST, day_of
-from ekbaar.core.runtime import Runtime
-from ekbaar.sandbox.bank import AccountName, Bank
-from ekbaar.sandbox.books import Books, Entry
-from ekbaar.sandbox.faults import Faults
-from ekbaar.sandbox.ids import Ids
-from ekbaar.sandbox.scripted_payments import CannotHappen
-from ekbaar.sandbox.scripted_payouts import (
-    ACCOUNT_CLOSED,
-    ACCOUNT_INVALID,
-    LOW_BALANCE,
-    NAME_DIFFERS,
-    NO_IMPS,
-    PayeeAccount,
-    ReturnPayout,
-    SettlePayout,
-)
-from ekbaar.sandbox.store import Store
-from ekbaar.sandbox.tariffs import Fee, Tariffs
+from ekbaar.sandbox.bank import AccountName
+from ekbaar.sandbox.books import Entry
+from ekbaar.sandbox.scripted_payments import CannotHappen, Reason
+from ekbaar.sandbox.scripted_payouts import PayeeAccount, ReturnPayout, SettlePayout
+from ekbaar.sandbox.tariffs import Fee
+
+if TYPE_CHECKING:
+    from ekbaar.sandbox.shared_state import SharedState
 
 Rail = Literal["IMPS", "NEFT", "RTGS"]
 # `stranded` has failed, but the merchant was debited and the money has not come back yet.
@@ -36,7 +26,7 @@ PENNY_PAISE = 100
 _AMPLE_PAISE = 10**14
 _MAX_IMPS_PAISE = 5_00_000_00
 _MIN_RTGS_PAISE = 2_00_000_00
-_RETURN_CODES = {ACCOUNT_CLOSED: "AC04", ACCOUNT_INVALID: "AC01"}
+_RETURN_CODES: dict[str, str] = {Reason.ACCOUNT_CLOSED: "AC04", Reason.ACCOUNT_INVALID: "AC01"}
 
 
 class SourceAccount(NamedTuple):
@@ -87,22 +77,8 @@ def carries(rail: Rail, amount_paise: int) -> bool:
 
 
 class Rails:
-    def __init__(
-        self,
-        store: Store,
-        runtime: Runtime,
-        ids: Ids,
-        books: Books,
-        bank: Bank,
-        tariffs: Tariffs,
-        faults: Faults,
-    ) -> None:
-        self._runtime = runtime
-        self._ids = ids
-        self._books = books
-        self._bank = bank
-        self._tariffs = tariffs
-        self._faults = faults
+    def __init__(self, shared: "SharedState") -> None:
+        self._shared, store = shared, shared.store
         self._accounts = store.table("payee_accounts", PayeeAccount)
         self._funds = store.table("funds", int)  # by provider; ample where there is no record
         self._uncollected = store.table("uncollected_fees", dict[date, int])  # by provider
@@ -150,7 +126,7 @@ class Rails:
 
     def _charge(self, transfer: Transfer, paise: int, narration: str) -> None:
         if transfer.is_fee_collected_later:
-            provider, today = transfer.source.provider, day_of(self._runtime.now())
+            provider, today = transfer.source.provider, day_of(self._shared.runtime.now())
             days = self._uncollected.get(provider) or {}
             self._uncollected.put(provider, days | {today: days.get(today, 0) + paise})
         else:
@@ -165,15 +141,15 @@ class Rails:
         account = self.account(transfer.payee.account_number)
         status = account.status
         if without_funds == "queue":
-            self._move(transfer, "pending", LOW_BALANCE)
+            self._move(transfer, "pending", Reason.LOW_BALANCE)
         elif without_funds == "fail":
-            self._fail(transfer, LOW_BALANCE)
+            self._fail(transfer, Reason.LOW_BALANCE)
         elif status == "invalid":
-            self._fail(transfer, ACCOUNT_INVALID)
+            self._fail(transfer, Reason.ACCOUNT_INVALID)
         elif status == "no_imps" and transfer.rail == "IMPS":
-            self._fail(transfer, NO_IMPS)
+            self._fail(transfer, Reason.NO_IMPS)
         elif account.checks_name and _letters(transfer.payee.name) != _letters(account.name_at_bank or ""):
-            self._fail(transfer, NAME_DIFFERS)
+            self._fail(transfer, Reason.NAME_DIFFERS)
         else:
             self._follow_mode(transfer)
 
@@ -225,25 +201,25 @@ class Rails:
         account = self.account(account_number)
         if account.status == "invalid" or account.status == "no_verdict":
             return PennyDrop(account.status, account.slow)
-        utr = self._ids.utr()
-        fee = Fee.with_gst(self._tariffs[source.provider].penny_drop_paise)
+        utr = self._shared.ids.utr()
+        fee = Fee.with_gst(self._shared.tariffs[source.provider].penny_drop_paise)
         self._post(source, -PENNY_PAISE, f"IMPS/P2A/{utr}/{_as_printed(name)}/Account validation")
         self._post(source, -fee.total_paise, f"ACCT VALIDATION CHRG/{utr}/INCL GST")
         name_at_bank = name if account.name_at_bank is None else account.name_at_bank
         return PennyDrop("valid", account.slow, name_at_bank or None, utr)
 
     def new_utr(self, rail: Rail) -> str:
-        number = self._ids.utr()
+        number = self._shared.ids.utr()
         match rail:
             case "IMPS":
                 return number
             case "NEFT":
                 return f"AXISP{number[-11:]}"
             case "RTGS":
-                return f"UTIBR5{self._runtime.now().astimezone(IST):%Y%m%d}{number[-8:]}"
+                return f"UTIBR5{self._shared.runtime.now().astimezone(IST):%Y%m%d}{number[-8:]}"
 
     def _follow_mode(self, transfer: Transfer) -> None:
-        mode = self._faults.next_payout_mode(transfer.source.provider)
+        mode = self._shared.faults.next_payout_mode(transfer.source.provider)
         match mode.outcome:
             case "pending":
                 self._move(transfer, "pending")
@@ -266,22 +242,22 @@ class Rails:
         self._charge(transfer, transfer.fee.total_paise, f"PAYOUT CHRG/{utr}/INCL GST")
 
     def _move(self, transfer: Transfer, status: TransferStatus, reason: str | None = None) -> None:
-        transfer.status, transfer.reason, transfer.updated_at = status, reason, self._runtime.now()
+        transfer.status, transfer.reason, transfer.updated_at = status, reason, self._shared.runtime.now()
         self.transfers.put(transfer.id, transfer)
         held_paise = transfer.amount_paise if status == "paid" else 0
         provider, account_number = transfer.source.provider, transfer.payee.account_number
-        self._books.write(
+        self._shared.books.write(
             "payouts", Entry(provider, transfer.id, transfer.reference, held_paise, account_number)
         )
 
     def _post(self, source: SourceAccount, paise: int, narration: str) -> None:
-        self._bank.post(source.account, self._runtime.now(), paise, narration)
+        self._shared.bank.post(source.account, self._shared.runtime.now(), paise, narration)
 
     def account(self, number: str) -> PayeeAccount:
         return self._accounts.get(number) or PayeeAccount(number)
 
     def _payout_fee(self, provider: str) -> Fee:
-        return Fee.with_gst(self._tariffs[provider].payout_paise)
+        return Fee.with_gst(self._shared.tariffs[provider].payout_paise)
 
 
 def _letters(name: str) -> str:

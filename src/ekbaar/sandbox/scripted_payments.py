@@ -1,6 +1,7 @@
 """Scripted actions on payments: what a control route makes a buyer, bank or aggregator do, at any aggregator."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from enum import StrEnum, auto
 from typing import Annotated, Literal, Protocol, TypeVar
 
 from msgspec import Meta, Struct
@@ -20,14 +21,23 @@ DisputePhase = Literal["retrieval", "chargeback", "pre_arbitration", "arbitratio
 # Whether a lost dispute is paid by a refund, and if so which of the two the settlement debits.
 DisputeRefund = Literal["none", "dispute_debited", "refund_debited", "both_debited"]
 
-BANK_DOWN = "bank_down"  # a failure reason that each fake maps to its aggregator's own code
-
 _NEXT_PHASE: dict[DisputePhase, DisputePhase] = {
     "retrieval": "chargeback",
     "chargeback": "pre_arbitration",
     "pre_arbitration": "arbitration",
     "arbitration": "arbitration",
 }
+
+
+class Reason(StrEnum):
+    """Failure reasons that each fake maps to its aggregator's own codes. Any other is shown as it is given."""
+
+    ACCOUNT_CLOSED = auto()
+    ACCOUNT_INVALID = auto()
+    BANK_DOWN = auto()
+    LOW_BALANCE = auto()
+    NAME_DIFFERS = auto()
+    NO_IMPS = auto()
 
 
 class CannotHappen(Conflict):
@@ -97,6 +107,14 @@ class DashboardRefund(ActionOnCapture, frozen=True):
 
 class SettleRefund(ScriptedAction, frozen=True, kw_only=True):
     outcome: Literal["success", "failure"]
+
+    def refund_among(self, refunds: Sequence[Named], has_failed: Callable[[Named], bool]) -> Named:
+        """The latest, of refunds given oldest first."""
+        if not refunds:
+            raise CannotHappen(f"{self.reference} has no refund.")
+        if has_failed(refunds[-1]) and self.outcome == "success":
+            raise CannotHappen(f"The latest refund of {self.reference} has failed, which is final.")
+        return refunds[-1]
 
 
 class DisputeStanding(Struct, frozen=True):

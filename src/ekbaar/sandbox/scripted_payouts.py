@@ -4,33 +4,26 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from ekbaar.sandbox.scripted_payments import BANK_DOWN, ScriptedAction, ShortText
+from ekbaar.sandbox.scripted_payments import Reason, ScriptedAction, ShortText
 
 PayoutOutcome = Literal["success", "pending", "failure"]
-
-# Like `BANK_DOWN`, each fake maps these to its own codes. Any other reason is shown as it is given.
-ACCOUNT_CLOSED = "account_closed"
-ACCOUNT_INVALID = "account_invalid"
-NO_IMPS = "no_imps"
-LOW_BALANCE = "low_balance"
-NAME_DIFFERS = "name_differs"
 
 
 class PayoutMode(Struct, frozen=True, forbid_unknown_fields=True):
     provider: str
     outcome: PayoutOutcome = "success"
-    reason: ShortText = BANK_DOWN
+    reason: ShortText = Reason.BANK_DOWN
     times: Annotated[int, Meta(gt=0)] | None = None
 
 
 class SettlePayout(ScriptedAction, frozen=True, kw_only=True):
     outcome: Literal["success", "failure"]
-    reason: ShortText = BANK_DOWN
+    reason: ShortText = Reason.BANK_DOWN
     debited: bool = False  # it fails, and yet the merchant's money has left and is not back
 
 
 class ReturnPayout(ScriptedAction, frozen=True):
-    reason: ShortText = ACCOUNT_CLOSED
+    reason: ShortText = Reason.ACCOUNT_CLOSED
 
 
 class PayeeAccount(Struct, frozen=True, forbid_unknown_fields=True):

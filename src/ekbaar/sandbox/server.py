@@ -11,22 +11,16 @@ from aiohttp import web
 from ekbaar.core.errors import SetupError
 from ekbaar.core.runtime import Runtime
 from ekbaar.sandbox.aggregators import AGGREGATORS, SAMPLE_ACCOUNTS
-from ekbaar.sandbox.bank import Bank
 from ekbaar.sandbox.bank_controls import BankControls
-from ekbaar.sandbox.books import Books
 from ekbaar.sandbox.bulk_files import BulkFiles
 from ekbaar.sandbox.buyer_controls import BuyerControls
-from ekbaar.sandbox.controls import AdvanceClock, Controls
-from ekbaar.sandbox.faults import Faults
-from ekbaar.sandbox.ids import Ids
-from ekbaar.sandbox.interfaces import Account, SharedState
+from ekbaar.sandbox.control_routes import AdvanceClock
+from ekbaar.sandbox.controls import Controls
+from ekbaar.sandbox.interfaces import Account
 from ekbaar.sandbox.network import Network
 from ekbaar.sandbox.payout_controls import PayoutControls
-from ekbaar.sandbox.rails import Rails
-from ekbaar.sandbox.settlement.clearing import Clearing
-from ekbaar.sandbox.store import Store
-from ekbaar.sandbox.tariffs import Tariffs
-from ekbaar.sandbox.webhooks import Webhooks, payout_channel
+from ekbaar.sandbox.shared_state import SharedState
+from ekbaar.sandbox.webhooks import payout_channel
 
 # The controls ask for no key, so they are offered to this machine alone.
 _HOST = "127.0.0.1"
@@ -51,32 +45,14 @@ class Sandbox:
     ) -> None:
         if unknown := accounts.keys() - AGGREGATORS.keys():
             raise SetupError(f"The sandbox cannot play {', '.join(sorted(unknown))}.")
-        self._store = store = Store(state_file)
-        ids = Ids(store, runtime)
-        self.webhooks = Webhooks(store, runtime, ids, webhook_url)
-        books, faults, bank, tariffs = (
-            Books(store),
-            Faults(store, runtime.random),
-            Bank(store),
-            Tariffs(store),
-        )
-        self._faults = faults
-        rails = Rails(store, runtime, ids, books, bank, tariffs, faults)
-        self._clearing = Clearing(store, runtime, ids, books, bank, tariffs)
-        shared = SharedState(
-            runtime, store, ids, books, faults, self.webhooks, bank, tariffs, rails, self._clearing
-        )
-        self.fakes = {
-            name: AGGREGATORS[name].create_fake(shared, account) for name, account in accounts.items()
-        }
+        self._shared = shared = SharedState(runtime, state_file, webhook_url)
+        self.webhooks = shared.webhooks
+        self.fakes = {name: AGGREGATORS[name].create_fake(shared, each) for name, each in accounts.items()}
 
         network = Network(shared)
-        self._routes = Controls(shared, self.fakes, network, advance_clock).routes()
-        self._routes += BuyerControls(shared, self.fakes, advance_clock).routes()
-        self._routes += (
-            PayoutControls(shared, self.fakes).routes() + BankControls(shared, self.fakes).routes()
-        )
-        self._routes += BulkFiles(shared).routes()
+        self._routes: list[web.RouteDef] = []
+        for controls in Controls, BuyerControls, PayoutControls, BankControls, BulkFiles:
+            self._routes += controls(shared, self.fakes, network, advance_clock).routes()
         for name, fake in self.fakes.items():
             # The gateway's come last, because they end with the one for any unknown path.
             self._routes += network.routes(name, fake.payouts) + network.routes(name, fake)
@@ -121,19 +97,19 @@ class Sandbox:
         await runner.cleanup()
         await self.webhooks.stop()
         await asyncio.wait([ticker])
-        self._store.close()
+        self._shared.store.close()
 
     @contextmanager
     def faults_suspended(self) -> Iterator[None]:
         """No fault is injected or used up meanwhile."""
-        self._faults.are_suspended = True
+        self._shared.faults.are_suspended = True
         try:
             yield
         finally:
-            self._faults.are_suspended = False
+            self._shared.faults.are_suspended = False
 
     def next_due(self) -> datetime | None:
-        times = [self.webhooks.next_due(), self._clearing.next_due()]
+        times = [self.webhooks.next_due(), self._shared.next_settlement()]
         times += [fake.next_due() for fake in self.fakes.values()]
         return min(filter(None, times), default=None)
 
@@ -146,7 +122,7 @@ class Sandbox:
         return done + len(deliveries)
 
     def _begin_due(self) -> int:
-        done = self._clearing.catch_up() + sum(fake.run_due() for fake in self.fakes.values())
+        done = self._shared.settle_due() + sum(fake.run_due() for fake in self.fakes.values())
         self.webhooks.commit()
         self.webhooks.retry_due()
         return done

@@ -30,13 +30,9 @@ class Approvers:
     keys: tuple[str, str]
     _requests: "count[int]" = field(default_factory=count)
 
-    async def approve(self, kind: str, allowed_errors: tuple[str, ...] = (), **request: object) -> None:
+    async def approve(self, kind: str, tolerate: tuple[str, ...] = (), **request: object) -> None:
         maker, checker = (ApiClient(self.environment, key) for key in self.keys)
-        body, allowed_errors = (
-            {"kind": kind, "reason": "We have looked into it.", **request},
-            _ALREADY_DONE + allowed_errors,
-        )
-        if asked := await maker.api(
-            "POST", "/approvals", body, str(next(self._requests)), allowed_errors=allowed_errors
-        ):
-            await checker.api("POST", f"/approvals/{asked['id']}/approve", {}, allowed_errors=allowed_errors)
+        body = {"kind": kind, "reason": "We have looked into it.", **request}
+        tolerate += _ALREADY_DONE
+        if asked := await maker.api("POST", "/approvals", body, str(next(self._requests)), tolerate=tolerate):
+            await checker.api("POST", f"/approvals/{asked['id']}/approve", {}, tolerate=tolerate)

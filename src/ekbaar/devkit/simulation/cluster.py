@@ -1,23 +1,15 @@
 """The simulator's `Environment`: two hosts that crash and restart, behind a load balancer that loses replies."""
 
 import asyncio
-from asyncio import TaskGroup
-from collections.abc import Awaitable, Callable, Mapping
-from contextvars import Context
+from collections.abc import Mapping
 from datetime import datetime
 from itertools import count
-
-import aiohttp
 
 from ekbaar.core.settings import Settings
 from ekbaar.devkit.simulation.environment import HOUR, MINUTE, Reply
 from ekbaar.devkit.simulation.fault_injection import SimulatedIO
-from ekbaar.devkit.simulation.fault_rates import Fault, FaultRates
+from ekbaar.devkit.simulation.fault_rates import Fault
 from ekbaar.devkit.simulation.hosts import Host
-from ekbaar.devkit.simulation.loop import SteppedLoop
-from ekbaar.devkit.simulation.webhooks import Message, MessageSink
-from ekbaar.infra.db.pool import Database
-from ekbaar.sandbox import Sandbox
 
 _HOSTS = 2
 _RESTARTS_SECONDS = (1, 10, 2 * MINUTE)
@@ -27,41 +19,18 @@ _MAX_SKEW_SECONDS = 2 * MINUTE
 
 
 class Cluster:
-    def __init__(
-        self,
-        loop: SteppedLoop,
-        fault_rates: FaultRates,
-        start: datetime,
-        tasks: TaskGroup,
-        pools: tuple[Database, Database],
-        session: aiohttp.ClientSession,
-        sandbox: Sandbox,
-        sink: MessageSink,
-    ) -> None:
-        self._fault_rates = fault_rates
-        self._tasks = tasks
-        self._sandbox = sandbox
-        self._sink = sink
+    def __init__(self, io: SimulatedIO) -> None:
+        self.io = io
+        self._fault_rates = io.fault_rates
         self._host_numbers = count(1)
         self._down_until = 0.0
         self.hosts: list[Host] = []
-        self.forward: Callable[[Message], None] = lambda message: None
-        self.io = SimulatedIO(
-            loop,
-            fault_rates,
-            start,
-            *pools,
-            session,
-            sandbox.run_due,
-            self._forward_messages,
-            self._wake_all,
-            self._spawn_detached,
-        )
+        io.on_stall = self._wake_all
 
     def start(self, settings: Settings) -> None:
         self.hosts = [self._new_host(settings) for _ in range(_HOSTS)]
         for index in range(_HOSTS):
-            self._tasks.create_task(self._supervise(index, settings))
+            self.io.tasks.create_task(self._supervise(index, settings))
 
     def inject_host_faults(self) -> None:
         random = self._fault_rates.random
@@ -80,7 +49,7 @@ class Cluster:
             )
 
     def now(self) -> datetime:
-        return self.io.now()
+        return self.io.loop.now()
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
@@ -96,7 +65,7 @@ class Cluster:
         return None if self._fault_rates.should_inject(Fault.SHOP_REPLY_LOST) else reply
 
     async def to_sandbox(self, method: str, path: str, body: bytes) -> Reply:
-        async with self.io.call(method, self._sandbox.url + path, data=body) as response:
+        async with self.io.call(method, self.io.sandbox.url + path, data=body) as response:
             return Reply(response.status, await response.read())
 
     async def _supervise(self, index: int, settings: Settings) -> None:
@@ -118,13 +87,3 @@ class Cluster:
     def _wake_all(self) -> None:
         for host in self.hosts:
             host.wake()
-
-    def _forward_messages(self) -> None:
-        for message in self._sink.collect():
-            Context().run(self.forward, message)
-
-    def _spawn_detached(self, work: Awaitable[None]) -> None:
-        async def run() -> None:
-            await work
-
-        self._tasks.create_task(run(), context=Context())

@@ -55,8 +55,11 @@ class ApiClient:
     environment: Environment
     api_key: str
 
+    def now(self) -> datetime:
+        return self.environment.now()
+
     async def wait(self, seconds: float) -> None:
-        tick, now = next(tick for most, tick in _TICKS if seconds <= most), self.environment.now().timestamp()
+        tick, now = next(tick for most, tick in _TICKS if seconds <= most), self.now().timestamp()
         await self.environment.sleep(ceil((now + seconds) / tick) * tick - now)
 
     async def api(
@@ -66,16 +69,16 @@ class ApiClient:
         body: Json | bytes = b"",
         key: str = "",
         *,
-        allowed_errors: tuple[str, ...] = (),
+        tolerate: tuple[str, ...] = (),
     ) -> Json | None:
-        """Retries the same request until it is answered. None if it fails with one of `allowed_errors`."""
+        """Retries the same request until it is answered. None if it fails with one of `tolerate`."""
         headers = {"authorization": f"Bearer {self.api_key}"} | ({"idempotency-key": key} if key else {})
         content = body if isinstance(body, bytes) else json.dumps(body).encode()
         for pause_seconds in _RETRY_SECONDS:
             if reply := await self.environment.to_ekbaar(method, f"/v1{path}", headers, content):
                 if reply.is_ok:
                     return reply.json
-                if reply.json["code"] in allowed_errors:
+                if reply.json["code"] in tolerate:
                     return None
                 if reply.status != 503 and reply.json["code"] != "request_in_progress":
                     raise UnexpectedReply(f"{method} {path} was answered with {reply.body.decode()}")
@@ -85,12 +88,18 @@ class ApiClient:
     async def call_ok(self, method: str, path: str, body: Json | bytes = b"") -> Json:
         return await self.api(method, path, body) or {}
 
+    async def get(self, path: str) -> Json:
+        return await self.call_ok("GET", path)
+
+    async def post(self, path: str, body: Json | bytes = b"") -> Json:
+        return await self.call_ok("POST", path, body)
+
     async def list_all(self, path: str) -> list[Json]:
         """Every item of every page. The path must already have a query string."""
-        page = await self.call_ok("GET", f"{path}&limit=1000")
+        page = await self.get(f"{path}&limit=1000")
         items: list[Json] = page["items"]
         while page["next_cursor"]:
-            page = await self.call_ok("GET", f"{path}&limit=1000&cursor={page['next_cursor']}")
+            page = await self.get(f"{path}&limit=1000&cursor={page['next_cursor']}")
             items += page["items"]
         return items
 

@@ -3,10 +3,11 @@
 import asyncio
 import re
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from contextvars import Context
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import datetime
 from hashlib import sha256
 from typing import Any, NoReturn, Protocol
 from urllib.parse import urlsplit
@@ -16,7 +17,9 @@ import aiohttp
 from ekbaar.devkit.simulation.environment import HOUR, MINUTE
 from ekbaar.devkit.simulation.fault_rates import Fault, FaultRates
 from ekbaar.devkit.simulation.loop import SteppedLoop
+from ekbaar.devkit.simulation.webhooks import Message, MessageSink
 from ekbaar.infra.db.pool import Connection, Database, DatabaseUnavailable
+from ekbaar.sandbox import Sandbox
 
 _STALLS_SECONDS = (90, 6 * MINUTE, 4 * HOUR)  # one for each length of lease
 _LATE_BY_SECONDS = (2, 30, 3 * MINUTE)
@@ -36,24 +39,25 @@ class SimulatedIO:
 
     loop: SteppedLoop
     fault_rates: FaultRates
-    start: datetime
     database: Database
     bulk: Database
     session: aiohttp.ClientSession
-    await_messages: Callable[[], Awaitable[object]]  # until a call's webhooks are in the sink
-    forward_messages: Callable[[], None]
-    on_stall: Callable[[], None]
-    spawn_detached: Callable[[Awaitable[None]], None]  # runs it outside any host
+    sandbox: Sandbox
+    sink: MessageSink
+    tasks: asyncio.TaskGroup
+    on_message: Callable[[Message], None] = lambda message: None
+    on_stall: Callable[[], None] = lambda: None
     delays: list[tuple[datetime, datetime]] = field(default_factory=list)  # for the oracle, as each ends
     trace: Any = field(default_factory=sha256)
 
-    def now(self) -> datetime:
-        return self.start + timedelta(seconds=self.loop.time())
+    def spawn_detached(self, work: Coroutine[Any, Any, None]) -> None:
+        """Outside any host, so that no crash cancels it."""
+        self.tasks.create_task(work, context=Context())
 
     async def delay(self, seconds: float) -> None:
-        began_at = self.now()
+        began_at = self.loop.now()
         await asyncio.sleep(seconds)
-        self.delays.append((began_at, self.now()))
+        self.delays.append((began_at, self.loop.now()))
 
     @asynccontextmanager
     async def call(self, method: str, url: str, **options: Any) -> AsyncIterator[aiohttp.ClientResponse]:
@@ -63,9 +67,10 @@ class SimulatedIO:
                     async with self.session.request(method, url, **options) as response:
                         yield response
                 finally:
-                    await self.await_messages()
+                    await self.sandbox.run_due()  # until the call's webhooks are in the sink
         finally:
-            self.forward_messages()
+            for message in self.sink.collect():
+                Context().run(self.on_message, message)
 
     async def before_io(self, host: Crashable, place: str) -> None:
         if host.is_dead:

@@ -59,7 +59,7 @@ _RATE_AT_A_NEW_PLACE = 0.02
 
 class FaultRates:
     def __init__(self, seed: int) -> None:
-        self._seed = seed
+        self.seed = seed
         self.random = self.random_for("faults")
         self._rates = {fault: rate * self.random.choice(_MULTIPLIERS) for fault, rate in _RATES.items()}
         self.are_off = False
@@ -71,7 +71,7 @@ class FaultRates:
 
         The name is part of the stream's seed: renaming one changes every run.
         """
-        return Random(f"{self._seed}:{name}")
+        return Random(f"{self.seed}:{name}")
 
     def should_inject(self, fault: Fault, place: str | None = None) -> bool:
         if self.are_off:

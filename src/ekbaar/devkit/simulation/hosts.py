@@ -51,7 +51,7 @@ class SkewedClock:
     skew_seconds: float = 0
 
     def now(self) -> datetime:
-        return self.io.now() + timedelta(seconds=self.skew_seconds)
+        return self.io.loop.now() + timedelta(seconds=self.skew_seconds)
 
 
 class Host:
@@ -69,13 +69,10 @@ class Host:
             settings,
             cast(aiohttp.ClientSession, FaultySession(io, self)),
         )
-        periodic_tasks = self.services.periodic_tasks
-        self._spawn(
-            self._work(
-                Worker(self.services.jobs, [each for each in periodic_tasks if not each.interval_seconds])
-            )
-        )
-        self._spawn(_run_housekeeping(Worker([], [each for each in periodic_tasks if each.interval_seconds])))
+        prompt = [each for each in self.services.periodic_tasks if not each.interval_seconds]
+        housekeeping = [each for each in self.services.periodic_tasks if each.interval_seconds]
+        self._spawn(self._work(Worker(self.services.jobs, prompt)))
+        self._spawn(_run_housekeeping(Worker([], housekeeping)))
 
     @property
     def is_dead(self) -> bool:

@@ -111,7 +111,7 @@ class Incidents:
             case, withheld = unsettled
             await self._close(case)
             await self.client.wait(_QUIESCE_SECONDS)
-            withheld.ended_at = self.client.environment.now()
+            withheld.ended_at = self.client.now()
             for item in orders[Incident.UNSETTLED].items:
                 await self.approvers.approve("release_order", seller_order_id=item.id)
         await self._revive_a_transfer(sellers_by_incident[Incident.REVIVAL], last_pause)
@@ -147,14 +147,14 @@ class Incidents:
         if not (cases := await self._poll(lambda: self.client.list_all(path))):
             return None
         await self.client.wait(2 * _QUIESCE_SECONDS)  # for a reconciliation that has crashed to be finished
-        order.withheld = PayoutBlock("its capture was overdue", None, self.client.environment.now())
+        order.withheld = PayoutBlock("its capture was overdue", None, self.client.now())
         return cases[0], order.withheld
 
     async def _run_for(self, seller: Seller) -> None:
         """Start payout runs until the seller has a payout."""
 
         async def run() -> list[Json]:
-            await self.client.call_ok("POST", "/payout-runs")
+            await self.client.post("/payout-runs")
             await self.client.wait(5 * MINUTE)
             for case in await self.client.list_all("/cases?status=open&kind=payout_run_large"):
                 await self.approvers.approve("large_run", run_id=case["subject"])
@@ -170,7 +170,7 @@ class Incidents:
             [Incident.PAUSE, Incident.CANCELLATION, Incident.ACCOUNT_CHANGE, Incident.CORRUPTION]
         )
         await self._cancel(sellers_by_incident[Incident.CANCELLATION])
-        await self.payout_actions.give_account(sellers_by_incident[Incident.ACCOUNT_CHANGE])
+        await self.payout_actions.add_account(sellers_by_incident[Incident.ACCOUNT_CHANGE])
         await self.admin.corrupt(
             sellers_by_incident[Incident.CORRUPTION].id, self.random.randrange(5_000_00, 5_00_000_00)
         )
@@ -190,11 +190,11 @@ class Incidents:
         freeze = self.payout_actions.record_block("money was frozen")
         await self.outages.release()
         await self.client.wait(_QUIESCE_SECONDS)
-        freeze.ended_at = self.client.environment.now()
+        freeze.ended_at = self.client.now()
 
         async def lift() -> list[Json]:
             await self.approvers.approve("lift_freeze", ("cannot_lift",))
-            dry_run = await self.client.call_ok("POST", "/payout-runs", {"dry_run": True})
+            dry_run = await self.client.post("/payout-runs", {"dry_run": True})
             return [] if dry_run["status"] == "FROZEN" else [dry_run]
 
         await self._poll(lift)
@@ -202,17 +202,17 @@ class Incidents:
     async def _repair_books(self) -> None:
         await self.admin.audit_and_rebuild()
         block = self.payout_actions.record_block("the audit had failed")
-        await self.client.call_ok("POST", "/payout-runs")
+        await self.client.post("/payout-runs")
         await self.client.wait(self.random.choice((HOUR, DAY)))
         for kind in "audit_failed", "balance_unproved":
             for case in await self.client.list_all(f"/cases?status=open&kind={kind}"):
                 await self._close(case)
-        block.ended_at = self.client.environment.now()
+        block.ended_at = self.client.now()
         await self.approvers.approve("resume_payouts")
 
     async def _revive_a_transfer(self, seller: Seller, pause: PayoutBlock) -> None:
         """A failed transfer is paid after all, before or after the next run has paid the seller again."""
-        await self.client.call_ok("POST", "/payout-runs")
+        await self.client.post("/payout-runs")
         await self.client.wait(_QUIESCE_SECONDS)
         await self.client.control("payouts/mode", provider=_PAYOUT_PROVIDER, outcome="failure")
         await self.payout_actions.resume(pause)
@@ -236,7 +236,7 @@ class Incidents:
 
     async def _close(self, case: Json) -> None:
         note = {"note": CLOSING_NOTE}
-        await self.client.api("POST", f"/cases/{case['id']}/close", note, allowed_errors=("case_closed",))
+        await self.client.api("POST", f"/cases/{case['id']}/close", note, tolerate=("case_closed",))
 
     async def _poll(self, find: Callable[[], Awaitable[list[T]]]) -> list[T]:
         """Retry hourly until something is found. Empty if other faults kept it from happening."""

@@ -10,6 +10,7 @@ import heapq
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from contextvars import Context
+from datetime import datetime, timedelta
 from itertools import count
 from random import Random
 from selectors import DefaultSelector, SelectorKey
@@ -43,9 +44,10 @@ class _Selector(DefaultSelector):
 
 
 class SteppedLoop(asyncio.SelectorEventLoop):
-    def __init__(self, random: Random) -> None:
+    def __init__(self, random: Random, start: datetime) -> None:
         super().__init__(_Selector(self._advance))
         self._random = random
+        self._start = start
         self._seconds = 0.0
         self._timers: list[tuple[float, int, Callable[[], None], Context | None]] = []
         self._arrivals = count()
@@ -68,6 +70,9 @@ class SteppedLoop(asyncio.SelectorEventLoop):
 
     def time(self) -> float:
         return self._seconds
+
+    def now(self) -> datetime:
+        return self._start + timedelta(seconds=self._seconds)
 
     def call_at(
         self, when: float, callback: Callable[[*Ts], object], *args: *Ts, context: Context | None = None

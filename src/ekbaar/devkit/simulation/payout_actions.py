@@ -18,32 +18,27 @@ class PayoutActions:
         self.blocks: list[PayoutBlock] = []
         self.cancelled: dict[str, datetime] = {}
 
-    async def give_account(self, seller: Seller) -> None:
+    async def add_account(self, seller: Seller) -> None:
         earlier = list(seller.accounts)
         seller.accounts.append(account := Account(f"{self._random.randrange(10**13, 10**14)}"))
         body = {"account_number": account.number, "ifsc": "HDFC0000001"}
         await self._client.call_ok("PUT", f"/sellers/{seller.id}/bank-account", body)
         for each in earlier:
-            each.replaced_at = each.replaced_at or self._now()
+            each.replaced_at = each.replaced_at or self._client.now()
 
     async def pause(self, seller: Seller) -> PayoutBlock:
-        await self._client.call_ok(
-            "POST", "/payouts/pause", {"seller_id": seller.id, "reason": "Under review"}
-        )
+        await self._client.post("/payouts/pause", {"seller_id": seller.id, "reason": "Under review"})
         return self.record_block("it was paused", seller.id)
 
     async def resume(self, pause: PayoutBlock) -> None:
-        pause.ended_at = self._now()
-        await self._client.call_ok("POST", "/payouts/resume", {"seller_id": pause.seller_id})
+        pause.ended_at = self._client.now()
+        await self._client.post("/payouts/resume", {"seller_id": pause.seller_id})
 
     def record_block(self, why: str, seller_id: str | None = None) -> PayoutBlock:
-        self.blocks.append(block := PayoutBlock(why, seller_id, self._now()))
+        self.blocks.append(block := PayoutBlock(why, seller_id, self._client.now()))
         return block
 
     async def cancel(self, payout: Json) -> None:
-        if await self._client.api("POST", f"/payouts/{payout['id']}/cancel", allowed_errors=_CANCEL_ERRORS):
+        if await self._client.api("POST", f"/payouts/{payout['id']}/cancel", tolerate=_CANCEL_ERRORS):
             self._actions["a payout is cancelled"] += 1
-            self.cancelled.setdefault(payout["id"], self._now())
-
-    def _now(self) -> datetime:
-        return self._client.environment.now()
+            self.cancelled.setdefault(payout["id"], self._client.now())

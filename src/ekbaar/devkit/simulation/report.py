@@ -46,7 +46,6 @@ class SimulationReport(Struct, frozen=True, kw_only=True):
 
 
 def make_report(
-    seed: int,
     fault_rates: FaultRates,
     shop: Shop,
     observed: Observations | None,
@@ -55,9 +54,13 @@ def make_report(
     trace: str,
 ) -> SimulationReport:
     """`observed` is None if the run could not be finished."""
+
+    def history(order: Order | None) -> list[str]:
+        return order_history(order, observed) if order and observed else []
+
     checkouts = observed.checkouts.values() if observed else ()
     return SimulationReport(
-        seed=seed,
+        seed=fault_rates.seed,
         passed=not violations,
         checkouts=len(shop.orders),
         payments=sum(len(checkout["payments"]) for checkout in checkouts),
@@ -71,14 +74,7 @@ def make_report(
         },
         actions=dict(sorted(shop.actions.items())),
         paths=dict(sorted(Counter(_paths(observed, closed_cases) if observed else ()).items())),
-        failures=[
-            Failure(
-                each.invariant,
-                each.detail,
-                order_history(each.order, observed) if each.order and observed else [],
-            )
-            for each in violations
-        ],
+        failures=[Failure(each.invariant, each.detail, history(each.order)) for each in violations],
     )
 
 

@@ -1,11 +1,11 @@
 """Runs one simulation, from an empty database to its report."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass
 from dataclasses import replace as with_fields
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -24,6 +24,7 @@ from ekbaar.devkit.oracle.observations import Observations, Violation
 from ekbaar.devkit.simulation.approvers import Approvers, create_approvers
 from ekbaar.devkit.simulation.cluster import Cluster
 from ekbaar.devkit.simulation.environment import DAY, ApiClient, Json, UnexpectedReply
+from ekbaar.devkit.simulation.fault_injection import SimulatedIO
 from ekbaar.devkit.simulation.fault_rates import FaultRates
 from ekbaar.devkit.simulation.hosts import host_task_factory
 from ekbaar.devkit.simulation.incidents import AdminAccess
@@ -53,15 +54,11 @@ class _Finished(Exception):
     """Ends the tasks that would go on for ever."""
 
 
-@dataclass(frozen=True, slots=True)
-class _Clock:
-    now: Callable[[], datetime]
-
-
 def simulate(seed: int, buyers: int, progress: Progress = no_progress) -> SimulationReport:
     """On a PostgreSQL server of its own, which is then deleted."""
     fault_rates = FaultRates(seed)
-    loop = SteppedLoop(fault_rates.random_for("turns"))
+    start = start_of_day(first_day(_YEAR, 1 + seed % 12)).astimezone(UTC)
+    loop = SteppedLoop(fault_rates.random_for("turns"), start)
     loop.set_task_factory(host_task_factory)
     with (
         TemporaryDirectory(prefix="ekbaar-simulation-") as folder,
@@ -69,21 +66,16 @@ def simulate(seed: int, buyers: int, progress: Progress = no_progress) -> Simula
         _errors_logged() as errors,
         asyncio.Runner(loop_factory=lambda: loop) as runner,
     ):
-        return runner.run(_Simulation(loop, fault_rates, seed, buyers, errors, progress).run(server.url))
+        return runner.run(_Simulation(loop, fault_rates, buyers, errors, progress).run(server.url))
 
 
 @dataclass(frozen=True, slots=True)
 class _Simulation:
     loop: SteppedLoop
     fault_rates: FaultRates
-    seed: int
     buyers: int
     errors: list[Violation]
     progress: Progress
-
-    @property
-    def start(self) -> datetime:
-        return start_of_day(first_day(_YEAR, 1 + self.seed % 12)).astimezone(UTC)
 
     async def run(self, url: str) -> SimulationReport:
         stack = AsyncExitStack()
@@ -94,22 +86,20 @@ class _Simulation:
                 await stack.aclose()
 
     async def _run(self, url: str, stack: AsyncExitStack) -> SimulationReport:
-        clock = _Clock(lambda: self.start + timedelta(seconds=self.loop.time()))
-        async with self.loop.io_slot():
+        loop, fault_rates = self.loop, self.fault_rates
+
+        def runtime(name: str) -> Runtime:
+            return Runtime(loop, fault_rates.random_for(name))
+
+        async with loop.io_slot():
             owner = await stack.enter_async_context(open_database(url, bulk=True))
             await _prepare(owner)
             database = await stack.enter_async_context(open_database(service_url(url)))
             bulk = await stack.enter_async_context(open_database(service_url(url), bulk=True))
-            keys = ApiKeys(database, Runtime(clock, self.fault_rates.random_for("key")))
-            _, api_key = await keys.create(SYSTEM_ACTOR, "shop", [Scope.ADMIN])
-            approver_keys = await create_approvers(
-                database, Runtime(clock, self.fault_rates.random_for("staff"))
-            )
+            _, api_key = await ApiKeys(database, runtime("key")).create(SYSTEM_ACTOR, "shop", [Scope.ADMIN])
+            approver_keys = await create_approvers(database, runtime("staff"))
             sink = await stack.enter_async_context(open_sink())
-            sandbox = Sandbox(
-                runtime=Runtime(clock, self.fault_rates.random_for("sandbox")),
-                webhook_url=sink.url + WEBHOOKS_PATH,
-            )
+            sandbox = Sandbox(runtime=runtime("sandbox"), webhook_url=sink.url + WEBHOOKS_PATH)
             port = int((await sandbox.start(ticking=False)).rpartition(":")[2])
             stack.push_async_callback(sandbox.stop)
             session = await stack.enter_async_context(aiohttp.ClientSession())
@@ -120,25 +110,17 @@ class _Simulation:
         cases: list[Json] = []
         try:
             async with asyncio.TaskGroup() as tasks:
-                cluster = Cluster(
-                    self.loop, self.fault_rates, self.start, tasks, (database, bulk), session, sandbox, sink
-                )
-                client = ApiClient(cluster, api_key)
-                admin = AdminAccess(self.loop, bulk, Runtime(clock, self.fault_rates.random_for("backstage")))
-                workload = Workload(
-                    client, self.fault_rates, tasks, self.buyers, Approvers(cluster, approver_keys), admin
-                )
-                cluster.forward = WebhookForwarder(
-                    client, self.fault_rates, tasks, workload.shop.on_event
-                ).forward
+                io = SimulatedIO(loop, fault_rates, database, bulk, session, sandbox, sink, tasks)
+                cluster = Cluster(io)
+                client, approvers = ApiClient(cluster, api_key), Approvers(cluster, approver_keys)
+                admin = AdminAccess(loop, bulk, runtime("backstage"))
+                workload = Workload(client, fault_rates, tasks, self.buyers, approvers, admin)
+                io.on_message = WebhookForwarder(client, fault_rates, tasks, workload.shop.on_event).forward
                 cluster.start(settings)
                 tasks.create_task(self._nightly(owner))
-                observed = with_fields(
-                    await workload.play(sink.url + EVENTS_PATH, cluster.inject_host_faults),
-                    return_window=timedelta(days=settings.return_window_days),
-                    delays=cluster.io.delays,
-                    leeway=_LEEWAY,
-                )
+                observed = await workload.play(sink.url + EVENTS_PATH, cluster.inject_host_faults)
+                window = timedelta(days=settings.return_window_days)
+                observed = with_fields(observed, return_window=window, delays=io.delays, leeway=_LEEWAY)
                 cases = await client.list_all("/cases?status=closed")
                 raise _Finished
         except* _Finished:
@@ -148,23 +130,14 @@ class _Simulation:
         finally:
             for host in cluster.hosts:
                 host.kill()
-
-        async with self.loop.io_slot():
+        async with loop.io_slot():
             audit_results = await audit(bulk)
         violations = [
             *(check_invariants(observed) if observed else []),
             *(Violation(AUDIT, f"{each.claim}: {fault}") for each in audit_results for fault in each.faults),
             *self.errors,
         ]
-        return make_report(
-            self.seed,
-            self.fault_rates,
-            workload.shop,
-            observed,
-            cases,
-            violations,
-            cluster.io.trace.hexdigest(),
-        )
+        return make_report(fault_rates, workload.shop, observed, cases, violations, io.trace.hexdigest())
 
     async def _nightly(self, database: Database) -> None:
         while True:

@@ -104,7 +104,7 @@ class _OrderScript:
         self.is_plain = False
 
     def log_step(self, line: str) -> None:
-        self.order.log.append(f"{self._client.environment.now().astimezone(IST):%d %b %H:%M:%S}  {line}")
+        self.order.log.append(f"{self._client.now().astimezone(IST):%d %b %H:%M:%S}  {line}")
 
     async def buy(self) -> None:
         await self._open_checkout()
@@ -116,7 +116,7 @@ class _OrderScript:
                 return
         if self._chance("the shop cancels", 0.5):
             await self._client.api(
-                "POST", f"/checkouts/{self.order.checkout_id}/cancel", allowed_errors=_CHECKOUT_ERRORS
+                "POST", f"/checkouts/{self.order.checkout_id}/cancel", tolerate=_CHECKOUT_ERRORS
             )
 
     async def buy_without_incident(self, method: str) -> None:
@@ -128,9 +128,7 @@ class _OrderScript:
         await self._client.wait(self._random.choice((1, 5 * MINUTE, 30 * MINUTE)))
         if decision := self._random.choice(("accept", "decline", None)):
             self._count(f"the shop decides to {decision} a late payment")
-            await self._client.api(
-                "POST", f"/payments/{payment_id}/{decision}", allowed_errors=_ACCEPT_ERRORS
-            )
+            await self._client.api("POST", f"/payments/{payment_id}/{decision}", tolerate=_ACCEPT_ERRORS)
 
     async def fulfil(self, payment_id: str) -> None:
         random, items = self._random, self.order.items
@@ -147,8 +145,8 @@ class _OrderScript:
 
     async def deliver(self) -> None:
         for item in self.order.items:
-            item.delivered_at = self._client.environment.now()
-            await self._client.call_ok("POST", f"/seller-orders/{item.id}/delivered", {})
+            item.delivered_at = self._client.now()
+            await self._client.post(f"/seller-orders/{item.id}/delivered", {})
             item.is_delivered = True
         self.log_step("It is delivered.")
 
@@ -168,7 +166,7 @@ class _OrderScript:
                 for item in order.items
             ],
         }
-        checkout = await self._client.call_ok("POST", "/checkouts", body)
+        checkout = await self._client.post("/checkouts", body)
         order.checkout_id = checkout["id"]
         for item, seller_order in zip(order.items, checkout["seller_orders"], strict=True):
             item.id = seller_order["id"]
@@ -181,7 +179,7 @@ class _OrderScript:
             keys.append(self._random.choice((keys[0], self._new_key())))
         path, body = f"/checkouts/{self.order.checkout_id}/payments", {"method": method}
         replies = await asyncio.gather(
-            *(self._client.api("POST", path, body, key, allowed_errors=_CHECKOUT_ERRORS) for key in keys)
+            *(self._client.api("POST", path, body, key, tolerate=_CHECKOUT_ERRORS) for key in keys)
         )
         offered = [reply["id"] for reply in replies if reply and reply["next_action"]]
         self.order.references.update(offered)
@@ -236,7 +234,7 @@ class _OrderScript:
     async def _return(self, payment_id: str, item: Item) -> None:
         is_held = self._chance("the shop holds an order", 0.3)
         if is_held:
-            await self._client.call_ok("POST", f"/seller-orders/{item.id}/hold", {})
+            await self._client.post(f"/seller-orders/{item.id}/hold", {})
         if self._chance("the shop refunds in parts", 0.5) and self._left_paise(item):
             await self.refund(payment_id, item, self._random.randrange(1_00, self._left_paise(item) // 2))
             await self._client.wait(self._random.choice((0, HOUR)))
@@ -253,11 +251,11 @@ class _OrderScript:
         path, body = f"/payments/{payment_id}/refunds", {"amount_paise": paise, "seller_order_id": item.id}
         keys = [self._new_key()] * (2 if self._chance("the shop sends a refund twice", 0.3) else 1)
         replies = await asyncio.gather(
-            *(self._client.api("POST", path, body, key, allowed_errors=_REFUND_ERRORS) for key in keys)
+            *(self._client.api("POST", path, body, key, tolerate=_REFUND_ERRORS) for key in keys)
         )
         if ids := {reply["id"] for reply in replies if reply}:
             item.refunds_paise.append(paise)
-            item.refunded_at.append(self._client.environment.now())
+            item.refunded_at.append(self._client.now())
             self.order.refund_ids |= ids
         self.log_step(f"The shop refunds {paise} of {item.id}: {' and '.join(sorted(ids)) or 'refused'}.")
 

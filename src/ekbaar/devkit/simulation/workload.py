@@ -59,32 +59,25 @@ class Workload:
         self._random = fault_rates.random_for("season")
         self._buyers = buyers
         self._trading_days = min(1 + buyers // _MIN_BUYERS_A_DAY, _MAX_TRADING_DAYS)
-        self._start = start_of_day(day_of(client.environment.now()))
+        self._start = start_of_day(day_of(client.now()))
         self._sellers = [_seller(number) for number in range(max(6, buyers // _BUYERS_FOR_A_SELLER))]
         self.shop = Shop(client, fault_rates, tasks)
         self._approvers = approvers
         self._paused = set[str]()
         self._outages = Outages(client)
         self._payout_actions = PayoutActions(client, self._random, self.shop.actions)
+        random = fault_rates.random_for("incidents")
         self._incidents = admin and Incidents(
-            client,
-            fault_rates.random_for("incidents"),
-            self.shop,
-            self._payout_actions,
-            approvers,
-            self._outages,
-            admin,
+            client, random, self.shop, self._payout_actions, approvers, self._outages, admin
         )
         # Companies, since the oracle does not model an individual's TDS across a month's end.
         numbers = range(len(self._sellers), len(self._sellers) + len(Incident)) if admin else ()
-        self._incident_sellers = [
-            Seller(f"s{number}", 1000, HOME_STATE, is_individual=False) for number in numbers
-        ]
+        self._incident_sellers = [Seller(f"s{n}", 1000, HOME_STATE, is_individual=False) for n in numbers]
 
     async def play(self, events_url: str, inject_host_faults: Callable[[], None]) -> Observations:
         """`inject_host_faults` is called before each busy period, for the environment to add its own faults."""
         subscriber = {"name": "shop", "url": events_url, "is_order_service": True}
-        await self._client.call_ok("POST", "/subscribers", subscriber)
+        await self._client.post("/subscribers", subscriber)
         await asyncio.gather(*map(self._enrol, self._sellers + self._incident_sellers))
         scripts = [self._tasks.create_task(self._send_buyers(inject_host_faults))]
         if self._incidents:
@@ -103,7 +96,7 @@ class Workload:
         await asyncio.gather(*scripts)
         await self._client.wait(3 * HOUR)
         await self._import_statement("")
-        run = await self._client.call_ok("POST", "/recon/runs")
+        run = await self._client.post("/recon/runs")
         while run["finished_at"] is None:
             await self._client.wait(HOUR)
             run = next(
@@ -163,21 +156,21 @@ class Workload:
             outcome = "success" if self._fault_rates.are_off else random.choice(("success", "failure"))
             await client.control("payouts/settle", reference=payout["id"], outcome=outcome)
         if not self._fault_rates.are_off:
-            for payout in (await client.call_ok("GET", "/payouts?status=PAID&limit=2"))["items"]:
+            for payout in (await client.get("/payouts?status=PAID&limit=2"))["items"]:
                 if random.random() < 0.2:
                     actions["a bank returns a payout"] += await client.control(
                         "payouts/return", reference=payout["id"]
                     )
             if random.random() < 0.3:
                 actions["a seller changes its account"] += 1
-                await self._payout_actions.give_account(random.choice(self._sellers))
+                await self._payout_actions.add_account(random.choice(self._sellers))
             if random.random() < 0.3:
                 await self._pause_for_a_day(random.choice(self._sellers))
         cases = await client.list_all("/cases?status=open")
         unpayable = {case["subject"] for case in cases if case["kind"].startswith("bank_account_")}
         await asyncio.gather(
             *(
-                self._payout_actions.give_account(each)
+                self._payout_actions.add_account(each)
                 for each in self._sellers + self._incident_sellers
                 if each.id in unpayable
             )
@@ -203,14 +196,14 @@ class Workload:
             gstin = f"{seller.state}ZZZ{'P' if seller.is_individual else 'C'}Z{int(seller.id[1:]) + 1:04}Z1Z"
             details["gstin"] = gstin + check_character(gstin)
         await self._client.call_ok("PUT", f"/sellers/{seller.id}", details)
-        await self._payout_actions.give_account(seller)
+        await self._payout_actions.add_account(seller)
 
     async def _import_statement(self, query: str) -> None:
-        await self._client.call_ok("POST", "/recon/files", await self._client.download(f"files/bank{query}"))
+        await self._client.post("/recon/files", await self._client.download(f"files/bank{query}"))
 
     async def _until(self, seconds: float) -> None:
         time: datetime = self._start + timedelta(seconds=seconds)
-        await self._client.environment.sleep(max((time - self._client.environment.now()).total_seconds(), 0))
+        await self._client.environment.sleep(max((time - self._client.now()).total_seconds(), 0))
 
     async def _observe(self) -> Observations:
         client = self._client
@@ -229,11 +222,11 @@ class Workload:
             payouts=await client.list_all("/payouts?"),
             open_cases=await client.list_all("/cases?status=open"),
             seller_balances={
-                seller.id: await client.call_ok("GET", f"/sellers/{seller.id}/balance")
+                seller.id: await client.get(f"/sellers/{seller.id}/balance")
                 for seller in self._sellers + self._incident_sellers
             },
             ledger_paise={
-                account: (await client.call_ok("GET", f"/ledger/accounts/{account}"))["balance_paise"]
+                account: (await client.get(f"/ledger/accounts/{account}"))["balance_paise"]
                 for account in ("bank:main", "suspense")
             },
         )

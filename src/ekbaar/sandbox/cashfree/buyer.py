@@ -3,7 +3,7 @@
 from ekbaar.sandbox.cashfree import refunds
 from ekbaar.sandbox.cashfree.events import emit_payment
 from ekbaar.sandbox.cashfree.state import Order, Payment, PaymentStatus, State
-from ekbaar.sandbox.scripted_payments import BANK_DOWN, ActionResult, CannotHappen, Outcome, Pay
+from ekbaar.sandbox.scripted_payments import ActionResult, CannotHappen, Outcome, Pay, Reason
 
 _STATUSES: dict[Outcome, PaymentStatus] = {
     "pending": "PENDING",
@@ -68,7 +68,9 @@ def _payment_for(state: State, order: Order, action: Pay) -> Payment:
 
 
 def _reason(action: Pay) -> str:
-    return "bank_processing_failure" if action.reason == BANK_DOWN else action.reason or "auth_declined"
+    return (
+        "bank_processing_failure" if action.reason == Reason.BANK_DOWN else action.reason or "auth_declined"
+    )
 
 
 def _result(payment: Payment) -> ActionResult:

@@ -8,7 +8,7 @@ from hashlib import sha256
 from ekbaar.core.money import rupees_from_paise
 from ekbaar.sandbox.cashfree import entities
 from ekbaar.sandbox.cashfree.state import NAME, AutoRefundCause, Dispute, Payment, Refund, State
-from ekbaar.sandbox.interfaces import SharedState
+from ekbaar.sandbox.shared_state import SharedState
 from ekbaar.sandbox.webhooks import DeliveryPolicy, Webhook
 from ekbaar.sandbox.wire import Json, encode
 

@@ -1,6 +1,6 @@
 """The fake Cashfree gateway: its routes, authentication and idempotency keys."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
@@ -21,10 +21,11 @@ from ekbaar.sandbox.cashfree import (
 from ekbaar.sandbox.cashfree.payouts.fake import FakeCashfreePayouts
 from ekbaar.sandbox.cashfree.report import report
 from ekbaar.sandbox.cashfree.state import State, StoredReply
-from ekbaar.sandbox.interfaces import Account, SharedState
+from ekbaar.sandbox.interfaces import Account, PaymentAction
 from ekbaar.sandbox.saved_cards import SavedCard
 from ekbaar.sandbox.scripted_payments import ActionResult, DashboardRefund, MoveDispute, Pay, SettleRefund
 from ekbaar.sandbox.settlement.batches import Batch
+from ekbaar.sandbox.shared_state import SharedState
 from ekbaar.sandbox.sheets import Row
 from ekbaar.sandbox.wire import Call, Endpoint, Json, Rejected, Reply, Request, json_reply, respond
 
@@ -68,11 +69,13 @@ _ROUTES: list[tuple[str, str, Call | None, _Handler]] = [
 
 class FakeCashfree:
     idempotency_header = "x-idempotency-key"
+    error_reply = staticmethod(errors.for_status)
 
     def __init__(self, shared: SharedState, account: Account) -> None:
         self._state = State(shared)
         self._state.cycle.emit_failure = partial(settlements.emit_failure, self._state)
-        self.payouts = FakeCashfreePayouts(shared, self._state.quirks)
+        self.quirks = self._state.quirks
+        self.payouts = FakeCashfreePayouts(shared, self.quirks)
         self._credentials = account.key_id, account.key_secret
         self.delivery_policy = events.delivery_policy(account.webhook_secret)
         self.endpoints = [
@@ -117,9 +120,6 @@ class FakeCashfree:
             raise errors.refused(422, "request_invalid", message, "idempotency_error")
         return Reply(200, stored.body.encode(), headers={"x-idempotency-replayed": "true"})
 
-    def error_reply(self, status: int) -> Reply:
-        return errors.for_status(status)
-
     def has_order(self, reference: str) -> bool:
         return self._state.orders.get(reference) is not None
 
@@ -129,24 +129,20 @@ class FakeCashfree:
     def saved_cards(self, reference: str) -> list[SavedCard] | None:
         return self._state.cards.usable(instruments.customer_of(self._state, self._state.orders[reference]))
 
-    def pay(self, action: Pay) -> ActionResult:
-        customer_id = instruments.customer_of(self._state, self._state.orders[action.reference])
-        return self._state.cards.pay(action, customer_id, partial(buyer.pay, self._state))
-
-    def refund(self, action: DashboardRefund) -> ActionResult:
-        return refunds.from_dashboard(self._state, action)
-
-    def settle_refund(self, action: SettleRefund) -> ActionResult:
-        return refunds.settle(self._state, action)
-
-    def move_dispute(self, action: MoveDispute) -> ActionResult:
-        return disputes.apply_action(self._state, action)
+    def apply(self, action: PaymentAction) -> ActionResult:
+        match action:
+            case Pay():
+                customer_id = instruments.customer_of(self._state, self._state.orders[action.reference])
+                return self._state.cards.pay(action, customer_id, partial(buyer.pay, self._state))
+            case DashboardRefund():
+                return refunds.from_dashboard(self._state, action)
+            case SettleRefund():
+                return refunds.settle(self._state, action)
+            case MoveDispute():
+                return disputes.apply_action(self._state, action)
 
     def report(self, batches: Sequence[Batch]) -> Iterator[Row]:
         return report(self._state, batches)
-
-    def change_quirks(self, flags: Mapping[str, object]) -> object:
-        return self._state.quirks.change(flags)
 
     def next_due(self) -> datetime | None:
         return refunds.next_due(self._state)

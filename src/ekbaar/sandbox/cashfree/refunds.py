@@ -11,13 +11,7 @@ from ekbaar.sandbox.cashfree.errors import not_found, refused
 from ekbaar.sandbox.cashfree.events import emit_refund
 from ekbaar.sandbox.cashfree.state import NAME, AutoRefundCause, Payment, Refund, RefundStatus, State
 from ekbaar.sandbox.schedule import Job
-from ekbaar.sandbox.scripted_payments import (
-    ActionResult,
-    CannotHappen,
-    DashboardRefund,
-    RefundOutcome,
-    SettleRefund,
-)
+from ekbaar.sandbox.scripted_payments import ActionResult, DashboardRefund, RefundOutcome, SettleRefund
 from ekbaar.sandbox.wire import BadField, Json, Request
 
 _SIX_MONTHS = timedelta(days=183)
@@ -90,11 +84,7 @@ def from_dashboard(state: State, action: DashboardRefund) -> ActionResult:
 
 def settle(state: State, action: SettleRefund) -> ActionResult:
     refunds = [refund for refund in state.refunds_by_order[action.reference] if refund.is_of_a_success]
-    if not refunds:
-        raise CannotHappen(f"{action.reference} has no refund.")
-    refund = refunds[-1]
-    if refund.status == "CANCELLED" and action.outcome == "success":
-        raise CannotHappen(f"The latest refund of {action.reference} has failed, which is final.")
+    refund = action.refund_among(refunds, lambda each: each.status == "CANCELLED")
     _move(state, refund, _STATUSES[action.outcome])
     return ActionResult(refund.id, refund.status, refund.arn)
 

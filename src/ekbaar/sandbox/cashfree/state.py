@@ -6,13 +6,14 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from ekbaar.sandbox.ids import Ids
-from ekbaar.sandbox.interfaces import SharedState
 from ekbaar.sandbox.quirks import Quirks
 from ekbaar.sandbox.saved_cards import SavedCards
 from ekbaar.sandbox.schedule import Schedule
 from ekbaar.sandbox.scripted_payments import DisputeRefund, DisputeStanding, Instrument
 from ekbaar.sandbox.settlement.batches import Sale
+from ekbaar.sandbox.settlement.cycle import Cycle
 from ekbaar.sandbox.settlement.remittances import Remitter
+from ekbaar.sandbox.shared_state import SharedState
 
 NAME = "cashfree"
 
@@ -174,7 +175,7 @@ class State:
     def __init__(self, shared: SharedState) -> None:
         self.shared = shared
         self.quirks = Quirks(shared.store, NAME, QuirkFlags())
-        self.cycle = shared.clearing.join(_REMITTER)
+        self.cycle = shared.cycles[NAME] = Cycle(_REMITTER, shared)
         self.orders = shared.store.table(f"{NAME}.orders", Order)
         self.payments = shared.store.table(f"{NAME}.payments", Payment)
         self.refunds = shared.store.table(f"{NAME}.refunds", Refund)

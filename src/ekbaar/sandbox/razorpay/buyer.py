@@ -3,7 +3,7 @@
 from ekbaar.sandbox.razorpay import entities, refunds
 from ekbaar.sandbox.razorpay.events import emit
 from ekbaar.sandbox.razorpay.state import Order, Payment, State
-from ekbaar.sandbox.scripted_payments import BANK_DOWN, ActionResult, CannotHappen, Outcome, Pay
+from ekbaar.sandbox.scripted_payments import ActionResult, CannotHappen, Outcome, Pay, Reason
 
 # The outcomes still possible from each status. A failure is not final: the same id may be captured later.
 _POSSIBLE_OUTCOMES: dict[str, set[Outcome]] = {
@@ -32,7 +32,7 @@ def pay(state: State, action: Pay) -> ActionResult:
             if action.raw_status is not None:
                 emit(state, f"payment.{action.raw_status}", payment)
         case "failure":
-            reason = "bank_technical_error" if action.reason == BANK_DOWN else action.reason
+            reason = "bank_technical_error" if action.reason == Reason.BANK_DOWN else action.reason
             _fail(state, payment, reason or "payment_declined")
         case "dropped":
             _fail(state, payment, "payment_cancelled")

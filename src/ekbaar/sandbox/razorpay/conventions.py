@@ -9,10 +9,8 @@ from typing import Annotated, Protocol, TypeVar
 
 from msgspec import Meta, Struct, field
 
-from ekbaar.core.money import MIN_TRANSFER_PAISE
 from ekbaar.sandbox.interfaces import Account
 from ekbaar.sandbox.razorpay.errors import for_field, for_status, invalid
-from ekbaar.sandbox.razorpay.state import Notes
 from ekbaar.sandbox.store import Table
 from ekbaar.sandbox.wire import Json, Reply, Request, decode, respond
 
@@ -29,11 +27,6 @@ Dated = TypeVar("Dated", bound=_Dated)
 
 Amount = Annotated[int, Meta(lt=10**15)]
 Receipt = Annotated[str, Meta(max_length=40)]
-NotesSent = (
-    Annotated[dict[str, Annotated[str, Meta(max_length=256)] | int | bool], Meta(max_length=15)]
-    | Annotated[list[str], Meta(max_length=0)]
-    | None
-)
 
 
 class Fields(Struct, forbid_unknown_fields=True):
@@ -79,12 +72,3 @@ def find(table: Table[T], object_id: str) -> T:
     if record is None:
         raise invalid("The id provided does not exist")
     return record
-
-
-def require_a_rupee(amount_paise: int) -> None:
-    if amount_paise < MIN_TRANSFER_PAISE:
-        raise invalid("The amount must be at least INR 1.00", "amount")
-
-
-def notes_from(sent: NotesSent) -> Notes:
-    return sent if isinstance(sent, dict) else {}

@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from ekbaar.sandbox.razorpay.conventions import Fields, NotesSent, body_of, collection, find
+from ekbaar.sandbox.razorpay.conventions import Fields, body_of, collection, find
 from ekbaar.sandbox.razorpay.errors import invalid, no_such_url
-from ekbaar.sandbox.razorpay.state import Customer, State
+from ekbaar.sandbox.razorpay.state import Customer, NotesSent, State
 from ekbaar.sandbox.saved_cards import LAST_FOUR, SavedCard
 from ekbaar.sandbox.wire import Json, Request
 

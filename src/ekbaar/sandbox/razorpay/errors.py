@@ -1,5 +1,6 @@
 """Razorpay's error replies."""
 
+from ekbaar.core.money import MIN_TRANSFER_PAISE
 from ekbaar.sandbox.wire import BadField, Json, MissingField, Rejected, Reply, UnknownField, json_reply
 
 
@@ -9,6 +10,11 @@ def invalid(description: str, field: str | None = None, metadata: Json | None = 
 
 def refused(description: str, status: int = 400) -> Rejected:
     return Rejected(_plain_error(status, description))
+
+
+def require_a_rupee(amount_paise: int) -> None:
+    if amount_paise < MIN_TRANSFER_PAISE:
+        raise invalid("The amount must be at least INR 1.00", "amount")
 
 
 def no_such_url() -> Rejected:

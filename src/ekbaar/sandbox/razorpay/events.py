@@ -2,9 +2,9 @@
 
 import hmac
 
-from ekbaar.sandbox.interfaces import SharedState
 from ekbaar.sandbox.razorpay import entities
 from ekbaar.sandbox.razorpay.state import NAME, Payment, State
+from ekbaar.sandbox.shared_state import SharedState
 from ekbaar.sandbox.webhooks import DeliveryPolicy, Webhook
 from ekbaar.sandbox.wire import Json, encode
 

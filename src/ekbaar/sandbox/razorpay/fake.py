@@ -1,10 +1,10 @@
 """The fake Razorpay gateway: its routes, and the scripted actions that it takes."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from functools import partial
 
-from ekbaar.sandbox.interfaces import Account, SharedState
+from ekbaar.sandbox.interfaces import Account, PaymentAction
 from ekbaar.sandbox.razorpay import (
     buyer,
     customers,
@@ -23,6 +23,7 @@ from ekbaar.sandbox.razorpay.x.fake import FakeRazorpayX
 from ekbaar.sandbox.saved_cards import SavedCard
 from ekbaar.sandbox.scripted_payments import ActionResult, DashboardRefund, MoveDispute, Pay, SettleRefund
 from ekbaar.sandbox.settlement.batches import Batch
+from ekbaar.sandbox.shared_state import SharedState
 from ekbaar.sandbox.sheets import Row
 from ekbaar.sandbox.wire import Call, Endpoint, Json, Reply, Request
 
@@ -68,10 +69,12 @@ _ROUTES: list[tuple[str, str, Call | None, _Handler]] = [
 
 class FakeRazorpay:
     idempotency_header = "X-Refund-Idempotency"
+    error_reply = staticmethod(errors.for_status)
 
     def __init__(self, shared: SharedState, account: Account) -> None:
         self._state = State(shared, account)
-        self.payouts = FakeRazorpayX(shared, self._state.quirks)
+        self.quirks = self._state.quirks
+        self.payouts = FakeRazorpayX(shared, self.quirks)
         self.delivery_policy = events.delivery_policy(account.webhook_secret)
         key = basic_auth(account)
         self.endpoints = [
@@ -80,9 +83,6 @@ class FakeRazorpay:
             )
             for method, path, call, handler in _ROUTES
         ]
-
-    def error_reply(self, status: int) -> Reply:
-        return errors.for_status(status)
 
     def has_order(self, reference: str) -> bool:
         return bool(self._state.orders_by_reference[reference])
@@ -93,24 +93,20 @@ class FakeRazorpay:
     def saved_cards(self, reference: str) -> list[SavedCard] | None:
         return self._state.cards.usable(self._state.order_for(reference).customer_id)
 
-    def pay(self, action: Pay) -> ActionResult:
-        customer_id = self._state.order_for(action.reference).customer_id
-        return self._state.cards.pay(action, customer_id, partial(buyer.pay, self._state))
-
-    def refund(self, action: DashboardRefund) -> ActionResult:
-        return refunds.from_dashboard(self._state, action)
-
-    def settle_refund(self, action: SettleRefund) -> ActionResult:
-        return refunds.settle(self._state, action)
-
-    def move_dispute(self, action: MoveDispute) -> ActionResult:
-        return disputes.apply_action(self._state, action)
+    def apply(self, action: PaymentAction) -> ActionResult:
+        match action:
+            case Pay():
+                customer_id = self._state.order_for(action.reference).customer_id
+                return self._state.cards.pay(action, customer_id, partial(buyer.pay, self._state))
+            case DashboardRefund():
+                return refunds.from_dashboard(self._state, action)
+            case SettleRefund():
+                return refunds.settle(self._state, action)
+            case MoveDispute():
+                return disputes.apply_action(self._state, action)
 
     def report(self, batches: Sequence[Batch]) -> Iterator[Row]:
         return settlements.report(self._state, batches)
-
-    def change_quirks(self, flags: Mapping[str, object]) -> object:
-        return self._state.quirks.change(flags)
 
     def next_due(self) -> datetime | None:
         """The gateway has no timers: a bank's timeout and an auto-refund are scripted, as `failure` and `returned`."""

@@ -6,19 +6,9 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from ekbaar.sandbox.razorpay import entities
-from ekbaar.sandbox.razorpay.conventions import (
-    Amount,
-    Fields,
-    NotesSent,
-    Paging,
-    Receipt,
-    body_of,
-    find,
-    notes_from,
-    require_a_rupee,
-)
-from ekbaar.sandbox.razorpay.errors import invalid
-from ekbaar.sandbox.razorpay.state import Order, State
+from ekbaar.sandbox.razorpay.conventions import Amount, Fields, Paging, Receipt, body_of, find
+from ekbaar.sandbox.razorpay.errors import invalid, require_a_rupee
+from ekbaar.sandbox.razorpay.state import NotesSent, Order, State, notes_from
 from ekbaar.sandbox.wire import Json, MissingField, Request, decode_text_fields
 
 _Minutes = Annotated[int, Meta(ge=12, le=7200)]

@@ -6,18 +6,9 @@ from msgspec import Meta
 
 from ekbaar.core.money import rupees_from_paise
 from ekbaar.sandbox.razorpay import buyer, entities
-from ekbaar.sandbox.razorpay.conventions import (
-    Amount,
-    Fields,
-    NotesSent,
-    Paging,
-    body_of,
-    collection,
-    find,
-    notes_from,
-)
+from ekbaar.sandbox.razorpay.conventions import Amount, Fields, Paging, body_of, collection, find
 from ekbaar.sandbox.razorpay.errors import invalid, no_such_url, refused
-from ekbaar.sandbox.razorpay.state import Order, Payment, State
+from ekbaar.sandbox.razorpay.state import NotesSent, Order, Payment, State, notes_from
 from ekbaar.sandbox.wire import Json, Request, decode_text_fields
 
 _Email = Annotated[str, Meta(pattern=r"^[^@\s]+@[^@\s]+\Z")]

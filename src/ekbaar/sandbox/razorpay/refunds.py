@@ -5,27 +5,21 @@ from hashlib import sha256
 from typing import Literal
 
 from ekbaar.sandbox.razorpay import entities
-from ekbaar.sandbox.razorpay.conventions import (
-    Amount,
-    Fields,
-    NotesSent,
-    Paging,
-    Receipt,
-    body_of,
-    find,
-    notes_from,
-    require_a_rupee,
-)
-from ekbaar.sandbox.razorpay.errors import invalid, refused
+from ekbaar.sandbox.razorpay.conventions import Amount, Fields, Paging, Receipt, body_of, find
+from ekbaar.sandbox.razorpay.errors import invalid, refused, require_a_rupee
 from ekbaar.sandbox.razorpay.events import emit
-from ekbaar.sandbox.razorpay.state import NAME, Dispute, Payment, Refund, RefundKey, RefundStatus, State
-from ekbaar.sandbox.scripted_payments import (
-    ActionResult,
-    CannotHappen,
-    DashboardRefund,
-    RefundOutcome,
-    SettleRefund,
+from ekbaar.sandbox.razorpay.state import (
+    NAME,
+    Dispute,
+    NotesSent,
+    Payment,
+    Refund,
+    RefundKey,
+    RefundStatus,
+    State,
+    notes_from,
 )
+from ekbaar.sandbox.scripted_payments import ActionResult, DashboardRefund, RefundOutcome, SettleRefund
 from ekbaar.sandbox.wire import Json, Request, decode_text_fields
 
 _SIX_MONTHS_SECONDS = 183 * 24 * 60 * 60
@@ -100,11 +94,8 @@ def from_dashboard(state: State, action: DashboardRefund) -> ActionResult:
 def settle(state: State, action: SettleRefund) -> ActionResult:
     captures = state.captures(state.order_for(action.reference))
     refunds = [refund for payment in captures for refund in state.refunds_by_payment[payment.id]]
-    if not refunds:
-        raise CannotHappen(f"{action.reference} has no refund.")
-    refund = max(reversed(refunds), key=lambda each: each.created_at)
-    if refund.status == "failed" and action.outcome == "success":
-        raise CannotHappen(f"The latest refund of {action.reference} has failed, which is final.")
+    refunds.sort(key=lambda each: each.created_at)
+    refund = action.refund_among(refunds, lambda each: each.status == "failed")
     _move(state, refund, _STATUSES[action.outcome])
     return ActionResult(refund.id, refund.status, refund.arn)
 

@@ -1,21 +1,28 @@
 """The fake Razorpay gateway's records and quirks."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from ekbaar.sandbox.ids import Ids
-from ekbaar.sandbox.interfaces import Account, SharedState
+from ekbaar.sandbox.interfaces import Account
 from ekbaar.sandbox.quirks import Quirks
 from ekbaar.sandbox.saved_cards import SavedCards
 from ekbaar.sandbox.scripted_payments import DisputeRefund, DisputeStanding, Instrument
 from ekbaar.sandbox.settlement.batches import Sale
+from ekbaar.sandbox.settlement.cycle import Cycle
 from ekbaar.sandbox.settlement.remittances import Remitter
+from ekbaar.sandbox.shared_state import SharedState
 from ekbaar.sandbox.tariffs import Fee
 
 NAME = "razorpay"
 
 Notes = dict[str, str | int | bool]
+NotesSent = (
+    Annotated[dict[str, Annotated[str, Meta(max_length=256)] | int | bool], Meta(max_length=15)]
+    | Annotated[list[str], Meta(max_length=0)]
+    | None
+)
 RefundStatus = Literal["pending", "processed", "failed"]
 
 
@@ -135,6 +142,10 @@ class Document(Struct, frozen=True):
     created_at: int
 
 
+def notes_from(sent: NotesSent) -> Notes:
+    return sent if isinstance(sent, dict) else {}
+
+
 def _unknown_sale(ids: Ids) -> Sale:
     order_id = f"order_{ids.alphanumeric()}"
     return Sale(f"pay_{ids.alphanumeric()}", order_id, order_id, "upi")
@@ -154,7 +165,7 @@ class State:
         self.shared = shared
         self.account = account
         self.quirks = Quirks(shared.store, NAME, QuirkFlags())
-        self.cycle = shared.clearing.join(_REMITTER)
+        self.cycle = shared.cycles[NAME] = Cycle(_REMITTER, shared)
         self.orders = shared.store.table(f"{NAME}.orders", Order)
         self.payments = shared.store.table(f"{NAME}.payments", Payment)
         self.refunds = shared.store.table(f"{NAME}.refunds", Refund)

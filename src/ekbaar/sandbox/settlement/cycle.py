@@ -2,23 +2,23 @@
 
 from collections.abc import Callable
 from datetime import date, datetime
+from typing import TYPE_CHECKING
 
 from msgspec import structs
 
 from ekbaar.core.clock import day_of
-from ekbaar.core.runtime import Runtime
 from ekbaar.core.working_days import working_days_after
-from ekbaar.sandbox.bank import Bank
-from ekbaar.sandbox.books import Book, Books, Entry
-from ekbaar.sandbox.ids import Ids
+from ekbaar.sandbox.books import Book, Entry
 from ekbaar.sandbox.scripted_payments import CannotHappen
 from ekbaar.sandbox.settlement.batches import Batch, Line, LineKind, Sale, Totals
 from ekbaar.sandbox.settlement.billing import Billing
 from ekbaar.sandbox.settlement.calendar import morning_of, next_batch_day
 from ekbaar.sandbox.settlement.differences import Difference, Planted
 from ekbaar.sandbox.settlement.remittances import Remittance, Remitter, remit
-from ekbaar.sandbox.store import Store
-from ekbaar.sandbox.tariffs import Fee, Tariffs
+from ekbaar.sandbox.tariffs import Fee
+
+if TYPE_CHECKING:
+    from ekbaar.sandbox.shared_state import SharedState
 
 _CYCLE_WORKING_DAYS = 2
 # The kind of line for a debit to the merchant, and for its reversal.
@@ -29,29 +29,16 @@ _KINDS: dict[Book, tuple[LineKind, LineKind]] = {
 
 
 class Cycle:
-    def __init__(
-        self,
-        remitter: Remitter,
-        store: Store,
-        runtime: Runtime,
-        ids: Ids,
-        books: Books,
-        bank: Bank,
-        tariffs: Tariffs,
-    ) -> None:
+    def __init__(self, remitter: Remitter, shared: "SharedState") -> None:
         self._provider = provider = remitter.provider
         self._remitter = remitter
-        self._runtime = runtime
-        self._ids = ids
-        self._books = books
-        self._bank = bank
-        self._tariffs = tariffs
+        self._shared, store = shared, shared.store
         self.batches = store.table(f"{provider}.batches", Batch)
         self._waiting = store.table(f"{provider}.unsettled", Line)
         self._remittances = store.table(f"{provider}.remittances", Remittance)
         self._differences = store.table(f"{provider}.differences", Difference)
         self._batch_day = store.table(f"{provider}.batch_day", date)  # one record at most: "next"
-        self.billing = Billing(provider, store, ids, bank)
+        self.billing = Billing(provider, store, shared.ids, shared.bank)
         # Called with each batch that fails or is reversed, for an aggregator that sends a webhook.
         self.emit_failure: Callable[[Batch], None] | None = None
 
@@ -59,7 +46,9 @@ class Cycle:
 
     def capture(self, sale: Sale, amount_paise: int) -> Fee:
         """Book a payment, and return its fee."""
-        self._books.write("charges", Entry(self._provider, sale.payment_id, sale.reference, amount_paise))
+        self._shared.books.write(
+            "charges", Entry(self._provider, sale.payment_id, sale.reference, amount_paise)
+        )
         line = self._charged(self._new_line("payment", sale.payment_id, sale, amount_paise))
         self._wait(line)
         for key, difference in self._differences.items():
@@ -71,7 +60,7 @@ class Cycle:
 
     def deduct(self, book: Book, subject_id: str, sale: Sale, amount_paise: int) -> None:
         """Set the total that a refund or dispute has taken. Only a change in it makes a line."""
-        before_paise = self._books.write(
+        before_paise = self._shared.books.write(
             book, Entry(self._provider, subject_id, sale.reference, amount_paise)
         )
         if paise := before_paise - amount_paise:
@@ -79,14 +68,14 @@ class Cycle:
             self._wait(self._new_line(taken if paise < 0 else given_back, subject_id, sale, paise))
 
     def _new_line(self, kind: LineKind, subject_id: str | None, sale: Sale | None, paise: int) -> Line:
-        now = self._runtime.now()
+        now = self._shared.runtime.now()
         due_on = working_days_after(day_of(now), _CYCLE_WORKING_DAYS)
-        return Line(self._ids.numeric(), kind, subject_id, sale, paise, now, due_on)
+        return Line(self._shared.ids.numeric(), kind, subject_id, sale, paise, now, due_on)
 
     def _charged(self, line: Line, extra_paise: int = 0) -> Line:
         if line.sale is None:
             return line
-        fee = self._tariffs[self._provider].on_payment(line.paise, line.sale.method, extra_paise)
+        fee = self._shared.tariffs[self._provider].on_payment(line.paise, line.sale.method, extra_paise)
         return structs.replace(line, fee_paise=fee.fee_paise, gst_paise=fee.gst_paise)
 
     def _wait(self, line: Line) -> None:
@@ -99,7 +88,7 @@ class Cycle:
         self._wait(structs.replace(line, due_on=self._next_day(), remarks="Recovery of fees as per invoice"))
 
     def _next_day(self) -> date:
-        return self._batch_day.get("next") or next_batch_day(self._runtime.now())
+        return self._batch_day.get("next") or next_batch_day(self._shared.runtime.now())
 
     # Settling
 
@@ -116,7 +105,7 @@ class Cycle:
         for key, remittance in self._remittances.items():
             if remittance.day <= day:
                 self._remittances.delete(key)
-                self._bank.post("main", morning_of(day), remittance.paise, remittance.narration)
+                self._shared.bank.post("main", morning_of(day), remittance.paise, remittance.narration)
                 if remittance.reverses is not None:
                     self._fail(self.batches[remittance.reverses])
                 if remittance.releases is not None:
@@ -149,8 +138,8 @@ class Cycle:
         if difference is not None and difference.kind == "batch_sum":
             net_paise = max(net_paise + (difference.amount_paise or 0), 0)
         batch = Batch(
-            id=self._remitter.batch_id(self._ids),
-            utr=self._remitter.utr(self._ids),
+            id=self._remitter.batch_id(self._shared.ids),
+            utr=self._remitter.utr(self._shared.ids),
             day=day,
             amount_paise=net_paise,
             totals=Totals.of(lines),
@@ -163,7 +152,7 @@ class Cycle:
             self._fail(batch)
             for line in lines:
                 self._wait(structs.replace(line, due_on=working_days_after(day, 1)))
-        for number, remittance in enumerate(remit(batch, difference, self._remitter, self._ids)):
+        for number, remittance in enumerate(remit(batch, difference, self._remitter, self._shared.ids)):
             self._remittances.put(f"{batch.id}:{number}", remittance)
 
     # Differences
@@ -175,7 +164,7 @@ class Cycle:
         line = self._payment_for(difference)
         if line is not None and difference.is_of_a_payment:
             return self._apply_difference(line, difference)
-        self._differences.put(self._ids.numeric(), difference)
+        self._differences.put(self._shared.ids.numeric(), difference)
         return Planted(**structs.asdict(difference))
 
     def _payment_for(self, difference: Difference) -> Line | None:
@@ -185,7 +174,7 @@ class Cycle:
         line = next(
             (each for each in payments if each.sale and each.sale.reference == difference.reference), None
         )
-        if line is None and self._books.has("charges", self._provider, difference.reference):
+        if line is None and self._shared.books.has("charges", self._provider, difference.reference):
             raise CannotHappen(f"{difference.reference} is no longer waiting to be settled.")
         return line
 
@@ -194,14 +183,14 @@ class Cycle:
         if difference.kind == "adjustment":
             line = self._new_line("adjustment", None, None, paise)
         else:
-            sale = self._remitter.unknown_sale(self._ids)
+            sale = self._remitter.unknown_sale(self._shared.ids)
             line = self._charged(self._new_line("payment", sale.payment_id, sale, paise))
         return self._wait_planted(structs.replace(line, due_on=self._next_day()), difference)
 
     def _apply_difference(self, line: Line, difference: Difference) -> Planted:
         paise = difference.amount_paise or 0
         # A line that has been carried forward is delayed from now, and not from a day that is past.
-        due_on = max(line.due_on, next_batch_day(self._runtime.now()))
+        due_on = max(line.due_on, next_batch_day(self._shared.runtime.now()))
         later = working_days_after(due_on, difference.working_days or 0)
         match difference.kind:
             case "line_missing":
@@ -211,7 +200,7 @@ class Cycle:
                 line = structs.replace(line, due_on=later)
             case "duplicate_line":
                 self._waiting.put(line.id, structs.replace(line, is_planted=True))
-                line = structs.replace(line, id=self._ids.numeric(), due_on=later)
+                line = structs.replace(line, id=self._shared.ids.numeric(), due_on=later)
             case "wrong_amount":
                 line = self._charged(structs.replace(line, paise=max(line.paise + paise, 1), due_on=due_on))
             case "wrong_net":

@@ -9,10 +9,10 @@ from ekbaar.sandbox.cashfree import errors, events
 from ekbaar.sandbox.cashfree.payouts import payees, transfers
 from ekbaar.sandbox.cashfree.payouts.state import SOURCE, State
 from ekbaar.sandbox.cashfree.state import NAME, QuirkFlags
-from ekbaar.sandbox.interfaces import SharedState
 from ekbaar.sandbox.quirks import Quirks
 from ekbaar.sandbox.rails import Transfer
 from ekbaar.sandbox.scripted_payments import ActionResult
+from ekbaar.sandbox.shared_state import SharedState
 from ekbaar.sandbox.tariffs import PENNY_DROP_FEE_PAISE
 from ekbaar.sandbox.wire import Call, Endpoint, Json, Reply, Request, json_reply, respond
 
@@ -56,6 +56,7 @@ _ROUTES: list[tuple[str, str, Call, _Product, _Handler]] = [
 
 class FakeCashfreePayouts:
     idempotency_header = "x-idempotency-key"  # which it ignores
+    error_reply = staticmethod(errors.for_status)
 
     def __init__(self, shared: SharedState, quirks: Quirks[QuirkFlags]) -> None:
         self._state = State(shared, quirks)
@@ -68,9 +69,6 @@ class FakeCashfreePayouts:
                 for method, path, call, product, handler in _ROUTES
             ),
         ]
-
-    def error_reply(self, status: int) -> Reply:
-        return errors.for_status(status)
 
     def emit(self, transfer: Transfer) -> ActionResult:
         return transfers.emit_status(self._state, transfer)

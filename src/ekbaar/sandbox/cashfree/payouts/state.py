@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 from msgspec import Struct
 
 from ekbaar.sandbox.cashfree.state import NAME, QuirkFlags
-from ekbaar.sandbox.interfaces import SharedState
 from ekbaar.sandbox.quirks import Quirks
 from ekbaar.sandbox.rails import Payee, SourceAccount
+from ekbaar.sandbox.shared_state import SharedState
 
 SOURCE = SourceAccount(NAME, "cashfree")
 

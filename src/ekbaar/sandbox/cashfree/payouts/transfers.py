@@ -12,14 +12,7 @@ from ekbaar.sandbox.cashfree.events import publish
 from ekbaar.sandbox.cashfree.payouts.state import SOURCE, State, utc_time
 from ekbaar.sandbox.cashfree.state import NAME
 from ekbaar.sandbox.rails import Rail, Transfer, TransferStatus, carries
-from ekbaar.sandbox.scripted_payments import BANK_DOWN, ActionResult
-from ekbaar.sandbox.scripted_payouts import (
-    ACCOUNT_CLOSED,
-    ACCOUNT_INVALID,
-    LOW_BALANCE,
-    NAME_DIFFERS,
-    NO_IMPS,
-)
+from ekbaar.sandbox.scripted_payments import ActionResult, Reason
 from ekbaar.sandbox.webhooks import payout_channel
 from ekbaar.sandbox.wire import BadField, Json, MissingField, Request
 
@@ -31,13 +24,13 @@ _STATUSES: dict[TransferStatus, str] = {
     "stranded": "FAILED",
     "returned": "REVERSED",
 }
-_STATUS_CODES = {
-    ACCOUNT_CLOSED: "ACCOUNT_BLOCKED",
-    ACCOUNT_INVALID: "INVALID_ACCOUNT_FAIL",
-    BANK_DOWN: "BENE_BANK_DECLINED",
-    NAME_DIFFERS: "BENE_NAME_DIFFERS",
-    NO_IMPS: "IMPS_MODE_FAIL",
-    LOW_BALANCE: "INSUFFICIENT_BALANCE",
+_STATUS_CODES: dict[str, str] = {
+    Reason.ACCOUNT_CLOSED: "ACCOUNT_BLOCKED",
+    Reason.ACCOUNT_INVALID: "INVALID_ACCOUNT_FAIL",
+    Reason.BANK_DOWN: "BENE_BANK_DECLINED",
+    Reason.NAME_DIFFERS: "BENE_NAME_DIFFERS",
+    Reason.NO_IMPS: "IMPS_MODE_FAIL",
+    Reason.LOW_BALANCE: "INSUFFICIENT_BALANCE",
 }
 
 
@@ -117,7 +110,7 @@ def _find_by_transfer_id(state: State, transfer_id: str) -> Transfer | None:
 
 
 def _status(transfer: Transfer) -> str:
-    return "REJECTED" if transfer.reason == LOW_BALANCE else _STATUSES[transfer.status]
+    return "REJECTED" if transfer.reason == Reason.LOW_BALANCE else _STATUSES[transfer.status]
 
 
 def _entity(transfer: Transfer) -> Json:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from datetime import datetime
 from functools import partial
 
-from ekbaar.sandbox.interfaces import Account, SharedState
+from ekbaar.sandbox.interfaces import Account
 from ekbaar.sandbox.quirks import Quirks
 from ekbaar.sandbox.rails import Transfer
 from ekbaar.sandbox.razorpay import errors, events
@@ -13,8 +13,9 @@ from ekbaar.sandbox.razorpay.state import QuirkFlags
 from ekbaar.sandbox.razorpay.x import fees, payees, payouts
 from ekbaar.sandbox.razorpay.x.state import ACCOUNT_NUMBER, SOURCE, State
 from ekbaar.sandbox.scripted_payments import ActionResult
+from ekbaar.sandbox.shared_state import SharedState
 from ekbaar.sandbox.tariffs import PENNY_DROP_FEE_PAISE
-from ekbaar.sandbox.wire import Call, Endpoint, Json, Reply, Request
+from ekbaar.sandbox.wire import Call, Endpoint, Json, Request
 
 _KEYS = Account("rzp_test_sample00000002", "sample-razorpayx-key-secret", "sample-razorpayx-webhook-secret")
 
@@ -41,6 +42,7 @@ _ROUTES: list[tuple[str, str, Call, Callable[[State, Request], Json]]] = [
 
 class FakeRazorpayX:
     idempotency_header = "X-Payout-Idempotency"
+    error_reply = staticmethod(errors.for_status)
 
     def __init__(self, shared: SharedState, quirks: Quirks[QuirkFlags]) -> None:
         self._state = State(shared, quirks)
@@ -49,9 +51,6 @@ class FakeRazorpayX:
             Endpoint(method, path, call, partial(answer, basic_auth(_KEYS), partial(handler, self._state)))
             for method, path, call, handler in _ROUTES
         ]
-
-    def error_reply(self, status: int) -> Reply:
-        return errors.for_status(status)
 
     def emit(self, transfer: Transfer) -> ActionResult:
         return payouts.emit_status(self._state, transfer)

@@ -5,8 +5,9 @@ from typing import Annotated, Literal
 from msgspec import Meta, structs
 
 from ekbaar.sandbox.rails import IFSC_PATTERN, PENNY_PAISE, Payee
-from ekbaar.sandbox.razorpay.conventions import Fields, NotesSent, Receipt, body_of, find, notes_from
+from ekbaar.sandbox.razorpay.conventions import Fields, Receipt, body_of, find
 from ekbaar.sandbox.razorpay.errors import refused
+from ekbaar.sandbox.razorpay.state import NotesSent, notes_from
 from ekbaar.sandbox.razorpay.x.state import (
     LITE_NUMBER,
     LITE_SOURCE,

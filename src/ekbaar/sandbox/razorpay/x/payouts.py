@@ -8,21 +8,10 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from ekbaar.sandbox.rails import Rail, Transfer, TransferStatus, carries
-from ekbaar.sandbox.razorpay.conventions import (
-    Amount,
-    Fields,
-    NotesSent,
-    Paging,
-    Receipt,
-    body_of,
-    collection,
-    find,
-    notes_from,
-    require_a_rupee,
-)
-from ekbaar.sandbox.razorpay.errors import invalid, refused
+from ekbaar.sandbox.razorpay.conventions import Amount, Fields, Paging, Receipt, body_of, collection, find
+from ekbaar.sandbox.razorpay.errors import invalid, refused, require_a_rupee
 from ekbaar.sandbox.razorpay.events import publish
-from ekbaar.sandbox.razorpay.state import NAME
+from ekbaar.sandbox.razorpay.state import NAME, NotesSent, notes_from
 from ekbaar.sandbox.razorpay.x.state import (
     ACCOUNT_NUMBER,
     LITE_NUMBER,
@@ -32,8 +21,7 @@ from ekbaar.sandbox.razorpay.x.state import (
     State,
     require_our_account,
 )
-from ekbaar.sandbox.scripted_payments import BANK_DOWN, ActionResult
-from ekbaar.sandbox.scripted_payouts import ACCOUNT_CLOSED, ACCOUNT_INVALID, LOW_BALANCE, NO_IMPS
+from ekbaar.sandbox.scripted_payments import ActionResult, Reason
 from ekbaar.sandbox.webhooks import payout_channel
 from ekbaar.sandbox.wire import Json, Request, decode_text_fields
 
@@ -48,12 +36,12 @@ _STATUSES: dict[TransferStatus, str] = {
     "stranded": "failed",
     "returned": "reversed",
 }
-_REASONS = {
-    ACCOUNT_CLOSED: "bank_account_closed",
-    ACCOUNT_INVALID: "bank_account_invalid",
-    BANK_DOWN: "beneficiary_bank_offline",
-    NO_IMPS: "imps_not_allowed",
-    LOW_BALANCE: "low_balance",
+_REASONS: dict[str, str] = {
+    Reason.ACCOUNT_CLOSED: "bank_account_closed",
+    Reason.ACCOUNT_INVALID: "bank_account_invalid",
+    Reason.BANK_DOWN: "beneficiary_bank_offline",
+    Reason.NO_IMPS: "imps_not_allowed",
+    Reason.LOW_BALANCE: "low_balance",
 }
 
 
@@ -164,7 +152,7 @@ def _made_under_key(state: State, key: str, digest: str) -> Transfer | None:
 
 
 def _status(transfer: Transfer) -> str:
-    is_queued = transfer.status == "pending" and transfer.reason == LOW_BALANCE
+    is_queued = transfer.status == "pending" and transfer.reason == Reason.LOW_BALANCE
     return "queued" if is_queued else _STATUSES[transfer.status]
 
 
@@ -192,7 +180,7 @@ def _entity(state: State, transfer: Transfer) -> Json:
         "batch_id": None,
         "status_details": {
             "description": f"{reason.replace('_', ' ').capitalize()}.",
-            "source": "business" if transfer.reason == LOW_BALANCE else "beneficiary_bank",
+            "source": "business" if transfer.reason == Reason.LOW_BALANCE else "beneficiary_bank",
             "reason": reason,
         },
         "created_at": int(transfer.created_at.timestamp()),

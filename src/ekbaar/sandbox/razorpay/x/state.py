@@ -3,11 +3,11 @@
 from msgspec import Struct
 
 from ekbaar.sandbox.bank import ACCOUNT_NUMBERS
-from ekbaar.sandbox.interfaces import SharedState
 from ekbaar.sandbox.quirks import Quirks
 from ekbaar.sandbox.rails import Payee, PennyDrop, SourceAccount
 from ekbaar.sandbox.razorpay.errors import invalid
 from ekbaar.sandbox.razorpay.state import NAME, Notes, QuirkFlags
+from ekbaar.sandbox.shared_state import SharedState
 
 SOURCE = SourceAccount(NAME, "main")
 ACCOUNT_NUMBER = ACCOUNT_NUMBERS[SOURCE.account]
