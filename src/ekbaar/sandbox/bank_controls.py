@@ -10,14 +10,13 @@ from msgspec import Meta, Struct
 
 from ekbaar.core.clock import day_of
 from ekbaar.core.errors import NotFound
-from ekbaar.sandbox.bank import ACCOUNT_NUMBERS, AccountName
+from ekbaar.sandbox.bank import AccountName
 from ekbaar.sandbox.control_routes import ControlRoutes
 from ekbaar.sandbox.scripted_payments import Paise
 from ekbaar.sandbox.settlement.billing import CreditKind, FeeMode
 from ekbaar.sandbox.settlement.cycle import Cycle
 from ekbaar.sandbox.settlement.differences import Difference
 from ekbaar.sandbox.sheets import XLSX_TYPE, Row, csv_chunks, xlsx
-from ekbaar.sandbox.statement import statement
 from ekbaar.sandbox.wire import BadField, decode_text_fields
 
 
@@ -82,10 +81,9 @@ class BankControls(ControlRoutes):
         return response
 
     def _statement(self, asked: _Download) -> Iterator[Row]:
-        account, today = asked.account or "main", day_of(self.shared.runtime.now())
-        lines = self.shared.bank.lines(account)
-        first = day_of(lines[0].at) if lines else today
-        return statement(ACCOUNT_NUMBERS[account], lines, asked.date or first, asked.date or today)
+        return self.shared.bank.statement(
+            asked.account or "main", asked.date, day_of(self.shared.runtime.now())
+        )
 
     def _report(self, provider: str, asked: _Download) -> Iterator[Row]:
         if provider not in self.fakes:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from msgspec import Struct, field
 
 from ekbaar.core.clock import IST, day_of
-from ekbaar.sandbox.bank import AccountName
+from ekbaar.sandbox.bank import ACCOUNT_NUMBERS, AccountName
 from ekbaar.sandbox.books import Entry
 from ekbaar.sandbox.scripted_payments import CannotHappen, Reason
 from ekbaar.sandbox.scripted_payouts import PayeeAccount, ReturnPayout, SettlePayout
@@ -32,6 +32,10 @@ _RETURN_CODES: dict[str, str] = {Reason.ACCOUNT_CLOSED: "AC04", Reason.ACCOUNT_I
 class SourceAccount(NamedTuple):
     provider: str
     account: AccountName
+
+    @property
+    def number(self) -> str:
+        return ACCOUNT_NUMBERS[self.account]
 
 
 class Payee(Struct, frozen=True):

@@ -14,9 +14,7 @@ from ekbaar.core.bodies import build_request, parse_body
 from ekbaar.core.money import format_paise
 from ekbaar.infra.access.operators import Operator
 
-app = typer.Typer()
-approvals = typer.Typer(help="Ask for, and decide, what takes two people.", no_args_is_help=True)
-app.add_typer(approvals, name="approvals")
+app = typer.Typer(name="approvals", help="Ask for, and decide, what takes two people.", no_args_is_help=True)
 
 OperatorKey = Annotated[
     str,
@@ -28,7 +26,7 @@ WithNote = Annotated[str | None, typer.Option()]
 _SHOWN = 200
 
 
-@approvals.command()
+@app.command()
 @asynchronous
 async def ask(
     request: Annotated[str, typer.Argument(help='As JSON: {"kind": "payout", "reason": ...}')],
@@ -42,7 +40,7 @@ async def ask(
     show_approval(approval, as_json=as_json)
 
 
-@approvals.command("list")
+@app.command("list")
 @asynchronous
 async def list_approvals(as_json: AsJson = False) -> None:
     """Those that await a checker, newest first."""
@@ -51,7 +49,7 @@ async def list_approvals(as_json: AsJson = False) -> None:
             show_approval(approval, as_json=as_json)
 
 
-@approvals.command()
+@app.command()
 @asynchronous
 async def approve(approval_id: str, key: OperatorKey, note: WithNote = None, as_json: AsJson = False) -> None:
     """Agree to somebody else's request, and so do it."""
@@ -60,7 +58,7 @@ async def approve(approval_id: str, key: OperatorKey, note: WithNote = None, as_
         show_approval(await services.approvals.approve(checker, approval_id, decision.note), as_json=as_json)
 
 
-@approvals.command()
+@app.command()
 @asynchronous
 async def reject(approval_id: str, key: OperatorKey, note: WithNote = None, as_json: AsJson = False) -> None:
     """Turn a request down, or withdraw your own."""

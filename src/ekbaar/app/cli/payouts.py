@@ -35,13 +35,13 @@ async def run(
     as_json: AsJson = False,
 ) -> None:
     """Make today's run now. Exits with 1, and says why, if it has to wait."""
-    site = find_installation()
-    async with site.services() as services:
+    installation = find_installation()
+    async with installation.services() as services:
         if dry_run:
             await _dry_run(services.runs, as_json=as_json)
             return
-        if site.before_payout_run:
-            await site.before_payout_run(services)
+        if installation.before_payout_run:
+            await installation.before_payout_run(services)
         await services.recovery.catch_up()
         with progress_bar("Booking payouts") as show:
             done = await services.runs.run_now(lambda run: show(run.amount_paise, run.needed_paise))

@@ -1,4 +1,4 @@
-"""Commands for after a restore."""
+"""Commands for recovery after a restore."""
 
 from datetime import datetime
 from typing import Annotated
@@ -14,27 +14,26 @@ from ekbaar.backoffice.recovery.witness import Witness
 from ekbaar.core.clock import IST
 from ekbaar.core.money import format_paise
 
-app = typer.Typer()
-recovery = typer.Typer(
-    help="Keep payouts and refunds frozen until nothing is forgotten.", no_args_is_help=True
+app = typer.Typer(
+    name="recovery", help="Keep payouts and refunds frozen until nothing is forgotten.", no_args_is_help=True
 )
-app.add_typer(recovery, name="recovery")
 
 _TIMES = ["%Y-%m-%dT%H:%M:%S%z", "%Y-%m-%d %H:%M"]
 _ORPHANS_PRINTED = 50
 
 
-@recovery.command()
+@app.command()
 @asynchronous
 async def status(as_json: AsJson = False) -> None:
     """Whether money is frozen, and what it waits for. Exits with 1 if it is."""
-    site = find_installation()
-    async with site.database() as database:
-        witness = Witness(database, site.runtime, site.settings.data_dir)
-        async with witness.running(is_dev=site.is_dev, is_command=True):
-            found = await Freezes(database, site.runtime, site.settings, witness).status()
+    installation = find_installation()
+    settings, runtime = installation.settings, installation.runtime
+    async with installation.database() as database:
+        witness = Witness(database, runtime, settings.data_dir)
+        async with witness.running(is_dev=installation.is_dev, is_command=True):
+            found = await Freezes(database, runtime, settings, witness).status()
         async with database.connection() as connection:
-            may_lack_a_file = site.settings.bank_file and await recoveries_since_last_release(connection)
+            may_lack_a_file = settings.bank_file and await recoveries_since_last_release(connection)
     if as_json:
         print_json(found)
     else:
@@ -47,7 +46,7 @@ async def status(as_json: AsJson = False) -> None:
         raise typer.Exit(1)
 
 
-@recovery.command()
+@app.command()
 @asynchronous
 async def begin(
     since: Annotated[
@@ -61,9 +60,8 @@ async def begin(
     ] = False,
 ) -> None:
     """Freeze payouts and refunds until two people lift it, and ask each aggregator what the database forgot."""
-    site = find_installation()
     since = since and since.replace(tzinfo=since.tzinfo or IST)
-    async with site.services() as services:
+    async with find_installation().services() as services:
         await services.recovery.freezes.begin(ACTOR, since)
         _describe(await services.recovery.freezes.status())
 

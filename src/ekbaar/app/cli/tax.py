@@ -14,12 +14,10 @@ from ekbaar.core.bodies import build_request
 from ekbaar.core.clock import day_of
 from ekbaar.tax.rates import RateName, read_rates
 
-app = typer.Typer()
-tax = typer.Typer(help="Tax rates.", no_args_is_help=True)
-app.add_typer(tax, name="tax")
+app = typer.Typer(name="tax", help="Tax rates.", no_args_is_help=True)
 
 
-@tax.command()
+@app.command()
 @asynchronous
 async def rates() -> None:
     """Every rate, with the day from which it applies."""
@@ -29,7 +27,7 @@ async def rates() -> None:
     print_table(("Name", "From", "Rule", "Value"), rows, amounts=1)
 
 
-@tax.command()
+@app.command()
 @asynchronous
 async def set_rate(
     name: RateName,

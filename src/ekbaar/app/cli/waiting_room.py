@@ -10,12 +10,10 @@ from ekbaar.app.cli.runner import asynchronous
 from ekbaar.core.bodies import build_request
 from ekbaar.payments.waiting_room import DEFAULT_MAX_WAIT_SECONDS, RoomRequest, RoomView, WaitingRoom
 
-app = typer.Typer()
-room = typer.Typer(help="Admit new checkouts at a set rate.", no_args_is_help=True)
-app.add_typer(room, name="waiting-room")
+app = typer.Typer(name="waiting-room", help="Admit new checkouts at a set rate.", no_args_is_help=True)
 
 
-@room.command()
+@app.command()
 @asynchronous
 async def show(as_json: AsJson = False) -> None:
     """Its rate, and how long a new checkout would wait."""
@@ -28,7 +26,7 @@ async def show(as_json: AsJson = False) -> None:
         _describe(view)
 
 
-@room.command("set")
+@app.command("set")
 @asynchronous
 async def set_rate(
     per_minute: Annotated[int, typer.Option(help="How many new checkouts to admit.")],
@@ -43,7 +41,7 @@ async def set_rate(
         _describe(await WaitingRoom(database, installation.runtime).set(ACTOR, request))
 
 
-@room.command()
+@app.command()
 @asynchronous
 async def lift() -> None:
     """Turn it off. Everybody who is waiting may pay at once."""

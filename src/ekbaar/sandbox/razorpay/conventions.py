@@ -11,6 +11,7 @@ from msgspec import Meta, Struct, field
 
 from ekbaar.sandbox.interfaces import Account
 from ekbaar.sandbox.razorpay.errors import for_field, for_status, invalid
+from ekbaar.sandbox.razorpay.state import Notes
 from ekbaar.sandbox.store import Table
 from ekbaar.sandbox.wire import Json, Reply, Request, decode, respond
 
@@ -31,6 +32,18 @@ Receipt = Annotated[str, Meta(max_length=40)]
 
 class Fields(Struct, forbid_unknown_fields=True):
     """Razorpay refuses any field that it did not ask for."""
+
+
+class WithNotes(Fields, kw_only=True):
+    notes: (
+        Annotated[dict[str, Annotated[str, Meta(max_length=256)] | int | bool], Meta(max_length=15)]
+        | Annotated[list[str], Meta(max_length=0)]
+        | None
+    ) = None
+
+    @property
+    def notes_given(self) -> Notes:
+        return self.notes if isinstance(self.notes, dict) else {}
 
 
 class Paging(Fields):

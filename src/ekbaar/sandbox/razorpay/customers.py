@@ -4,19 +4,18 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from ekbaar.sandbox.razorpay.conventions import Fields, body_of, collection, find
+from ekbaar.sandbox.razorpay.conventions import WithNotes, body_of, collection, find
 from ekbaar.sandbox.razorpay.errors import invalid, no_such_url
-from ekbaar.sandbox.razorpay.state import Customer, NotesSent, State
+from ekbaar.sandbox.razorpay.state import Customer, State
 from ekbaar.sandbox.saved_cards import LAST_FOUR, SavedCard
 from ekbaar.sandbox.wire import Json, Request
 
 
-class _NewCustomer(Fields):
+class _NewCustomer(WithNotes):
     name: Annotated[str, Meta(pattern=r"^[A-Za-z0-9 .'/@()]{3,50}\Z")] | None = None
     contact: Annotated[str, Meta(pattern=r"^\+?[0-9]{8,14}\Z")] | None = None
     email: Annotated[str, Meta(max_length=64, pattern=r"^[^@\s]+@[^@\s]+\Z")] | None = None
     fail_existing: Literal["0", "1"] = "1"
-    notes: NotesSent = None
 
 
 def create(state: State, request: Request) -> Json:

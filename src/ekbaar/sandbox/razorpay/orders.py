@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from ekbaar.sandbox.razorpay import entities
-from ekbaar.sandbox.razorpay.conventions import Amount, Fields, Paging, Receipt, body_of, find
+from ekbaar.sandbox.razorpay.conventions import Amount, Fields, Paging, Receipt, WithNotes, body_of, find
 from ekbaar.sandbox.razorpay.errors import invalid, require_a_rupee
-from ekbaar.sandbox.razorpay.state import NotesSent, Order, State, notes_from
+from ekbaar.sandbox.razorpay.state import Order, State
 from ekbaar.sandbox.wire import Json, MissingField, Request, decode_text_fields
 
 _Minutes = Annotated[int, Meta(ge=12, le=7200)]
@@ -25,11 +25,10 @@ class _Capture(Fields):
     capture_options: _CaptureOptions | None = None
 
 
-class _NewOrder(Fields):
+class _NewOrder(WithNotes):
     amount: Amount
     currency: Literal["INR"]
     receipt: Receipt | None = None
-    notes: NotesSent = None
     partial_payment: bool = False
     payment: _Capture | None = None
 
@@ -53,7 +52,7 @@ def create(state: State, request: Request) -> Json:
         id=state.new_id("order"),
         amount_paise=asked.amount,
         receipt=asked.receipt,
-        notes=notes_from(asked.notes),
+        notes=asked.notes_given,
         captures_by_itself=asked.payment is None or asked.payment.capture == "automatic",
         created_at=state.now(),
     )

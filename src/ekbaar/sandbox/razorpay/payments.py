@@ -6,9 +6,9 @@ from msgspec import Meta
 
 from ekbaar.core.money import rupees_from_paise
 from ekbaar.sandbox.razorpay import buyer, entities
-from ekbaar.sandbox.razorpay.conventions import Amount, Fields, Paging, body_of, collection, find
+from ekbaar.sandbox.razorpay.conventions import Amount, Fields, Paging, WithNotes, body_of, collection, find
 from ekbaar.sandbox.razorpay.errors import invalid, no_such_url, refused
-from ekbaar.sandbox.razorpay.state import NotesSent, Order, Payment, State, notes_from
+from ekbaar.sandbox.razorpay.state import Order, Payment, State
 from ekbaar.sandbox.wire import Json, Request, decode_text_fields
 
 _Email = Annotated[str, Meta(pattern=r"^[^@\s]+@[^@\s]+\Z")]
@@ -21,7 +21,7 @@ class _UpiFlow(Fields):
     flow: Literal["intent"]
 
 
-class _NewUpiPayment(Fields):
+class _NewUpiPayment(WithNotes):
     amount: Amount
     currency: Literal["INR"]
     order_id: str
@@ -33,7 +33,6 @@ class _NewUpiPayment(Fields):
     referer: str | None = None
     user_agent: str | None = None
     description: Annotated[str, Meta(max_length=255)] | None = None
-    notes: NotesSent = None
 
 
 class _Capture(Fields):
@@ -56,7 +55,7 @@ def create_upi(state: State, request: Request) -> Json:
         contact=asked.contact,
         created_at=state.now(),
         description=asked.description,
-        notes=notes_from(asked.notes) or order.notes,
+        notes=asked.notes_given or order.notes,
     )
     state.payments.put(payment.id, payment)
     # No bank has this handle, so a real UPI app that scans the link can pay nobody.

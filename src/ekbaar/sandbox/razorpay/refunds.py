@@ -5,20 +5,10 @@ from hashlib import sha256
 from typing import Literal
 
 from ekbaar.sandbox.razorpay import entities
-from ekbaar.sandbox.razorpay.conventions import Amount, Fields, Paging, Receipt, body_of, find
+from ekbaar.sandbox.razorpay.conventions import Amount, Paging, Receipt, WithNotes, body_of, find
 from ekbaar.sandbox.razorpay.errors import invalid, refused, require_a_rupee
 from ekbaar.sandbox.razorpay.events import emit
-from ekbaar.sandbox.razorpay.state import (
-    NAME,
-    Dispute,
-    NotesSent,
-    Payment,
-    Refund,
-    RefundKey,
-    RefundStatus,
-    State,
-    notes_from,
-)
+from ekbaar.sandbox.razorpay.state import NAME, Dispute, Payment, Refund, RefundKey, RefundStatus, State
 from ekbaar.sandbox.scripted_payments import ActionResult, DashboardRefund, RefundOutcome, SettleRefund
 from ekbaar.sandbox.wire import Json, Request, decode_text_fields
 
@@ -30,11 +20,10 @@ _STATUSES: dict[RefundOutcome, RefundStatus] = {
 }
 
 
-class _NewRefund(Fields):
+class _NewRefund(WithNotes):
     amount: Amount | None = None
     speed: Literal["normal", "optimum"] = "normal"
     receipt: Receipt | None = None
-    notes: NotesSent = None
 
 
 def create(state: State, request: Request) -> Json:
@@ -57,7 +46,7 @@ def create(state: State, request: Request) -> Json:
         raise refused("Your account does not have enough balance to carry out the refund operation.")
 
     refund = _new_refund(state, payment, amount_paise)
-    refund.receipt, refund.notes, refund.speed = asked.receipt, notes_from(asked.notes), asked.speed
+    refund.receipt, refund.notes, refund.speed = asked.receipt, asked.notes_given, asked.speed
     if request.idempotency_key is not None:
         state.refund_keys.put(request.idempotency_key, RefundKey(digest, refund.id))
     _begin(state, refund, state.shared.faults.next_refund_outcome(NAME))

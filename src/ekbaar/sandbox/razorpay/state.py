@@ -1,8 +1,8 @@
 """The fake Razorpay gateway's records and quirks."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from ekbaar.sandbox.ids import Ids
 from ekbaar.sandbox.interfaces import Account
@@ -18,11 +18,6 @@ from ekbaar.sandbox.tariffs import Fee
 NAME = "razorpay"
 
 Notes = dict[str, str | int | bool]
-NotesSent = (
-    Annotated[dict[str, Annotated[str, Meta(max_length=256)] | int | bool], Meta(max_length=15)]
-    | Annotated[list[str], Meta(max_length=0)]
-    | None
-)
 RefundStatus = Literal["pending", "processed", "failed"]
 
 
@@ -140,10 +135,6 @@ class Document(Struct, frozen=True):
     mime_type: str
     size: int
     created_at: int
-
-
-def notes_from(sent: NotesSent) -> Notes:
-    return sent if isinstance(sent, dict) else {}
 
 
 def _unknown_sale(ids: Ids) -> Sale:

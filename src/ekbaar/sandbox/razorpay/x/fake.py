@@ -11,7 +11,7 @@ from ekbaar.sandbox.razorpay import errors, events
 from ekbaar.sandbox.razorpay.conventions import answer, basic_auth
 from ekbaar.sandbox.razorpay.state import QuirkFlags
 from ekbaar.sandbox.razorpay.x import fees, payees, payouts
-from ekbaar.sandbox.razorpay.x.state import ACCOUNT_NUMBER, SOURCE, State
+from ekbaar.sandbox.razorpay.x.state import SOURCE, State
 from ekbaar.sandbox.scripted_payments import ActionResult
 from ekbaar.sandbox.shared_state import SharedState
 from ekbaar.sandbox.tariffs import PENNY_DROP_FEE_PAISE
@@ -24,7 +24,7 @@ SAMPLE_SETTINGS: Json = {
     "key_secret": _KEYS.key_secret,
     "webhook_secrets": [_KEYS.webhook_secret],
     "bank_account": SOURCE.account,
-    "account_number": ACCOUNT_NUMBER,
+    "account_number": SOURCE.number,
     "penny_drop_fee_paise": PENNY_DROP_FEE_PAISE,
 }
 

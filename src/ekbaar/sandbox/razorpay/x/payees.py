@@ -5,18 +5,16 @@ from typing import Annotated, Literal
 from msgspec import Meta, structs
 
 from ekbaar.sandbox.rails import IFSC_PATTERN, PENNY_PAISE, Payee
-from ekbaar.sandbox.razorpay.conventions import Fields, Receipt, body_of, find
+from ekbaar.sandbox.razorpay.conventions import Fields, Receipt, WithNotes, body_of, find
 from ekbaar.sandbox.razorpay.errors import refused
-from ekbaar.sandbox.razorpay.state import NotesSent, notes_from
 from ekbaar.sandbox.razorpay.x.state import (
-    LITE_NUMBER,
-    LITE_SOURCE,
+    LITE,
     SOURCE,
     Contact,
     FundAccount,
     State,
     Validation,
-    require_our_account,
+    require_source,
 )
 from ekbaar.sandbox.wire import Json, Request
 
@@ -24,13 +22,12 @@ from ekbaar.sandbox.wire import Json, Request
 _NAME = r"^[A-Za-z0-9 '_/().-]*[A-Za-z0-9.]\Z"
 
 
-class _NewContact(Fields):
+class _NewContact(WithNotes):
     name: Annotated[str, Meta(min_length=3, max_length=50, pattern=_NAME)]
     email: str | None = None
     contact: str | None = None
     type: Literal["vendor", "customer", "employee", "self"] | None = None
     reference_id: Receipt | None = None
-    notes: NotesSent = None
 
 
 class _BankAccount(Fields):
@@ -49,18 +46,17 @@ class _Named(Fields):
     id: str
 
 
-class _NewValidation(Fields):
+class _NewValidation(WithNotes):
     account_number: str
     fund_account: _Named
     amount: Literal[100]
     currency: Literal["INR"]
-    notes: NotesSent = None
 
 
 def create_contact(state: State, request: Request) -> Json:
     asked = body_of(request, _NewContact)
     details = asked.name, asked.email, asked.contact, asked.type, asked.reference_id
-    contact = Contact(state.new_id("cont"), *details, notes_from(asked.notes), state.now())
+    contact = Contact(state.new_id("cont"), *details, asked.notes_given, state.now())
     contact = next(iter(state.contacts_by_identity[contact.identity]), contact)
     state.contacts.put(contact.id, contact)
     shown: Json = {"entity": "contact", "batch_id": None, "active": True, "notes": contact.notes or []}
@@ -79,12 +75,12 @@ def create_fund_account(state: State, request: Request) -> Json:
 
 def validate(state: State, request: Request) -> Json:
     asked = body_of(request, _NewValidation)
-    source = LITE_SOURCE if asked.account_number == LITE_NUMBER else SOURCE
+    source = LITE if asked.account_number == LITE.number else SOURCE
     if source == SOURCE:
-        require_our_account(asked.account_number)
+        require_source(asked.account_number)
         if state.quirks.now.current_account:
             raise refused("Fund account validation is not supported for this account.")
-    payee, notes = find(state.fund_accounts, asked.fund_account.id).payee, notes_from(asked.notes)
+    payee, notes = find(state.fund_accounts, asked.fund_account.id).payee, asked.notes_given
     # The sandbox's own convention, since a fund account cannot hold every name that a bank can.
     name = str(notes.get("name") or payee.name)
     drop = state.shared.rails.drop_penny(source, payee.account_number, name)

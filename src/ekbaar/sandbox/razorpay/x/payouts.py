@@ -8,26 +8,18 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from ekbaar.sandbox.rails import Rail, Transfer, TransferStatus, carries
-from ekbaar.sandbox.razorpay.conventions import Amount, Fields, Paging, Receipt, body_of, collection, find
+from ekbaar.sandbox.razorpay.conventions import Amount, Paging, Receipt, WithNotes, body_of, collection, find
 from ekbaar.sandbox.razorpay.errors import invalid, refused, require_a_rupee
 from ekbaar.sandbox.razorpay.events import publish
-from ekbaar.sandbox.razorpay.state import NAME, NotesSent, notes_from
-from ekbaar.sandbox.razorpay.x.state import (
-    ACCOUNT_NUMBER,
-    LITE_NUMBER,
-    SOURCE,
-    PayoutDetails,
-    PayoutKey,
-    State,
-    require_our_account,
-)
+from ekbaar.sandbox.razorpay.state import NAME
+from ekbaar.sandbox.razorpay.x.state import LITE, SOURCE, PayoutDetails, PayoutKey, State, require_source
 from ekbaar.sandbox.scripted_payments import ActionResult, Reason
 from ekbaar.sandbox.webhooks import payout_channel
 from ekbaar.sandbox.wire import Json, Request, decode_text_fields
 
 _KEY_LIFETIME_SECONDS = 7 * 24 * 60 * 60
-_CURRENT: Json = {"account_type": "current_account", "bank_name": "Axis Bank", "bank_code": "UTIB"}
-_LITE: Json = {"account_type": "razorpayx_lite", "bank_name": None, "bank_code": None}
+_CURRENT_KIND: Json = {"account_type": "current_account", "bank_name": "Axis Bank", "bank_code": "UTIB"}
+_LITE_KIND: Json = {"account_type": "razorpayx_lite", "bank_name": None, "bank_code": None}
 _IN_LITE_PAISE = 10_000_00
 _STATUSES: dict[TransferStatus, str] = {
     "pending": "processing",
@@ -45,7 +37,7 @@ _REASONS: dict[str, str] = {
 }
 
 
-class _NewPayout(Fields):
+class _NewPayout(WithNotes):
     account_number: str
     fund_account_id: str
     amount: Amount
@@ -55,7 +47,6 @@ class _NewPayout(Fields):
     queue_if_low_balance: bool = False
     reference_id: Receipt | None = None
     narration: Annotated[str, Meta(pattern=r"^[A-Za-z0-9 ]{0,30}\Z")] | None = None
-    notes: NotesSent = None
 
 
 class _Search(Paging, kw_only=True):
@@ -68,7 +59,7 @@ def create(state: State, request: Request) -> Json:
     if earlier := _made_under_key(state, key, digest):
         return _entity(state, earlier)
     asked = body_of(request, _NewPayout)
-    require_our_account(asked.account_number)
+    require_source(asked.account_number)
     payee = find(state.fund_accounts, asked.fund_account_id).payee
     require_a_rupee(asked.amount)
     if not carries(asked.mode, asked.amount):
@@ -91,9 +82,7 @@ def create(state: State, request: Request) -> Json:
         updated_at=now,
         is_fee_collected_later=state.quirks.now.current_account,
     )
-    state.payout_details.put(
-        payout_id, PayoutDetails(asked.purpose, asked.reference_id, notes_from(asked.notes))
-    )
+    state.payout_details.put(payout_id, PayoutDetails(asked.purpose, asked.reference_id, asked.notes_given))
     state.payout_keys.put(key, PayoutKey(digest, payout_id, state.now() + _KEY_LIFETIME_SECONDS))
     rails.send(transfer, without_funds="queue" if is_short else None)
     emit_status(state, transfer)
@@ -107,7 +96,7 @@ def fetch(state: State, request: Request) -> Json:
 
 def search(state: State, request: Request) -> Json:
     asked = decode_text_fields(request.query, _Search)
-    require_our_account(asked.account_number)
+    require_source(asked.account_number)
     rails = state.shared.rails
     reference = asked.reference_id
     newest_first = reversed(rails.by_reference[reference]) if reference else rails.transfers.newest_first()
@@ -126,9 +115,12 @@ def balances(state: State, request: Request) -> Json:
 
     funds_paise = state.shared.rails.funds_paise(NAME)
     if state.quirks.now.current_account:
-        found = [balance(LITE_NUMBER, _IN_LITE_PAISE, _LITE), balance(ACCOUNT_NUMBER, funds_paise, _CURRENT)]
+        found = [
+            balance(LITE.number, _IN_LITE_PAISE, _LITE_KIND),
+            balance(SOURCE.number, funds_paise, _CURRENT_KIND),
+        ]
     else:
-        found = [balance(ACCOUNT_NUMBER, funds_paise, _LITE)]
+        found = [balance(SOURCE.number, funds_paise, _LITE_KIND)]
     return collection(found[decode_text_fields(request.query, Paging).skip :])
 
 
@@ -176,7 +168,7 @@ def _entity(state: State, transfer: Transfer) -> Json:
         "mode": transfer.rail,
         "reference_id": payout_details.reference_id,
         "narration": transfer.narration,
-        "debit_account_number": ACCOUNT_NUMBER,
+        "debit_account_number": SOURCE.number,
         "batch_id": None,
         "status_details": {
             "description": f"{reason.replace('_', ' ').capitalize()}.",

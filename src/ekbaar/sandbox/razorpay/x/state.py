@@ -2,7 +2,6 @@
 
 from msgspec import Struct
 
-from ekbaar.sandbox.bank import ACCOUNT_NUMBERS
 from ekbaar.sandbox.quirks import Quirks
 from ekbaar.sandbox.rails import Payee, PennyDrop, SourceAccount
 from ekbaar.sandbox.razorpay.errors import invalid
@@ -10,9 +9,7 @@ from ekbaar.sandbox.razorpay.state import NAME, Notes, QuirkFlags
 from ekbaar.sandbox.shared_state import SharedState
 
 SOURCE = SourceAccount(NAME, "main")
-ACCOUNT_NUMBER = ACCOUNT_NUMBERS[SOURCE.account]
-LITE_SOURCE = SourceAccount(NAME, "lite")
-LITE_NUMBER = ACCOUNT_NUMBERS[LITE_SOURCE.account]
+LITE = SourceAccount(NAME, "lite")
 
 
 class Contact(Struct, frozen=True):
@@ -81,6 +78,6 @@ class State:
         return f"{prefix}_{self.shared.ids.alphanumeric()}"
 
 
-def require_our_account(account_number: str) -> None:
-    if account_number != ACCOUNT_NUMBER:
+def require_source(account_number: str) -> None:
+    if account_number != SOURCE.number:
         raise invalid("The RazorpayX Account number is invalid.", "account_number")
