@@ -22,9 +22,7 @@ _Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 class ClockIsNotOurs(Conflict):
     code = "clock_is_not_ours"
-
-    def __init__(self) -> None:
-        super().__init__("This sandbox runs by itself and cannot move time. Use the one in `ekbaar dev`.")
+    message = "This sandbox runs by itself and cannot move time. Use the one in `ekbaar dev`."
 
 
 @dataclass
