@@ -1,6 +1,12 @@
 """Removing personal data from a webhook before it is stored. No rule reads it, so none is kept to be erased later."""
 
 import re
+from collections.abc import Mapping
+from typing import Protocol, TypeVar
+
+from ekbaar.providers.interface.gateway import VerifiedWebhook
+
+T = TypeVar("T", covariant=True)
 
 _HIDDEN = b"(hidden)"
 _STRING = rb'(?<!\\)"[^"\\]*+(?:\\.[^"\\]*+)*+"'
@@ -19,6 +25,17 @@ def redact_contacts(body: bytes) -> bytes:
     """Hide the fields that hold it, and any email address or UPI id quoted elsewhere. No other byte changes."""
     body = _PRIVATE_FIELD.sub(lambda field: b'%b"%b"' % (field[1], _HIDDEN), body)
     return _ANY_STRING.sub(_redact_addresses, body) if b"@" in body else body
+
+
+class ReceivesWebhooks(Protocol[T]):
+    def verify_webhook(self, headers: Mapping[str, str], body: bytes) -> VerifiedWebhook: ...
+
+    def parse_webhook(self, body: bytes) -> T | None: ...
+
+
+def parse_as_stored(connector: ReceivesWebhooks[T], headers: Mapping[str, str], body: bytes) -> T | None:
+    """What the inbox would make of a webhook, for checking a connector without a database."""
+    return connector.parse_webhook(redact_contacts(connector.verify_webhook(headers, body).body))
 
 
 def _redact_addresses(string: re.Match[bytes]) -> bytes:

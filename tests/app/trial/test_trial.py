@@ -298,7 +298,7 @@ def test_live_keys_for_penny_drops_alone_are_refused():
 def test_test_keys_are_taken_and_a_provider_that_is_left_out_is_never_touched():
     live = RAZORPAY | {"key_id": "rzp_live_1"}
     settings = Settings(providers={"razorpay": live, "cashfree": CASHFREE | {"key_secret": "unmarked"}})
-    assert make_plan(settings, ["cashfree"]).gateways == ["cashfree"]
+    assert [each.title for each in make_plan(settings, ["cashfree"]).sections] == ["providers.cashfree"]
     with pytest.raises(SetupError, match=r"paytm has no keys in the settings\. Use razorpay or cashfree"):
         make_plan(settings, ["paytm"])
 

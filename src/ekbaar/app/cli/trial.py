@@ -15,8 +15,7 @@ import typer
 from ekbaar.app.cli.output import AsJson, print_json
 from ekbaar.app.cli.runner import asynchronous
 from ekbaar.app.logs import configure_logging
-from ekbaar.app.trial.checks import Flow, Verdict
-from ekbaar.app.trial.prompts import Step
+from ekbaar.app.trial.checks import Flow, Step, Verdict
 from ekbaar.core.errors import SetupError
 from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import load_settings

@@ -1,16 +1,17 @@
 """The provider accounts under trial, with the state that earlier checks leave for later ones."""
 
 import asyncio
-import math
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import TypeVar
+from math import inf
+from typing import Generic, TypeVar
+
+from msgspec.structs import replace
 
 from ekbaar.app.trial.calls import CallLog
-from ekbaar.app.trial.checks import DoesNotHold, NotTried, require
-from ekbaar.app.trial.prompts import Prompter, Step, confirm
+from ekbaar.app.trial.checks import DoesNotHold, NotTried, Prompter, Step, require
 from ekbaar.app.trial.server import TrialServer
 from ekbaar.core.methods import Method
 from ekbaar.core.money import format_paise
@@ -20,6 +21,7 @@ from ekbaar.providers.interface.errors import ProviderError
 from ekbaar.providers.interface.gateway import (
     Attempt,
     ChargeState,
+    ChargeUpdate,
     DisputeUpdate,
     GatewayConnector,
     GatewayNextAction,
@@ -30,8 +32,10 @@ from ekbaar.providers.interface.payouts import Destination, PayoutConnector, Pay
 from ekbaar.providers.interface.plugins import GatewayPlugin
 from ekbaar.providers.interface.settlements import SettlementItem, SettlementSource
 from ekbaar.providers.next_actions import get_next_action
+from ekbaar.providers.redaction import ReceivesWebhooks
 
 T = TypeVar("T")
+U = TypeVar("U", OrderUpdate, PayoutUpdate)
 
 AMOUNT_PAISE = 100_00
 BUYER_PHONE, BUYER_EMAIL = "9000090000", "trial@example.com"
@@ -40,21 +44,36 @@ _ORDER_LIFE = timedelta(hours=1)
 _POLL_SECONDS = 3
 
 
-@dataclass(kw_only=True)
-class Account:
+@dataclass
+class Account(Generic[U]):
     name: str
-    channel: str  # where its webhooks come
     runtime: Runtime
     prompter: Prompter
     server: TrialServer
     calls: CallLog
     wait_seconds: float
+    channel: str  # where its webhooks come
+    connector: ReceivesWebhooks[U]
+
+    async def answer(self, step: Step) -> bool:
+        if (answer := await self.prompter.answer(step)) is None:
+            raise NotTried("You skipped it.")
+        return answer
+
+    async def confirm(self, step: Step, otherwise: str) -> None:
+        """For a step that must be possible if the claim holds."""
+        require(await self.answer(step), otherwise)
+
+    async def arrange(self, step: Step, otherwise: str) -> None:
+        """For a step that a test mode may not support."""
+        if not await self.answer(step):
+            raise NotTried(otherwise)
 
     async def poll(
         self,
         fetch: Callable[[], Awaitable[T]],
-        is_ready: Callable[[T], object],
-        max_seconds: float = math.inf,
+        is_ready: Callable[[T], object] = bool,
+        max_seconds: float = inf,
     ) -> T:
         """Returns the last result, whether it is ready or the time is up."""
         deadline = time.monotonic() + min(self.wait_seconds, max_seconds)
@@ -65,30 +84,17 @@ class Account:
             await asyncio.sleep(min(_POLL_SECONDS, left_seconds))
 
 
-@dataclass(frozen=True, slots=True)
-class StartedAttempt:
+@dataclass
+class Payment:
     attempt: Attempt
     order: Order
     next_action: GatewayNextAction
     upi_rejection: ProviderError | None  # if it fell back to the hosted page
-
-
-@dataclass(frozen=True, slots=True)
-class Payment:
-    started: StartedAttempt
-    charge_id: str
-
-    @property
-    def reference(self) -> str:
-        return self.started.attempt.reference
-
-    @property
-    def order_id(self) -> str:
-        return self.started.order.id
+    charge_id: str = ""  # once it is paid
 
 
 @dataclass(kw_only=True)
-class GatewayAccount(Account):
+class GatewayAccount(Account[OrderUpdate]):
     plugin: GatewayPlugin
     connector: GatewayConnector
     settlements: SettlementSource
@@ -98,14 +104,15 @@ class GatewayAccount(Account):
     disputes: dict[str, DisputeUpdate] = field(default_factory=dict)  # by their payment's purpose
     has_refund_ended: bool = False
     customer_id: str | None = None  # of a buyer who has saved a card
-    settlement_items: list[SettlementItem] | None = None
-    _purposes: dict[str, Payment] = field(default_factory=dict)
+    settled: list[SettlementItem] | None = None
+    purposes: dict[str, Payment] = field(default_factory=dict)
 
     @property
     def usual_method(self) -> Method:
         return Method.CARD if Method.CARD in self.plugin.methods else min(self.plugin.methods)
 
-    def attempt(self, method: Method, customer_id: str | None = None) -> Attempt:
+    def attempt(self, method: Method | None = None, customer_id: str | None = None) -> Attempt:
+        method = method or self.usual_method
         if method not in self.plugin.methods:
             raise NotTried(f"Its connector does not take {method}.")
         now = self.runtime.now()
@@ -123,55 +130,50 @@ class GatewayAccount(Account):
             expires_at=now + _ORDER_LIFE,
         )
 
-    async def start(self, attempt: Attempt) -> StartedAttempt:
+    async def start(
+        self, method: Method | None = None, customer_id: str | None = None, *, hosts_upi: bool = False
+    ) -> Payment:
+        attempt = replace(self.attempt(method, customer_id), hosts_upi=hosts_upi)
         order = await self.connector.create_order(attempt)
-        return StartedAttempt(attempt, order, *await get_next_action(self.connector, attempt, order))
+        return Payment(attempt, order, *await get_next_action(self.connector, attempt, order))
 
-    def step_on_page(self, name: str, started: StartedAttempt, prompt: str) -> Step:
-        url = self.server.show(started.next_action, self.connector.launch_script)
-        return Step(name, f"Open {url}\n{prompt}", started.attempt.reference)
+    def page_step(self, name: str, payment: Payment, prompt: str) -> Step:
+        url = self.server.show(payment.next_action, self.connector.launch_script)
+        return Step(name, f"Open {url}\n{prompt}", payment.attempt.reference)
 
-    async def check(self, started: StartedAttempt, *, in_full: bool = False) -> OrderUpdate:
-        update = await self.connector.check_order(
-            started.attempt.reference, started.order.id, in_full=in_full
-        )
-        require_known_statuses(update.unknown_statuses)
-        return update
+    async def check(self, payment: Payment, *, in_full: bool = False) -> OrderUpdate:
+        reference, order_id = payment.attempt.reference, payment.order.id
+        return require_known_statuses(await self.connector.check_order(reference, order_id, in_full=in_full))
 
-    async def pay(self, started: StartedAttempt, how: str = "", step_name: str = "pay") -> Payment:
-        how = how or f"by {'UPI' if started.attempt.method.is_upi else started.attempt.method}"
+    async def pay(self, payment: Payment, how: str = "", step_name: str = "pay") -> Payment:
+        how = how or f"by {'UPI' if payment.attempt.method.is_upi else payment.attempt.method}"
         prompt = (
             f"Pay {format_paise(AMOUNT_PAISE)} {how}, with {self.name}'s test details. Did it go through?"
         )
-        await confirm(self.prompter, self.step_on_page(step_name, started, prompt), "You could not pay.")
-        update = await self.poll(lambda: self.check(started), captured_ids)
+        await self.confirm(self.page_step(step_name, payment, prompt), "You could not pay.")
+        update = await self.poll(lambda: self.check(payment), charges)
         states = ", ".join(charge.state for charge in update.charges) or "no payment"
-        require(captured_ids(update), f"After {self.wait_seconds:g} s, the order shows {states}.")
-        charge = next(each for each in update.charges if each.state is ChargeState.CAPTURED)
+        require(charges(update), f"After {self.wait_seconds:g} s, the order shows {states}.")
+        charge = charges(update)[0]
         require(charge.amount_paise == AMOUNT_PAISE, f"It took {format_paise(charge.amount_paise)}.")
-        self.payments.append(Payment(started, charge.id))
-        return self.payments[-1]
+        payment.charge_id = charge.id
+        self.payments.append(payment)
+        return payment
 
     async def payment_for(self, purpose: str) -> Payment:
         """One that no other check has used, so that checks cannot interfere. The user pays if none is left."""
-        if purpose not in self._purposes:
-            spare = [each for each in self.payments if each not in self._purposes.values()]
-            spare.sort(key=lambda each: each.started.attempt.method is not self.usual_method)
+        if purpose not in self.purposes:
+            spare = [each for each in self.payments if each not in self.purposes.values()]
+            spare.sort(key=lambda each: each.attempt.method is not self.usual_method)
             try:
-                payment = (
-                    spare[0] if spare else await self.pay(await self.start(self.attempt(self.usual_method)))
-                )
+                self.purposes[purpose] = spare[0] if spare else await self.pay(await self.start())
             except (NotTried, DoesNotHold) as why:
                 raise NotTried(f"It needs a payment. {why}") from None
-            self._purposes[purpose] = payment
-        return self._purposes[purpose]
-
-    def used_for(self, purpose: str) -> Payment | None:
-        return self._purposes.get(purpose)
+        return self.purposes[purpose]
 
 
 @dataclass(kw_only=True)
-class PayoutAccount(Account):
+class PayoutAccount(Account[PayoutUpdate]):
     settings: PayoutSettings
     connector: PayoutConnector
     private: list[str]  # values to scrub from the report; each account number that the user types is added
@@ -181,9 +183,10 @@ class PayoutAccount(Account):
     payout: PayoutUpdate | None = None
 
 
-def captured_ids(update: OrderUpdate) -> list[str]:
-    return [charge.id for charge in update.charges if charge.state is ChargeState.CAPTURED]
+def charges(update: OrderUpdate, state: ChargeState = ChargeState.CAPTURED) -> list[ChargeUpdate]:
+    return [charge for charge in update.charges if charge.state is state]
 
 
-def require_known_statuses(unknown_statuses: tuple[str, ...]) -> None:
-    require(not unknown_statuses, f"Ekbaar would open a case: {'; '.join(unknown_statuses)}.")
+def require_known_statuses(update: U) -> U:
+    require(not update.unknown_statuses, f"Ekbaar would open a case: {'; '.join(update.unknown_statuses)}.")
+    return update

@@ -1,11 +1,14 @@
 """A check tests one claim about a provider, and ends in one of three verdicts."""
 
-from collections.abc import Awaitable, Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from enum import StrEnum
-from typing import Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 T = TypeVar("T")
+
+# Given an account, it returns the reason why its claim holds.
+CheckFunction = Callable[[T], Awaitable[str]]
 
 
 class Flow(StrEnum):
@@ -44,28 +47,36 @@ def require(condition: object, otherwise: str) -> None:
 
 
 @dataclass(frozen=True, slots=True)
+class Step:
+    """Something that only the user can do, as a buyer or on a dashboard."""
+
+    name: str
+    prompt: str
+    reference: str = ""  # of the payment or payout that it is about
+
+
+class Prompter(Protocol):
+    def show(self, text: str) -> None: ...
+
+    async def answer(self, step: Step) -> bool | None:
+        """Yes, no, or None to skip."""
+
+    async def enter(self, step: Step) -> str:
+        """Empty to skip."""
+
+
+@dataclass(frozen=True, slots=True)
 class Check(Generic[T]):
     flow: Flow
     name: str
     claim: str
-    run: Callable[[T], Awaitable[str]]  # It returns the reason why the claim holds.
+    run: CheckFunction[T]
     provider: str | None  # None if it applies to every provider
 
 
-@dataclass
-class Checks(Generic[T]):
-    _checks: list[Check[T]] = field(default_factory=list)
-
+class Checks(list[Check[T]]):
     def add(
         self, flow: Flow, claim: str, *, only_at: str | None = None
-    ) -> Callable[[Callable[[T], Awaitable[str]]], Callable[[T], Awaitable[str]]]:
-        """The check is named after its function."""
-
-        def add(run: Callable[[T], Awaitable[str]]) -> Callable[[T], Awaitable[str]]:
-            self._checks.append(Check(flow, run.__name__, claim, run, only_at))
-            return run
-
-        return add
-
-    def at(self, provider: str) -> Iterator[Check[T]]:
-        return (check for check in self._checks if check.provider in (None, provider))
+    ) -> Callable[[CheckFunction[T]], None]:
+        """A decorator. The check is named after its function."""
+        return lambda run: self.append(Check(flow, run.__name__, claim, run, only_at))

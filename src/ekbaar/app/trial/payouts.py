@@ -5,8 +5,7 @@ import time
 from datetime import timedelta
 
 from ekbaar.app.trial.accounts import PayoutAccount, require_known_statuses
-from ekbaar.app.trial.checks import Checks, DoesNotHold, Flow, NotTried, require
-from ekbaar.app.trial.prompts import Step, arrange
+from ekbaar.app.trial.checks import Checks, DoesNotHold, Flow, NotTried, Step, require
 from ekbaar.core.money import format_paise
 from ekbaar.providers.interface.errors import BadCredentials, Rejected
 from ekbaar.providers.interface.payouts import (
@@ -29,7 +28,8 @@ _MAX_OVERDRAW_PAISE = 10_00_000_00
 _ACCOUNT = re.compile(r"([A-Z0-9]{6,35})[\s,]+([A-Z]{4}0[A-Z0-9]{6})")
 
 
-async def _ask_for_account(account: PayoutAccount, step_name: str, which: str) -> Destination | None:
+async def _ask_for_account(account: PayoutAccount, step_name: str, status: str) -> Destination | None:
+    which = f"that {account.name} takes as {status}"
     prompt = f"Type the number and the IFSC of a test account {which}, as in: 001234567890 HDFC0000001"
     while typed := await account.prompter.enter(Step(step_name, prompt)):
         if match := _ACCOUNT.fullmatch(typed.upper()):
@@ -42,9 +42,7 @@ async def _ask_for_account(account: PayoutAccount, step_name: str, which: str) -
 async def _destination(account: PayoutAccount) -> Destination:
     if not account.has_asked_for_destination:
         account.has_asked_for_destination = True
-        account.destination = await _ask_for_account(
-            account, "good_account", f"that {account.name} takes as valid"
-        )
+        account.destination = await _ask_for_account(account, "good_account", "valid")
     if account.destination is None:
         raise NotTried("You gave no account.")
     return account.destination
@@ -63,20 +61,15 @@ async def _await_change(account: PayoutAccount, reference: str, was: PayoutState
     )
     if update is None:
         raise DoesNotHold("It is not found by our reference.")
-    require_known_statuses(update.unknown_statuses)
-    return update
+    return require_known_statuses(update)
 
 
-async def _send_and_await_end(
-    account: PayoutAccount, destination: Destination, amount_paise: int
-) -> PayoutUpdate:
+async def _send_and_wait(account: PayoutAccount, destination: Destination, amount_paise: int) -> PayoutUpdate:
     reference, body = await _request(account, destination, amount_paise)
     update = await account.connector.send_payout(reference, body)
-    return (
-        await _await_change(account, reference, update.state)
-        if update.state is PayoutState.PENDING
-        else update
-    )
+    if update.state is PayoutState.PENDING:
+        return await _await_change(account, reference, update.state)
+    return update
 
 
 def _first(account: PayoutAccount) -> tuple[str, str, PayoutUpdate]:
@@ -126,10 +119,8 @@ async def penny_drop(account: PayoutAccount) -> str:
 
 @CHECKS.add(Flow.KEYS, "It takes the keys, and finds no payout under a reference that was never used")
 async def keys(account: PayoutAccount) -> str:
-    require(
-        await account.connector.check_payout(account.runtime.new_id("pyt"), None) is None,
-        "It names a payout.",
-    )
+    update = await account.connector.check_payout(account.runtime.new_id("pyt"), None)
+    require(update is None, "It names a payout.")
     return "It found none."
 
 
@@ -166,11 +157,11 @@ async def payee(account: PayoutAccount) -> str:
 async def payout(account: PayoutAccount) -> str:
     reference, body = await _request(account, await _destination(account), _AMOUNT_PAISE)
     sent = await account.connector.send_payout(reference, body)
-    require_known_statuses(sent.unknown_statuses)
+    require_known_statuses(sent)
     if sent.fault is PayoutFault.BALANCE:
         raise NotTried("The test balance is too low. Add to it on the dashboard.")
     require(sent.state is not PayoutState.FAILED, f"It failed, with {sent.failure_reason}.")
-    found = await account.poll(lambda: account.connector.check_payout(reference, None), bool)
+    found = await account.poll(lambda: account.connector.check_payout(reference, None))
     require(found and (found.id, found.amount_paise) == (sent.id, _AMOUNT_PAISE), "It is not found.")
     account.request, account.payout = (reference, body), found
     return f"It was taken, as {sent.state}."
@@ -190,7 +181,7 @@ async def payout_ends(account: PayoutAccount) -> str:
         prompt = (
             f"If the payout {update.id} is not yet processed, approve or advance it on the dashboard. Is it?"
         )
-        await arrange(account.prompter, Step("finish_payout", prompt, reference), "It is still pending.")
+        await account.arrange(Step("finish_payout", prompt, reference), "It is still pending.")
         account.payout = update = await _await_change(account, reference, PayoutState.PENDING)
     require(
         update.state is PayoutState.PAID, f"It is {update.state} ({update.failure_reason or 'no reason'})."
@@ -218,7 +209,7 @@ async def payout_listed(account: PayoutAccount) -> str:
         listing = await account.connector.list_payouts(now - margin, now + margin, None)
         return listing is not None and any(each.reference == reference for each in listing.items)
 
-    require(await account.poll(is_listed, bool), f"It is not there after {account.wait_seconds:g} s.")
+    require(await account.poll(is_listed), f"It is not there after {account.wait_seconds:g} s.")
     return "It is there."
 
 
@@ -226,7 +217,7 @@ async def payout_listed(account: PayoutAccount) -> str:
 async def payout_returned(account: PayoutAccount) -> str:
     reference, paid = _paid(account)
     prompt = f"If the dashboard can, reverse the payout {paid.id}. Have you?"
-    await arrange(account.prompter, Step("return_payout", prompt, reference), "You could not reverse it.")
+    await account.arrange(Step("return_payout", prompt, reference), "You could not reverse it.")
     update = await _await_change(account, reference, PayoutState.PAID)
     require(
         update.state is PayoutState.FAILED and update.is_return, f"It is {update.state}, and not returned."
@@ -237,10 +228,10 @@ async def payout_returned(account: PayoutAccount) -> str:
 @CHECKS.add(Flow.PAYOUTS, "A payout to a dead account fails for a reason that stops further payouts to it")
 async def dead_account(account: PayoutAccount) -> str:
     _first(account)
-    if not (dead := await _ask_for_account(account, "dead_account", f"that {account.name} takes as invalid")):
+    if not (dead := await _ask_for_account(account, "dead_account", "invalid")):
         raise NotTried("You gave no account.")
     try:
-        update = await _send_and_await_end(account, dead, _AMOUNT_PAISE)
+        update = await _send_and_wait(account, dead, _AMOUNT_PAISE)
     except Rejected as rejection:
         raise NotTried(f"It was refused before any bank saw it ({rejection}).") from None
     if update.state is not PayoutState.FAILED:
@@ -255,7 +246,7 @@ async def payout_above_balance(account: PayoutAccount) -> str:
     funds_paise = await account.connector.funds_paise()
     if funds_paise is None or funds_paise >= _MAX_OVERDRAW_PAISE:
         raise NotTried(f"It needs a known balance under {format_paise(_MAX_OVERDRAW_PAISE)}.")
-    update = await _send_and_await_end(account, await _destination(account), funds_paise + _AMOUNT_PAISE)
+    update = await _send_and_wait(account, await _destination(account), funds_paise + _AMOUNT_PAISE)
     require(
         update.fault is PayoutFault.BALANCE, f"It is {update.state} ({update.failure_reason or 'no reason'})."
     )

@@ -8,8 +8,7 @@ from typing import get_args
 import segno
 
 from ekbaar.app.trial.accounts import GatewayAccount, Payment, require_known_statuses
-from ekbaar.app.trial.checks import Checks, DoesNotHold, Flow, NotTried, require
-from ekbaar.app.trial.prompts import Step, arrange
+from ekbaar.app.trial.checks import Checks, DoesNotHold, Flow, NotTried, Step, require
 from ekbaar.core.money import format_paise
 from ekbaar.providers.interface.errors import RetryableError
 from ekbaar.providers.interface.gateway import (
@@ -18,6 +17,7 @@ from ekbaar.providers.interface.gateway import (
     Evidence,
     EvidenceKind,
     ListedTransaction,
+    OrderUpdate,
     RefundState,
     RefundUpdate,
 )
@@ -31,17 +31,19 @@ _CLOCK_MARGIN = timedelta(minutes=5)
 
 async def _send(gateway: GatewayAccount, payment: Payment, reference: str) -> RefundUpdate:
     body = gateway.connector.refund_body(reference, _REFUND_PAISE)
-    update = await gateway.connector.send_refund(payment.order_id, payment.charge_id, reference, body)
-    require_known_statuses(update.unknown_statuses)
-    ours = [each for each in update.refunds if each.reference == reference]
+    update = await gateway.connector.send_refund(payment.order.id, payment.charge_id, reference, body)
+    ours = _with_reference(update, reference)
     require(len(ours) == 1, "The reply does not carry our reference.")
     return ours[0]
 
 
 async def _listed(gateway: GatewayAccount, payment: Payment, reference: str) -> list[RefundUpdate]:
-    update = await gateway.connector.check_refunds(payment.order_id, payment.charge_id)
-    require_known_statuses(update.unknown_statuses)
-    return [each for each in update.refunds if each.reference == reference]
+    update = await gateway.connector.check_refunds(payment.order.id, payment.charge_id)
+    return _with_reference(update, reference)
+
+
+def _with_reference(update: OrderUpdate, reference: str) -> list[RefundUpdate]:
+    return [each for each in require_known_statuses(update).refunds if each.reference == reference]
 
 
 def _first_refund(gateway: GatewayAccount) -> tuple[Payment, str]:
@@ -75,7 +77,7 @@ async def refund(gateway: GatewayAccount) -> str:
 async def refund_resent(gateway: GatewayAccount) -> str:
     payment, reference = _first_refund(gateway)
     await _send(gateway, payment, reference)
-    listed = await gateway.poll(lambda: _listed(gateway, payment, reference), bool)
+    listed = await gateway.poll(lambda: _listed(gateway, payment, reference))
     require(len(listed) == 1, f"It is listed {len(listed)} times.")
     return "It is listed once."
 
@@ -94,7 +96,7 @@ async def low_balance(gateway: GatewayAccount) -> str:
     prompt = (
         f"If you can, bring the test balance at {gateway.name} under {format_paise(_REFUND_PAISE)}. Is it?"
     )
-    await arrange(gateway.prompter, Step("empty_balance", prompt), "You could not lower the balance.")
+    await gateway.arrange(Step("empty_balance", prompt), "You could not lower the balance.")
     was_refused = False
     try:
         first = await _send(gateway, payment, reference)
@@ -105,9 +107,7 @@ async def low_balance(gateway: GatewayAccount) -> str:
         require(first.state is not RefundState.FAILED, f"It failed, with {first.failure_reason}.")
         if not first.waits_for_funds:
             raise NotTried("The refund was taken, so the balance covered it.")
-    await arrange(
-        gateway.prompter, Step("top_up", "Now top the balance up. Have you?"), f"{how}, and stays so."
-    )
+    await gateway.arrange(Step("top_up", "Now top the balance up. Have you?"), f"{how}, and stays so.")
     if was_refused:
         await _send(gateway, payment, reference)
     require(not (await _await_end(gateway, payment, reference)).waits_for_funds, f"{how}, and still is.")
@@ -120,31 +120,29 @@ async def low_balance(gateway: GatewayAccount) -> str:
 async def _raise_dispute(gateway: GatewayAccount, purpose: str) -> DisputeUpdate:
     payment = await gateway.payment_for(purpose)
     prompt = f"If the dashboard can, raise a chargeback on the payment {payment.charge_id}. Have you?"
-    await arrange(gateway.prompter, Step("dispute", prompt, payment.reference), "You could not raise one.")
-    update = await gateway.poll(
-        lambda: gateway.check(payment.started, in_full=True), lambda seen: seen.disputes
-    )
+    await gateway.arrange(Step("dispute", prompt, payment.attempt.reference), "You could not raise one.")
+    update = await gateway.poll(lambda: gateway.check(payment, in_full=True), lambda seen: seen.disputes)
     require(update.disputes, "A full check of its order shows no dispute.")
     gateway.disputes[purpose] = update.disputes[0]
     return update.disputes[0]
 
 
 def _disputed(gateway: GatewayAccount, purpose: str) -> tuple[Payment, DisputeUpdate]:
-    if (payment := gateway.used_for(purpose)) is None or purpose not in gateway.disputes:
+    if purpose not in gateway.disputes:
         raise NotTried("It needs a dispute.")
-    return payment, gateway.disputes[purpose]
+    return gateway.purposes[purpose], gateway.disputes[purpose]
 
 
 async def _await_state(gateway: GatewayAccount, purpose: str, state: DisputeState) -> DisputeUpdate:
     payment, dispute = _disputed(gateway, purpose)
     update = await gateway.poll(
-        lambda: gateway.connector.check_dispute(payment.order_id, dispute.id),
+        lambda: gateway.connector.check_dispute(payment.order.id, dispute.id),
         lambda seen: seen.disputes[0].state is state,
     )
-    require_known_statuses(update.unknown_statuses)
-    require(update.disputes[0].state is state, f"It is {update.disputes[0].state}.")
-    gateway.disputes[purpose] = update.disputes[0]
-    return update.disputes[0]
+    dispute = require_known_statuses(update).disputes[0]
+    require(dispute.state is state, f"It is {dispute.state}.")
+    gateway.disputes[purpose] = dispute
+    return dispute
 
 
 def _sample_evidence(kind: EvidenceKind) -> Evidence:
@@ -186,9 +184,7 @@ async def dispute_refund(gateway: GatewayAccount) -> str:
     payment, dispute = _disputed(gateway, "accept")
     if dispute.state is not DisputeState.LOST:
         raise NotTried("It needs a lost dispute.")
-    update = await gateway.poll(
-        lambda: gateway.check(payment.started, in_full=True), lambda seen: seen.refunds
-    )
+    update = await gateway.poll(lambda: gateway.check(payment, in_full=True), lambda seen: seen.refunds)
     found = [(each.amount_paise, each.reference) for each in update.refunds]
     require(found in ([], [(dispute.amount_paise, None)]), "The payment has refunds of another form.")
     return "It made one such refund." if found else "It made no refund."
@@ -218,10 +214,10 @@ async def _await_transaction(
             each
             for each in await list_transactions(gateway, gateway.began_at - _CLOCK_MARGIN)
             if (each.is_return, each.refund_reference) == (refund_reference is not None, refund_reference)
-            and (each.charge_id == payment.charge_id or each.order_id == payment.order_id)
+            and (each.charge_id == payment.charge_id or each.order_id == payment.order.id)
         ]
 
-    found = await gateway.poll(fetch, bool)
+    found = await gateway.poll(fetch)
     require(found, f"It is not there after {gateway.wait_seconds:g} s. Recovery would miss one so new.")
     return found[0]
 
@@ -232,7 +228,7 @@ async def payment_listed(gateway: GatewayAccount) -> str:
     metadata = await gateway.connector.get_order_metadata(await _await_transaction(gateway, payment, None))
     if metadata is None:
         raise DoesNotHold("It belongs to no order.")
-    attempt = payment.started.attempt
+    attempt = payment.attempt
     kept = metadata.reference, metadata.shop_order_id, metadata.method
     require(
         kept == (attempt.reference, attempt.shop_order_id, attempt.method), f"Its order is filed as {kept}."

@@ -67,12 +67,8 @@ def as_markdown(results: Sequence[Result], now: datetime) -> str:
         lines += map(_row, found)
         for result in found:
             if result.calls:
-                lines += [
-                    "",
-                    f"The last calls of `{result.check}`:",
-                    "",
-                    *(f"    {each}" for each in result.calls),
-                ]
+                lines += ["", f"The last calls of `{result.check}`:", ""]
+                lines += (f"    {each}" for each in result.calls)
     return "\n".join(lines)
 
 

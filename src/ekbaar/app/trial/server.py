@@ -65,9 +65,8 @@ class TrialServer:
 
 def _page(next_action: GatewayNextAction | None, **context: object) -> web.Response:
     nonce = token_urlsafe(16)
-    policy = content_security_policy(
-        nonce, next_action if next_action and next_action.kind != "upi" else None
-    )
+    is_hosted = next_action and next_action.kind != "upi"
+    policy = content_security_policy(nonce, next_action if is_hosted else None)
     return web.Response(
         text=_PAGE.render(next_action=next_action, nonce=nonce, **context),
         content_type="text/html",
@@ -79,9 +78,8 @@ def _page(next_action: GatewayNextAction | None, **context: object) -> web.Respo
 async def run_server(port: int, public_url: str | None) -> AsyncIterator[TrialServer]:
     """`public_url` is of a tunnel or a proxy that leads to the port."""
     with listen(_HOST, port) as listener:
-        server = TrialServer(
-            public_url or f"http://{_HOST}:{listener.getsockname()[1]}", public_url is not None
-        )
+        url = public_url or f"http://{_HOST}:{listener.getsockname()[1]}"
+        server = TrialServer(url, is_public=public_url is not None)
         app = web.Application()
         app.router.add_get("/trial/pay/{token}", server._pay_page)
         app.router.add_route("*", "/trial/return", server._return_page)

@@ -1,12 +1,11 @@
 """Checks of what has settled lately. A trial's own payments settle days later, and a later trial finds them."""
 
 import asyncio
-from datetime import date, timedelta
+from datetime import timedelta
 from pathlib import Path
 
 from ekbaar.app.trial.accounts import GatewayAccount
-from ekbaar.app.trial.checks import Checks, DoesNotHold, Flow, NotTried, require
-from ekbaar.app.trial.prompts import Step
+from ekbaar.app.trial.checks import Checks, DoesNotHold, Flow, NotTried, Step, require
 from ekbaar.app.trial.refunds import list_transactions
 from ekbaar.core.clock import day_of
 from ekbaar.core.money import format_paise
@@ -29,28 +28,23 @@ _MAX_ORDERS = 10  # Each costs about five calls.
 _COME_BACK = "Run `ekbaar trial --only settlements` three working days after a trial."
 
 
-def _days(gateway: GatewayAccount) -> list[date]:
-    today = day_of(gateway.runtime.now())
-    return [today - timedelta(days=number) for number in range(_DAYS)]
-
-
 def _lines(items: list[SettlementItem]) -> list[SettlementLine]:
     return [each for each in items if isinstance(each, SettlementLine)]
 
 
 def _settled(gateway: GatewayAccount) -> list[SettlementItem]:
-    if gateway.settlement_items is None:
+    if gateway.settled is None:
         raise NotTried("The settlements could not be fetched.")
-    if not _lines(gateway.settlement_items):
+    if not _lines(gateway.settled):
         raise NotTried(f"Nothing has settled in {_DAYS} days. {_COME_BACK}")
-    return gateway.settlement_items
+    return gateway.settled
 
 
 @CHECKS.add(Flow.SETTLEMENTS, "Each day's settlements can be fetched")
 async def fetch(gateway: GatewayAccount) -> str:
-    gateway.settlement_items = [
-        each for day in _days(gateway) async for each in gateway.settlements.fetch(day)
-    ]
+    today = day_of(gateway.runtime.now())
+    days = [today - timedelta(days=number) for number in range(_DAYS)]
+    gateway.settled = [each for day in days async for each in gateway.settlements.fetch(day)]
     return f"The last {_DAYS} days have {len(_lines(_settled(gateway)))} lines."
 
 
@@ -88,13 +82,10 @@ async def _orders_with_returns(gateway: GatewayAccount) -> list[OrderUpdate]:
     except DoesNotHold as gap:
         raise NotTried(str(gap)) from None
     returns = {each.charge_id or each.order_id: each for each in transactions if each.is_return}
-    labels = [
-        await gateway.connector.get_order_metadata(each) for each in list(returns.values())[:_MAX_ORDERS]
-    ]
     return [
-        await gateway.connector.check_order(metadata.reference or "", metadata.order_id, in_full=True)
-        for metadata in labels
-        if metadata
+        await gateway.connector.check_order(order.reference or "", order.order_id, in_full=True)
+        for each in list(returns.values())[:_MAX_ORDERS]
+        if (order := await gateway.connector.get_order_metadata(each))
     ]
 
 

@@ -23,9 +23,8 @@ def _vault(driver: Driver) -> CardVault:
 async def _customer_with_card(driver: Driver) -> str:
     customer_id = await _vault(driver).create_customer(token_hex(16))
     attempt = replace(driver.attempt(Method.CARD), customer_id=customer_id)
-    next_action = await driver.connector.create_next_action(
-        attempt, await driver.connector.create_order(attempt)
-    )
+    order = await driver.connector.create_order(attempt)
+    next_action = await driver.connector.create_next_action(attempt, order)
     await driver.fake.pay_and_save_card(driver.reference, next_action.fields)
     return customer_id
 

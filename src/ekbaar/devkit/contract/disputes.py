@@ -69,9 +69,7 @@ class DisputeContract(GatewayFixtures[DisputeFake]):
         with pytest.raises(Rejected):
             await driver.connector.accept_dispute(dispute_id)
 
-    async def test_a_dispute_contested_with_every_kind_of_evidence_is_under_review(
-        self, driver: Driver
-    ) -> None:
+    async def test_a_dispute_can_be_contested_with_every_kind_of_evidence(self, driver: Driver) -> None:
         dispute_id = await _disputed(driver, "open")
         await driver.connector.contest_dispute(dispute_id, "Delivered: ₹159.20.", _EVIDENCE)
         assert (await _read(driver, dispute_id)).state is DisputeState.UNDER_REVIEW

@@ -29,10 +29,13 @@ from ekbaar.providers.interface.payouts import (
     PennyDropUpdate,
     Rail,
 )
+from ekbaar.providers.interface.settlements import SettlementSource
 from ekbaar.providers.next_actions import get_next_action
+from ekbaar.providers.redaction import ReceivesWebhooks, parse_as_stored
 from ekbaar.providers.registry import GATEWAYS, build_gateway_connector, build_payout_connector
 
 F = TypeVar("F", bound=Fake)
+U = TypeVar("U")
 S = TypeVar("S", bound=GatewayFake)
 
 AMOUNT_PAISE = 159_20
@@ -41,8 +44,27 @@ PAYOUT_PAISE = 1_034_76
 ACCOUNT_NUMBER = "50100234567891"
 
 
-class GatewayDriver(Generic[S]):
+class _Driver(Generic[F, U]):
+    harness: Harness
+    fake: F
+    connector: ReceivesWebhooks[U]
+
+    async def wait(self, span: timedelta) -> None:
+        self.harness.skipped += span
+        await self.fake.run_due()
+
+    async def webhook_updates(self) -> list[U]:
+        """From the webhooks that have come since the last call."""
+        await self.fake.run_due()
+        updates = [parse_as_stored(self.connector, *each) for each in self.harness.webhooks]
+        self.harness.webhooks.clear()
+        return [each for each in updates if each is not None]
+
+
+class GatewayDriver(_Driver[S, OrderUpdate]):
     """One attempt, and its refunds."""
+
+    connector: GatewayConnector
 
     def __init__(self, harness: Harness, fake: S) -> None:
         self.harness, self.fake = harness, fake
@@ -59,6 +81,9 @@ class GatewayDriver(Generic[S]):
     def connect(self, **changes: object) -> GatewayConnector:
         harness = self.harness
         return build_gateway_connector(harness.provider, self.settings(**changes), harness.session, harness)
+
+    def settlements(self, **changes: object) -> SettlementSource:
+        return self.plugin.settlements(self.settings(**changes), self.harness.session, self.harness)
 
     def attempt(self, method: Method | None = None) -> Attempt:
         now = self.harness.now()
@@ -105,22 +130,15 @@ class GatewayDriver(Generic[S]):
     async def refunds(self, charge_id: str) -> tuple[RefundUpdate, ...]:
         return (await self.connector.check_refunds(self.order_id, charge_id)).refunds
 
-    async def wait(self, span: timedelta) -> None:
-        self.harness.skipped += span
-        await self.fake.run_due()
-
-    async def webhook_updates(self) -> list[OrderUpdate]:
-        """From the webhooks that have come since the last call."""
-        await self.fake.run_due()
-        return self.harness.parse_webhooks(self.connector)
-
 
 def destination(name: str = "Asha Rao", number: str = ACCOUNT_NUMBER) -> Destination:
     return Destination(name=name, account_number=number, ifsc="HDFC0000053")
 
 
-class PayoutDriver:
+class PayoutDriver(_Driver[PayoutFake, PayoutUpdate]):
     """One payout to one account."""
+
+    connector: PayoutConnector
 
     def __init__(self, harness: Harness, fake: PayoutFake) -> None:
         self.harness, self.fake = harness, fake
@@ -145,20 +163,14 @@ class PayoutDriver:
         return update
 
     async def body(self, amount_paise: int = PAYOUT_PAISE, rail: Rail = Rail.IMPS) -> str:
-        narration = f"Mandi & Co. payout #{self.reference} ₹"
-        return self.connector.payout_body(
-            self.reference, await self.register(), amount_paise, rail, narration
-        )
+        payee_id, narration = await self.register(), f"Mandi & Co. payout #{self.reference} ₹"
+        return self.connector.payout_body(self.reference, payee_id, amount_paise, rail, narration)
 
     async def send(self, amount_paise: int = PAYOUT_PAISE, rail: Rail = Rail.IMPS) -> PayoutUpdate:
         return await self.connector.send_payout(self.reference, await self.body(amount_paise, rail))
 
     async def check(self, payout_id: str | None = None) -> PayoutUpdate | None:
         return await self.connector.check_payout(self.reference, payout_id)
-
-    async def webhook_updates(self) -> list[PayoutUpdate]:
-        await self.fake.run_due()
-        return self.harness.parse_webhooks(self.connector)
 
 
 class _Fixtures(Generic[F]):

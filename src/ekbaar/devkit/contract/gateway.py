@@ -42,9 +42,7 @@ def _lines(items: list[SettlementItem]) -> list[SettlementLine]:
 class GatewayContract(GatewayFixtures[GatewayFake]):
     # Payments
 
-    async def test_a_payment_reads_the_same_in_a_webhook_and_in_a_check(
-        self, driver: Driver, method: Method
-    ) -> None:
+    async def test_a_payments_webhook_and_check_agree(self, driver: Driver, method: Method) -> None:
         next_action = await driver.start_payment(method)
         assert next_action.kind != "upi" or method.is_upi
         assert next_action.kind != "script" or driver.connector.launch_script
@@ -54,17 +52,12 @@ class GatewayContract(GatewayFixtures[GatewayFake]):
         update = await driver.check(in_full=True)
         (charge,) = update.charges
         assert update == OrderUpdate(order_id=driver.order_id, charges=(charge,))
-        assert (charge.id, charge.state, charge.amount_paise) == (
-            charge_id,
-            ChargeState.CAPTURED,
-            AMOUNT_PAISE,
-        )
+        assert (charge.id, charge.amount_paise) == (charge_id, AMOUNT_PAISE)
+        assert charge.state is ChargeState.CAPTURED
         assert update in await driver.webhook_updates()
 
     @pytest.mark.parametrize("outcome", ["declined", "bank_down"])
-    async def test_a_failure_says_whose_fault_it_was_and_is_not_final(
-        self, driver: Driver, outcome: Outcome
-    ) -> None:
+    async def test_a_failure_gives_its_cause_and_is_not_final(self, driver: Driver, outcome: Outcome) -> None:
         await driver.start_payment()
         await driver.fake.pay(driver.reference, outcome)
         (charge,) = (await driver.check()).charges
@@ -133,7 +126,7 @@ class GatewayContract(GatewayFixtures[GatewayFake]):
 
     # Closing
 
-    async def test_an_idle_order_is_closed_exactly_where_the_connector_says_it_can_be(
+    async def test_an_idle_order_is_closed_just_if_the_connector_can_close_orders(
         self, driver: Driver
     ) -> None:
         driver.order_id = (await driver.connector.create_order(driver.attempt())).id
@@ -152,9 +145,7 @@ class GatewayContract(GatewayFixtures[GatewayFake]):
 
     # Webhooks
 
-    async def test_a_webhook_is_refused_unless_its_bytes_are_signed_with_our_secret(
-        self, driver: Driver
-    ) -> None:
+    async def test_a_webhook_must_be_signed_with_our_secret(self, driver: Driver) -> None:
         await driver.start_payment()
         await driver.fake.pay(driver.reference, "success")
         await driver.fake.run_due()
@@ -187,14 +178,11 @@ class GatewayContract(GatewayFixtures[GatewayFake]):
             await driver.connector.check_refunds(driver.order_id, charge_id),
         ):
             assert update.order_id == driver.order_id
-            assert [replace(each, arn=sent.arn) for each in update.refunds] == [
-                replace(sent, state=RefundState.SUCCEEDED)
-            ]
+            (refund,) = update.refunds
+            assert replace(refund, arn=sent.arn) == replace(sent, state=RefundState.SUCCEEDED)
 
     @pytest.mark.parametrize("fault", ["drop_request", "drop_reply", "http_502"])
-    async def test_a_refund_resent_after_an_unknown_outcome_is_made_once(
-        self, driver: Driver, fault: Fault
-    ) -> None:
+    async def test_a_refund_that_is_resent_is_made_once(self, driver: Driver, fault: Fault) -> None:
         charge_id = await driver.capture_payment()
         driver.harness.fail_next(Endpoint.REFUND, fault)
         with pytest.raises(OutcomeUnknown):
@@ -210,9 +198,7 @@ class GatewayContract(GatewayFixtures[GatewayFake]):
         assert (await driver.refund(charge_id)).id == first.id
         assert await driver.fake.refunded_paise() == [REFUND_PAISE]
 
-    async def test_a_reference_reused_with_another_body_reports_the_first_refund(
-        self, driver: Driver
-    ) -> None:
+    async def test_a_reused_reference_reports_the_first_refund(self, driver: Driver) -> None:
         charge_id = await driver.capture_payment()
         first = await driver.refund(charge_id)
         assert (await driver.refund(charge_id, 10_00)).id == first.id
@@ -283,14 +269,12 @@ class GatewayContract(GatewayFixtures[GatewayFake]):
 
     # Settlements
 
-    async def test_a_batch_holds_the_payment_and_its_refund_by_api_and_in_the_report(
-        self, driver: Driver, tmp_path: Path
-    ) -> None:
+    async def test_the_api_and_the_report_give_the_same_batch(self, driver: Driver, tmp_path: Path) -> None:
         charge_id = await driver.capture_payment()
         refund = await driver.refund(charge_id)
         today = day_of(driver.harness.now())
         await driver.wait(timedelta(days=_DAYS_TO_SETTLE))
-        source = driver.plugin.settlements(driver.settings(), driver.harness.session, driver.harness)
+        source = driver.settlements()
         days = [today + timedelta(days=number) for number in range(_DAYS_TO_SETTLE + 1)]
         items = [each for day in days async for each in source.fetch(day)]
 
@@ -311,9 +295,7 @@ class GatewayContract(GatewayFixtures[GatewayFake]):
             assert _lines(list(driver.plugin.report.read(report))) == lines
 
     async def test_settlements_that_cannot_be_fetched_never_look_like_none(self, driver: Driver) -> None:
-        source = driver.plugin.settlements(
-            driver.settings(key_secret="wrong"), driver.harness.session, driver.harness
-        )
+        source = driver.settlements(key_secret="wrong")
         today = day_of(driver.harness.now())
         with pytest.raises(ProviderError):
             await anext(source.fetch(today), None)
@@ -321,7 +303,7 @@ class GatewayContract(GatewayFixtures[GatewayFake]):
             await source.list_batches(today)
 
     async def test_unreadable_settlements_never_look_like_none(self, driver: Driver) -> None:
-        source = driver.plugin.settlements(driver.settings(), driver.harness.session, driver.harness)
+        source = driver.settlements()
         today = day_of(driver.harness.now())
         driver.harness.fail_all("garbled")
         with pytest.raises(OutcomeUnknown):

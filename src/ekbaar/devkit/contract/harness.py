@@ -1,11 +1,11 @@
 """What lies between a connector and its fake: a clock, a fault-injecting proxy, and a receiver for webhooks."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from typing import Literal, Protocol, TypeVar
+from typing import Literal
 
 import aiohttp
 from aiohttp import web
@@ -13,23 +13,13 @@ from aiohttp.test_utils import RawTestServer
 from yarl import URL
 
 from ekbaar.devkit.contract.fakes import Fake
-from ekbaar.providers.interface.gateway import VerifiedWebhook
-from ekbaar.providers.redaction import redact_contacts
 from ekbaar.providers.toolkit.transport import Endpoint
-
-T = TypeVar("T", covariant=True)
 
 # The request reaches the fake only with `drop_reply` and `http_502`. `garbled` is a 200 with an irrelevant body.
 Fault = Literal["drop_request", "drop_reply", "timeout", "http_429", "http_500", "http_502", "garbled"]
 Webhook = tuple[dict[str, str], bytes]
 
 _NOT_FORWARDED = {"host", "connection", "content-length", "content-encoding", "transfer-encoding"}
-
-
-class _ParsesWebhooks(Protocol[T]):
-    def verify_webhook(self, headers: Mapping[str, str], body: bytes) -> VerifiedWebhook: ...
-
-    def parse_webhook(self, body: bytes) -> T | None: ...
 
 
 @dataclass
@@ -68,12 +58,6 @@ class Harness:
 
     async def pause(self, endpoint: Endpoint, seconds: float) -> None:
         """The tests never wait."""
-
-    def parse_webhooks(self, connector: _ParsesWebhooks[T]) -> list[T]:
-        """Those that have come since the last call, redacted first as the inbox does."""
-        bodies = [redact_contacts(connector.verify_webhook(*each).body) for each in self.webhooks]
-        self.webhooks.clear()
-        return [update for body in bodies if (update := connector.parse_webhook(body)) is not None]
 
     async def _receive(self, request: web.BaseRequest) -> web.Response:
         if request.path == URL(self.webhook_url).path:

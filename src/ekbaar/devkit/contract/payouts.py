@@ -22,12 +22,7 @@ from ekbaar.providers.interface.errors import (
     Rejected,
     RetryableError,
 )
-from ekbaar.providers.interface.payouts import (
-    PayoutFault,
-    PayoutState,
-    PennyDropState,
-    Rail,
-)
+from ekbaar.providers.interface.payouts import PayoutFault, PayoutState, PennyDropState, Rail
 from ekbaar.providers.toolkit.transport import Endpoint
 
 
@@ -46,10 +41,8 @@ class PayoutContract(PayoutFixtures):
         ],
     )
     async def test_any_name_can_be_verified_and_registered(self, driver: PayoutDriver, name: str) -> None:
-        assert (
-            not driver.connector.supports_penny_drops
-            or (await driver.verify(name)).state is PennyDropState.VALID
-        )
+        if driver.connector.supports_penny_drops:
+            assert (await driver.verify(name)).state is PennyDropState.VALID
         assert await driver.register(name)
         assert await driver.fake.transfers() == []
 
@@ -64,9 +57,7 @@ class PayoutContract(PayoutFixtures):
         await driver.send()
         assert await driver.fake.transfers() == [driver.transfer]
 
-    async def test_the_reference_of_another_account_never_leads_to_that_account(
-        self, driver: PayoutDriver
-    ) -> None:
+    async def test_a_reused_reference_never_leads_to_another_account(self, driver: PayoutDriver) -> None:
         first = await driver.register()
         try:
             second = await driver.register(number="999988887777")
@@ -88,12 +79,8 @@ class PayoutContract(PayoutFixtures):
         assert update.utr
         assert [await driver.check(), await driver.check(update.id)] == [update] * 2
         from_webhook = (await driver.webhook_updates())[-1]
-        assert (from_webhook.id, from_webhook.reference, from_webhook.state) == (
-            update.id,
-            update.reference,
-            update.state,
-        )
-        assert (from_webhook.amount_paise, from_webhook.utr) == (amount_paise, update.utr)
+        for field in ("id", "reference", "state", "amount_paise", "utr"):
+            assert getattr(from_webhook, field) == getattr(update, field)
         assert await driver.fake.transfers() == [Transfer(driver.reference, amount_paise, ACCOUNT_NUMBER)]
 
     @pytest.mark.parametrize(
@@ -110,9 +97,7 @@ class PayoutContract(PayoutFixtures):
         assert (await driver.send()).state is PayoutState.PAID
         assert await driver.fake.transfers() == [driver.transfer]
 
-    async def test_a_repeat_reports_the_first_send_for_the_whole_key_lifetime(
-        self, driver: PayoutDriver
-    ) -> None:
+    async def test_a_resend_is_recognised_for_the_whole_key_lifetime(self, driver: PayoutDriver) -> None:
         first = await driver.send()
         await driver.fake.set_funds(0)
         driver.harness.skipped = driver.connector.key_lifetime - timedelta(minutes=1)
@@ -132,9 +117,7 @@ class PayoutContract(PayoutFixtures):
         await driver.fake.refuse_payouts()
         assert await driver.send() == first
 
-    async def test_throttling_and_a_wrong_key_are_distinct_errors_and_pay_nothing(
-        self, driver: PayoutDriver
-    ) -> None:
+    async def test_throttling_and_a_wrong_key_pay_nothing(self, driver: PayoutDriver) -> None:
         driver.harness.fail_next(Endpoint.PAYOUT, "http_429")
         with pytest.raises(RetryableError):
             await driver.send()
@@ -173,9 +156,8 @@ class PayoutContract(PayoutFixtures):
         assert (await driver.send()).state is PayoutState.PENDING
         await driver.webhook_updates()
         await driver.fake.end_payout(driver.reference, outcome)
-        assert {(update.state, update.unknown_statuses) for update in await driver.webhook_updates()} == {
-            (state, ())
-        }
+        updates = await driver.webhook_updates()
+        assert {(each.state, each.unknown_statuses) for each in updates} == {(state, ())}
         assert await driver.fake.transfers() == [driver.transfer] * (outcome == "success")
 
     async def test_a_paid_payout_can_return(self, driver: PayoutDriver) -> None:
@@ -187,9 +169,7 @@ class PayoutContract(PayoutFixtures):
             assert (update.state, update.is_return) == (PayoutState.FAILED, True)
             assert (update.fault, update.utr) == (PayoutFault.ACCOUNT, paid.utr)
 
-    async def test_a_look_up_names_the_payee_so_that_an_orphaned_payout_can_be_booked(
-        self, driver: PayoutDriver
-    ) -> None:
+    async def test_a_look_up_names_the_payee_for_recovery(self, driver: PayoutDriver) -> None:
         await driver.send()
         found = await driver.check()
         assert (found and found.payee_id) == await driver.register()
@@ -200,25 +180,19 @@ class PayoutContract(PayoutFixtures):
             await driver.check("pout_00000000000001")
 
     @pytest.mark.parametrize("fault", ["http_500", "garbled"])
-    async def test_a_look_up_that_fails_never_looks_like_no_payout(
-        self, driver: PayoutDriver, fault: Fault
-    ) -> None:
+    async def test_a_failed_look_up_never_means_no_payout(self, driver: PayoutDriver, fault: Fault) -> None:
         driver.harness.fail_all(fault)
         with pytest.raises(OutcomeUnknown):
             await driver.check()
 
-    async def test_payouts_are_listed_exactly_where_the_connector_says_they_can_be(
-        self, driver: PayoutDriver
-    ) -> None:
+    async def test_payouts_are_listed_just_if_the_connector_lists_payouts(self, driver: PayoutDriver) -> None:
         paid, now, hour = await driver.send(), driver.harness.now(), timedelta(hours=1)
         listing = await driver.connector.list_payouts(now - hour, now + hour, None)
         assert (listing and listing.items) == ([paid] if driver.connector.lists_payouts else None)
 
     # What is stored
 
-    async def test_neither_a_stored_request_nor_a_stored_webhook_holds_the_account_number(
-        self, driver: PayoutDriver
-    ) -> None:
+    async def test_nothing_that_is_stored_holds_the_account_number(self, driver: PayoutDriver) -> None:
         assert ACCOUNT_NUMBER not in await driver.body()
         await driver.send()
         await driver.fake.run_due()
@@ -226,9 +200,7 @@ class PayoutContract(PayoutFixtures):
         assert kept
         assert not any(ACCOUNT_NUMBER.encode() in body for body in kept)
 
-    async def test_a_webhook_is_refused_unless_its_bytes_are_signed_with_our_secret(
-        self, driver: PayoutDriver
-    ) -> None:
+    async def test_a_webhook_must_be_signed_with_our_secret(self, driver: PayoutDriver) -> None:
         await driver.send()
         await driver.fake.run_due()
         headers, body = driver.harness.webhooks[-1]
