@@ -18,24 +18,18 @@ class Verifiers:
     """`chosen` gets new accounts. The others only finish the penny drops that they have begun."""
 
     def __init__(
-        self, settings: Settings, session: aiohttp.ClientSession, payout_jobs: ProviderJobs[PayoutConnector]
+        self, settings: Settings, session: aiohttp.ClientSession, jobs: ProviderJobs[PayoutConnector]
     ) -> None:
-        connectors = {
-            name: each for name, each in payout_jobs.connectors.items() if each.supports_penny_drops
-        }
-        rate_limiters = {name: payout_jobs.rate_limiters[name] for name in connectors}
+        connectors = {name: each for name, each in jobs.connectors.items() if each.supports_penny_drops}
+        rate_limiters = {name: jobs.rate_limiters[name] for name in connectors}
         self.settings = {name: settings.payout_apis[name] for name in connectors}
         drops = settings.penny_drops
         self.chosen = drops.provider if drops else next(iter(connectors), NO_PENNY_DROPS)
         if drops and (name := drops.provider) != NO_PENNY_DROPS:
             self.settings[name] = verifier_settings(drops, settings)
-            rate_limiters[name] = payout_jobs.rate_limiters.get(name) or _build_rate_limiter(
-                name, payout_jobs
-            )
+            rate_limiters[name] = jobs.rate_limiters.get(name) or _build_rate_limiter(name, jobs)
             connectors[name] = _build_verifier(drops, settings, session, rate_limiters[name])
-        self.jobs = ProviderJobs(
-            payout_jobs.database, payout_jobs.runtime, payout_jobs.scheduler, connectors, rate_limiters
-        )
+        self.jobs = ProviderJobs(jobs.database, jobs.runtime, jobs.scheduler, connectors, rate_limiters)
 
 
 def _build_verifier(
@@ -77,7 +71,7 @@ def verifier_settings(drops: PennyDropSettings, settings: Settings) -> PayoutSet
     return merged
 
 
-def _build_rate_limiter(name: str, payout_jobs: ProviderJobs[PayoutConnector]) -> RateLimiter:
+def _build_rate_limiter(name: str, jobs: ProviderJobs[PayoutConnector]) -> RateLimiter:
     channel = f"{name}/penny_drops"
     limits = PAYOUT_PROVIDERS.rate_limits(name, {})
-    return RateLimiter(channel, limits, HealthStore(payout_jobs.database, payout_jobs.runtime, [channel]))
+    return RateLimiter(channel, limits, HealthStore(jobs.database, jobs.runtime, [channel]))

@@ -11,15 +11,7 @@ from ekbaar.core.methods import Method
 from ekbaar.devkit.contract.drivers import AMOUNT_PAISE, REFUND_PAISE, GatewayDriver, GatewayFixtures
 from ekbaar.devkit.contract.fakes import GatewayFake, Outcome
 from ekbaar.devkit.contract.harness import Fault
-from ekbaar.providers.interface.errors import (
-    BadCredentials,
-    BadSignature,
-    OutcomeUnknown,
-    ProviderError,
-    Rejected,
-    RetryableError,
-    WebhookParseError,
-)
+from ekbaar.providers.interface import errors
 from ekbaar.providers.interface.gateway import ChargeState, ListedTransaction, OrderUpdate, RefundState
 from ekbaar.providers.interface.settlements import LineKind, SettlementBatch, SettlementItem, SettlementLine
 from ekbaar.providers.settlement_reports import detect_report_provider
@@ -87,13 +79,13 @@ class GatewayContract(GatewayFixtures[GatewayFake]):
         self, driver: Driver, fault: Fault, exists: bool
     ) -> None:
         driver.harness.fail_next(Endpoint.ORDER, fault)
-        with pytest.raises(OutcomeUnknown):
+        with pytest.raises(errors.OutcomeUnknown):
             await driver.start_payment()
         assert ((await driver.check()).order_id is not None) is exists
 
     async def test_creating_an_order_again_gives_one_that_can_be_paid_and_found(self, driver: Driver) -> None:
         driver.harness.fail_next(Endpoint.ORDER, "drop_reply")
-        with pytest.raises(OutcomeUnknown):
+        with pytest.raises(errors.OutcomeUnknown):
             await driver.start_payment()
         await driver.capture_payment()
         update = await driver.connector.check_order(driver.reference, None, in_full=False)
@@ -101,15 +93,19 @@ class GatewayContract(GatewayFixtures[GatewayFake]):
 
     async def test_a_call_that_hangs_is_an_unknown_outcome(self, driver: Driver) -> None:
         driver.harness.fail_next(Endpoint.ORDER, "timeout")
-        with pytest.raises(OutcomeUnknown):
+        with pytest.raises(errors.OutcomeUnknown):
             await driver.connect(timeout_seconds=0.05).create_order(driver.attempt())
 
     @pytest.mark.parametrize(
         ("fault", "error"),
-        [("http_429", RetryableError), ("http_500", OutcomeUnknown), ("garbled", OutcomeUnknown)],
+        [
+            ("http_429", errors.RetryableError),
+            ("http_500", errors.OutcomeUnknown),
+            ("garbled", errors.OutcomeUnknown),
+        ],
     )
     async def test_a_check_that_fails_never_looks_like_no_order(
-        self, driver: Driver, fault: Fault, error: type[ProviderError]
+        self, driver: Driver, fault: Fault, error: type[errors.ProviderError]
     ) -> None:
         driver.harness.fail_all(fault)
         with pytest.raises(error):
@@ -117,11 +113,11 @@ class GatewayContract(GatewayFixtures[GatewayFake]):
 
     async def test_an_order_id_that_the_aggregator_does_not_know_is_rejected(self, driver: Driver) -> None:
         driver.order_id = "order_NeverMade00001"
-        with pytest.raises(Rejected):
+        with pytest.raises(errors.Rejected):
             await driver.check()
 
     async def test_a_wrong_key_raises_bad_credentials(self, driver: Driver) -> None:
-        with pytest.raises(BadCredentials):
+        with pytest.raises(errors.BadCredentials):
             await driver.connect(key_secret="wrong").check_order(driver.reference, None, in_full=False)
 
     # Closing
@@ -157,12 +153,12 @@ class GatewayContract(GatewayFixtures[GatewayFake]):
             (driver.connector, ({}, body)),
             (stranger, (headers, body)),
         ]:
-            with pytest.raises(BadSignature):
+            with pytest.raises(errors.BadSignature):
                 connector.verify_webhook(*webhook)
 
     @pytest.mark.parametrize("body", [b"", b"[]", b"{}", b"<html>"])
     async def test_a_webhook_that_makes_no_sense_is_a_parse_error(self, driver: Driver, body: bytes) -> None:
-        with pytest.raises(WebhookParseError):
+        with pytest.raises(errors.WebhookParseError):
             driver.connector.parse_webhook(body)
 
     # Refunds
@@ -185,7 +181,7 @@ class GatewayContract(GatewayFixtures[GatewayFake]):
     async def test_a_refund_that_is_resent_is_made_once(self, driver: Driver, fault: Fault) -> None:
         charge_id = await driver.capture_payment()
         driver.harness.fail_next(Endpoint.REFUND, fault)
-        with pytest.raises(OutcomeUnknown):
+        with pytest.raises(errors.OutcomeUnknown):
             await driver.refund(charge_id, AMOUNT_PAISE)
         assert (await driver.refund(charge_id, AMOUNT_PAISE)).reference == driver.refund_reference
         assert await driver.fake.refunded_paise() == [AMOUNT_PAISE]
@@ -205,7 +201,7 @@ class GatewayContract(GatewayFixtures[GatewayFake]):
         assert await driver.fake.refunded_paise() == [REFUND_PAISE]
 
     async def test_a_refund_above_the_capture_is_rejected(self, driver: Driver) -> None:
-        with pytest.raises(Rejected):
+        with pytest.raises(errors.Rejected):
             await driver.refund(await driver.capture_payment(), AMOUNT_PAISE + 1)
         assert await driver.fake.refunded_paise() == []
 
@@ -237,14 +233,14 @@ class GatewayContract(GatewayFixtures[GatewayFake]):
     async def test_an_unreadable_list_never_looks_like_no_refunds(self, driver: Driver) -> None:
         charge_id = await driver.capture_payment()
         driver.harness.fail_all("garbled")
-        with pytest.raises(OutcomeUnknown):
+        with pytest.raises(errors.OutcomeUnknown):
             await driver.refunds(charge_id)
 
     # Recovery
 
     async def test_an_unreadable_list_never_looks_like_an_idle_account(self, driver: Driver) -> None:
         driver.harness.fail_all("garbled")
-        with pytest.raises(OutcomeUnknown):
+        with pytest.raises(errors.OutcomeUnknown):
             await driver.connector.list_transactions(driver.harness.now(), driver.harness.now(), None)
 
     async def test_the_accounts_lists_lead_back_to_a_payment_and_its_refund(self, driver: Driver) -> None:
@@ -297,16 +293,16 @@ class GatewayContract(GatewayFixtures[GatewayFake]):
     async def test_settlements_that_cannot_be_fetched_never_look_like_none(self, driver: Driver) -> None:
         source = driver.settlements(key_secret="wrong")
         today = day_of(driver.harness.now())
-        with pytest.raises(ProviderError):
+        with pytest.raises(errors.ProviderError):
             await anext(source.fetch(today), None)
-        with pytest.raises(ProviderError):
+        with pytest.raises(errors.ProviderError):
             await source.list_batches(today)
 
     async def test_unreadable_settlements_never_look_like_none(self, driver: Driver) -> None:
         source = driver.settlements()
         today = day_of(driver.harness.now())
         driver.harness.fail_all("garbled")
-        with pytest.raises(OutcomeUnknown):
+        with pytest.raises(errors.OutcomeUnknown):
             await anext(source.fetch(today), None)
-        with pytest.raises(OutcomeUnknown):
+        with pytest.raises(errors.OutcomeUnknown):
             await source.list_batches(today)

@@ -15,13 +15,7 @@ from ekbaar.devkit.contract.drivers import (
 )
 from ekbaar.devkit.contract.fakes import AccountStatus, Transfer
 from ekbaar.devkit.contract.harness import Fault
-from ekbaar.providers.interface.errors import (
-    BadCredentials,
-    BadSignature,
-    OutcomeUnknown,
-    Rejected,
-    RetryableError,
-)
+from ekbaar.providers.interface import errors
 from ekbaar.providers.interface.payouts import PayoutFault, PayoutState, PennyDropState, Rail
 from ekbaar.providers.toolkit.transport import Endpoint
 
@@ -48,7 +42,7 @@ class PayoutContract(PayoutFixtures):
 
     async def test_registering_again_gives_the_same_payee(self, driver: PayoutDriver) -> None:
         driver.harness.fail_next(Endpoint.PAYEE, "drop_reply")
-        with pytest.raises(OutcomeUnknown):
+        with pytest.raises(errors.OutcomeUnknown):
             await driver.register()
         assert await driver.register() == await driver.register()
 
@@ -61,7 +55,7 @@ class PayoutContract(PayoutFixtures):
         first = await driver.register()
         try:
             second = await driver.register(number="999988887777")
-        except Rejected:
+        except errors.Rejected:
             second = None
         assert second != first
 
@@ -91,7 +85,7 @@ class PayoutContract(PayoutFixtures):
         self, driver: PayoutDriver, fault: Fault, was_paid: bool
     ) -> None:
         driver.harness.fail_next(Endpoint.PAYOUT, fault)
-        with pytest.raises(OutcomeUnknown):
+        with pytest.raises(errors.OutcomeUnknown):
             await driver.send()
         assert (await driver.check() is not None) == was_paid
         assert (await driver.send()).state is PayoutState.PAID
@@ -107,9 +101,9 @@ class PayoutContract(PayoutFixtures):
     async def test_a_rejection_is_not_trusted_while_the_look_up_fails(self, driver: PayoutDriver) -> None:
         await driver.fake.refuse_payouts()
         driver.harness.fail_next(Endpoint.PAYOUT_STATUS, "http_429")
-        with pytest.raises(OutcomeUnknown):
+        with pytest.raises(errors.OutcomeUnknown):
             await driver.send()
-        with pytest.raises(Rejected):
+        with pytest.raises(errors.Rejected):
             await driver.send()
 
     async def test_a_rejected_resend_reports_the_first_send(self, driver: PayoutDriver) -> None:
@@ -119,9 +113,9 @@ class PayoutContract(PayoutFixtures):
 
     async def test_throttling_and_a_wrong_key_pay_nothing(self, driver: PayoutDriver) -> None:
         driver.harness.fail_next(Endpoint.PAYOUT, "http_429")
-        with pytest.raises(RetryableError):
+        with pytest.raises(errors.RetryableError):
             await driver.send()
-        with pytest.raises(BadCredentials):
+        with pytest.raises(errors.BadCredentials):
             await driver.connect(key_secret="wrong").send_payout(driver.reference, await driver.body())
         assert await driver.fake.transfers() == []
 
@@ -176,13 +170,13 @@ class PayoutContract(PayoutFixtures):
 
     async def test_a_payout_whose_id_we_hold_is_never_reported_absent(self, driver: PayoutDriver) -> None:
         assert await driver.check() is None
-        with pytest.raises(Rejected):
+        with pytest.raises(errors.Rejected):
             await driver.check("pout_00000000000001")
 
     @pytest.mark.parametrize("fault", ["http_500", "garbled"])
     async def test_a_failed_look_up_never_means_no_payout(self, driver: PayoutDriver, fault: Fault) -> None:
         driver.harness.fail_all(fault)
-        with pytest.raises(OutcomeUnknown):
+        with pytest.raises(errors.OutcomeUnknown):
             await driver.check()
 
     async def test_payouts_are_listed_just_if_the_connector_lists_payouts(self, driver: PayoutDriver) -> None:
@@ -204,9 +198,9 @@ class PayoutContract(PayoutFixtures):
         await driver.send()
         await driver.fake.run_due()
         headers, body = driver.harness.webhooks[-1]
-        with pytest.raises(BadSignature):
+        with pytest.raises(errors.BadSignature):
             driver.connect(key_secret="another", webhook_secrets=["another"]).verify_webhook(headers, body)
-        with pytest.raises(BadSignature):
+        with pytest.raises(errors.BadSignature):
             driver.connector.verify_webhook(headers, body.replace(b"034", b"934"))
 
 

@@ -1,9 +1,8 @@
 """The settlement interface: what an aggregator has paid us, in one form for both its API and its report file."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from datetime import date
 from enum import StrEnum
-from pathlib import Path
 from typing import Protocol
 
 from msgspec import Struct
@@ -83,16 +82,6 @@ class SettlementSource(Protocol):
 
     async def list_batches(self, day: date) -> list[SettlementBatch]:
         """That day's batches in their current state, without their lines. Pending batches are left out."""
-
-
-class ReportReader(Protocol):
-    def __call__(self, file: Path) -> Iterator[SettlementItem]:
-        """In bounded memory. Raises `BadFile` with the row and the cause."""
-
-
-class ReversalReader(Protocol):
-    def __call__(self, body: bytes) -> SettlementBatch | None:
-        """The batch that a webhook says has failed or come back, or None. Raises `WebhookParseError`."""
 
 
 class BatchesUnlisted(OutcomeUnknown):

@@ -4,7 +4,7 @@ import json
 import time
 from codecs import BOM_UTF8
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from enum import StrEnum
@@ -23,6 +23,7 @@ from ekbaar.providers.toolkit.fields import MalformedJson, convert
 log = structlog.get_logger()
 
 T = TypeVar("T")
+_Request = Callable[..., AbstractAsyncContextManager[aiohttp.ClientResponse]]
 
 # A page of 100 refunds is under 100 kB.
 _MAX_REPLY_BYTES = 4 * 1024 * 1024
@@ -125,15 +126,20 @@ class Transport:
         body: str | aiohttp.FormData | None = None,
     ) -> Awaitable[Reply]:
         """Return a 2xx, or a 4xx for the connector to interpret. Raise a `ProviderError` for the rest."""
-        send = partial(self._send, endpoint, method, path, headers, query, body)
-        call = partial(self._call_once, endpoint, send)
+        if isinstance(body, str):
+            headers = {**headers, "Content-Type": "application/json"}
+        seconds = _UPLOAD_TIMEOUT_SECONDS if isinstance(body, aiohttp.FormData) else self.timeout_seconds
+        data = body.encode() if isinstance(body, str) else body
+        url = self.base_url + path
+        request = partial(self.session.request, method, url, headers=headers, params=query, data=data)
+        call = partial(self._call_once, endpoint, request, seconds)
         return _call_with_retries(call) if endpoint is Endpoint.SETTLEMENT else call()
 
-    async def _call_once(self, endpoint: Endpoint, send: Callable[[], Awaitable[Reply]]) -> Reply:
+    async def _call_once(self, endpoint: Endpoint, request: _Request, timeout_seconds: float) -> Reply:
         await self.limiter.acquire(endpoint)
         provider, began = self.limiter.provider, time.monotonic()
         try:
-            reply = await send()
+            reply = await self._send(endpoint, request, timeout_seconds)
         except ProviderError as error:
             _calls(provider, endpoint, error.reason).inc()
             log.warning("provider call failed", provider=provider, endpoint=endpoint, error=str(error))
@@ -143,29 +149,9 @@ class Transport:
         _calls(provider, endpoint, "ok" if reply.status < 400 else "refused").inc()
         return reply
 
-    async def _send(
-        self,
-        endpoint: Endpoint,
-        method: str,
-        path: str,
-        headers: Mapping[str, str],
-        query: Mapping[str, str | int] | None,
-        body: str | aiohttp.FormData | None,
-    ) -> Reply:
-        if isinstance(body, str):
-            headers = {**headers, "Content-Type": "application/json"}
-        is_upload = isinstance(body, aiohttp.FormData)
-        timeout_seconds = _UPLOAD_TIMEOUT_SECONDS if is_upload else self.timeout_seconds
+    async def _send(self, endpoint: Endpoint, request: _Request, timeout_seconds: float) -> Reply:
         try:
-            async with self.session.request(
-                method,
-                self.base_url + path,
-                headers=headers,
-                params=query,
-                data=body.encode() if isinstance(body, str) else body,
-                allow_redirects=False,
-                timeout=_timeout(total=timeout_seconds),
-            ) as response:
+            async with request(allow_redirects=False, timeout=_timeout(total=timeout_seconds)) as response:
                 reply = Reply(response.status, await _read_bounded(response))
         # `from None`, because aiohttp's errors can quote the URL, whose query may hold an account number.
         except TimeoutError:

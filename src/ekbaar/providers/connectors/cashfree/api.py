@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 from uuid import NAMESPACE_URL, uuid5
 
 import aiohttp
@@ -10,19 +10,15 @@ import msgspec
 from msgspec import Struct
 
 from ekbaar.core.settings import ProviderSettings
-from ekbaar.providers.interface.errors import (
-    BadCredentials,
-    NotEnabled,
-    OutcomeUnknown,
-    ProviderError,
-    Rejected,
-    RetryableError,
-)
+from ekbaar.providers.interface import errors
 from ekbaar.providers.toolkit.fields import code, redact
-from ekbaar.providers.toolkit.transport import Endpoint, Limiter, Reply, Transport
+from ekbaar.providers.toolkit.transport import Endpoint, Limiter, Reply, Transport, path_of
+
+T = TypeVar("T")
 
 LIVE_URL = "https://api.cashfree.com"
 
+_RETRY_AFTER = "x-ratelimit-retry"
 _ENCODER = msgspec.json.Encoder(decimal_format="number")
 _NOT_ENABLED = re.compile(r"not.(enabled|approved)", re.I)
 _REPEAT = re.compile(r"already.exists|duplicate|in.progress", re.I)
@@ -40,11 +36,11 @@ PAYOUTS = Product("/payout", "2024-01-01")
 VERIFICATION = Product("/verification", "2024-12-01")
 
 
-class DuplicateRequest(Rejected):
+class DuplicateRequest(errors.Rejected):
     """Cashfree has seen this id or idempotency key before."""
 
 
-class Unprocessable(Rejected):
+class Unprocessable(errors.Rejected):
     """The request was in order, and Cashfree or a bank could not carry it out."""
 
 
@@ -74,13 +70,8 @@ class Api:
         host = settings.base_url or LIVE_URL
         self.is_live = host == LIVE_URL
         self._version = product.version
-        self._transport = Transport(
-            session,
-            host + product.prefix,
-            settings.timeout_seconds,
-            limiter,
-            retry_after_header="x-ratelimit-retry",
-        )
+        base_url = host + product.prefix
+        self._transport = Transport(session, base_url, settings.timeout_seconds, limiter, _RETRY_AFTER)
         self._credentials = credential_headers(settings)
 
     async def call(
@@ -115,22 +106,25 @@ class Api:
             raise _to_error(reply)
         return reply
 
+    async def get(self, endpoint: Endpoint, shape: type[T], *segments: str) -> T:
+        return (await self.call(endpoint, "GET", path_of(*segments))).read(shape)
 
-def _to_error(reply: Reply) -> ProviderError:
+
+def _to_error(reply: Reply) -> errors.ProviderError:
     error = reply.read(_Error)
     reason = code(error.code) or "bad_request"
     detail = f"HTTP {reply.status}: {redact(error.message)}"
     if error.type == "authentication_error":
-        return BadCredentials("bad_credentials", f"HTTP {reply.status}")
+        return errors.BadCredentials("bad_credentials", f"HTTP {reply.status}")
     if error.type == "rate_limit_error":
-        return RetryableError("rate_limited", detail)
+        return errors.RetryableError("rate_limited", detail)
     if error.type == "api_error":
-        return OutcomeUnknown(reason, detail)
+        return errors.OutcomeUnknown(reason, detail)
     if error.type == "idempotency_error" or _REPEAT.search(f"{reason} {detail}"):
         return DuplicateRequest(reason, detail)
     # Any other conflict may be with a request of ours that is still running.
     if reply.status == 409 and reason != "refund_not_allowed":
         return DuplicateRequest(reason, detail)
     if _NOT_ENABLED.search(f"{code(error.type)} {reason} {detail}"):
-        return NotEnabled(reason, detail)
-    return Unprocessable(reason, detail) if reply.status == 422 else Rejected(reason, detail)
+        return errors.NotEnabled(reason, detail)
+    return Unprocessable(reason, detail) if reply.status == 422 else errors.Rejected(reason, detail)

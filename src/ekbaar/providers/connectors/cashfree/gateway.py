@@ -41,7 +41,7 @@ from ekbaar.providers.toolkit.fields import MalformedJson, UpiLink, convert, id_
 from ekbaar.providers.toolkit.rejections import find_refund_or_raise
 from ekbaar.providers.toolkit.transport import Endpoint, Limiter, path_of
 from ekbaar.providers.toolkit.upi_apps import distinct_app_links
-from ekbaar.providers.toolkit.webhooks import signing_keys
+from ekbaar.providers.toolkit.webhooks import parse_by_type, signing_keys
 
 T = TypeVar("T")
 
@@ -160,10 +160,9 @@ class Cashfree:
     async def create_order(self, attempt: Attempt) -> Order:
         body = _order_body(attempt, attempt.customer_id or self.cards.customer_of_guest(attempt.reference))
         try:
-            reply = await self._api.call(Endpoint.ORDER, "POST", "/orders", body)
+            order = (await self._api.call(Endpoint.ORDER, "POST", "/orders", body)).read(OrderEntity)
         except DuplicateRequest:
-            reply = await self._api.call(Endpoint.ORDER_STATUS, "GET", path_of("orders", attempt.reference))
-        order = reply.read(OrderEntity)
+            order = await self._api.get(Endpoint.ORDER_STATUS, OrderEntity, "orders", attempt.reference)
         if order.order_amount != rupees_from_paise(attempt.amount_paise):
             raise Rejected("reference_in_use", "the order with this id is for another amount")
         return Order(attempt.reference, order.payment_session_id)
@@ -194,8 +193,8 @@ class Cashfree:
         order_id = order_id or reference
         # The order's status costs a call, and cannot be TERMINATED beside an open or a successful payment.
         if all(each.state in (ChargeState.FAILED, ChargeState.RETURNED) for each in payments):
-            reply = await self._api.call(Endpoint.ORDER_STATUS, "GET", path_of("orders", order_id))
-            return order_update(order_id, payments, order=reply.read(OrderStatus))
+            order = await self._api.get(Endpoint.ORDER_STATUS, OrderStatus, "orders", order_id)
+            return order_update(order_id, payments, order=order)
         captured = _captured_ids(payments)
         if not (in_full and captured):
             return order_update(order_id, payments)
@@ -216,8 +215,7 @@ class Cashfree:
         return order_update(order_id, await self._payments(order_id), order=reply.read(OrderStatus))
 
     async def _payments(self, order_id: str) -> list[Payment]:
-        reply = await self._api.call(Endpoint.STATUS, "GET", path_of("orders", order_id, "payments"))
-        return reply.read(list[Payment])
+        return await self._api.get(Endpoint.STATUS, list[Payment], "orders", order_id, "payments")
 
     # Refunds
 
@@ -257,9 +255,7 @@ class Cashfree:
     async def _list(self, endpoint: Endpoint, order_id: str, noun: str, shape: type[list[T]]) -> list[T]:
         """The answer for an order that has none is not documented. Both lists are said to have a 404."""
         try:
-            return (await self._api.call(endpoint, "GET", path_of("orders", order_id, f"{noun}s"))).read(
-                shape
-            )
+            return await self._api.get(endpoint, shape, "orders", order_id, f"{noun}s")
         except Rejected as rejection:
             if rejection.reason in (f"{noun}_not_found", f"{noun}s_not_found"):
                 return []
@@ -302,7 +298,7 @@ class Cashfree:
                 raise OutcomeUnknown("partly_contested", progress) from error
 
     async def _dispute(self, dispute_id: str) -> Dispute:
-        return (await self._api.call(Endpoint.DISPUTE, "GET", path_of("disputes", dispute_id))).read(Dispute)
+        return await self._api.get(Endpoint.DISPUTE, Dispute, "disputes", dispute_id)
 
     async def _disputes(self, order_id: str) -> list[Dispute]:
         return await self._list(Endpoint.DISPUTE, order_id, "dispute", list[Dispute])
@@ -336,12 +332,11 @@ class Cashfree:
         if (order_id := transaction.order_id) is None:
             return None
         try:
-            reply = await self._api.call(Endpoint.ORDER_STATUS, "GET", path_of("orders", order_id))
+            tags = (await self._api.get(Endpoint.ORDER_STATUS, _Tagged, "orders", order_id)).order_tags
         except Rejected as rejection:
             if rejection.reason == "order_not_found":  # Not every event is of an order made by API.
                 return None
             raise
-        tags = reply.read(_Tagged).order_tags
         return OrderMetadata(
             order_id=order_id,
             reference=order_id,
@@ -355,7 +350,7 @@ class Cashfree:
         return verify_event(self._webhook_secrets, headers, body)
 
     def parse_webhook(self, body: bytes) -> OrderUpdate | None:
-        return parse_event(body)
+        return parse_by_type(body, parse_event, type_key="type", content_key="data")
 
 
 def _order_body(attempt: Attempt, customer_id: str) -> dict[str, object]:

@@ -11,14 +11,7 @@ from msgspec.structs import replace
 from ekbaar.core.errors import SetupError
 from ekbaar.core.money import rupees_from_paise
 from ekbaar.core.settings import PayoutSettings
-from ekbaar.providers.connectors.cashfree.api import (
-    PAYOUTS,
-    VERIFICATION,
-    Api,
-    DuplicateRequest,
-    Unprocessable,
-    to_json,
-)
+from ekbaar.providers.connectors.cashfree import api
 from ekbaar.providers.connectors.cashfree.payout_balance import Balance
 from ekbaar.providers.connectors.cashfree.payout_entities import (
     Beneficiary,
@@ -72,8 +65,10 @@ class CashfreePayouts:
         if "timeout_seconds" not in settings.model_fields_set:
             overrides["timeout_seconds"] = _PENNY_DROP_SECONDS
         self.max_imps_paise = settings.max_imps_paise or _MAX_IMPS_PAISE
-        self._api = Api(settings, session, limiter, PAYOUTS)
-        self._verification = Api(settings.model_copy(update=overrides), session, limiter, VERIFICATION)
+        self._api = api.Api(settings, session, limiter, api.PAYOUTS)
+        self._verification = api.Api(
+            settings.model_copy(update=overrides), session, limiter, api.VERIFICATION
+        )
         self._balance = Balance(settings, session, limiter)
         # Webhooks are signed with the oldest active client secret of Payouts, and never the gateway's.
         self._webhook_secrets = signing_keys(settings.key_secret, *settings.webhook_secrets)
@@ -90,7 +85,7 @@ class CashfreePayouts:
         }
         try:
             reply = await self._api.call(Endpoint.PAYEE, "POST", "/beneficiary", body)
-        except DuplicateRequest:
+        except api.DuplicateRequest:
             # By account and not by our id, so that what we are given is sure to lead to this account.
             reply = await self._api.call(Endpoint.PAYEE, "GET", "/beneficiary", query=account)
         beneficiary = reply.read(Beneficiary)
@@ -114,7 +109,7 @@ class CashfreePayouts:
     async def _verify(self, body: Mapping[str, object]) -> PennyDropUpdate:
         try:
             reply = await self._verification.call(Endpoint.PENNY_DROP, "POST", "/bank-account/sync", body)
-        except (Unprocessable, DuplicateRequest) as rejection:
+        except (api.Unprocessable, api.DuplicateRequest) as rejection:
             if rejection.reason == "insufficient_balance":
                 raise  # Our balance is low, so this must not count as one of the account's tries.
             state = (
@@ -136,16 +131,16 @@ class CashfreePayouts:
             "transfer_remarks": to_ascii(narration, also=digits, max_length=70) or "Payout",
             "beneficiary_details": {"beneficiary_id": payee_id},
         }
-        return to_json(body)
+        return api.to_json(body)
 
     async def send_payout(self, reference: str, body: str) -> PayoutUpdate:
         """There is no idempotency key: the transfer id is the guard, and a repeat of it is refused."""
         try:
             reply = await self._api.call(Endpoint.PAYOUT, "POST", "/transfers", body)
             if reply.read(TransferStatus).is_duplicate:
-                raise DuplicateRequest("duplicate_transfer", "HTTP 200: DUPLICATE_TRANSFER")
+                raise api.DuplicateRequest("duplicate_transfer", "HTTP 200: DUPLICATE_TRANSFER")
         except Rejected as rejection:
-            is_repeat = isinstance(rejection, DuplicateRequest)
+            is_repeat = isinstance(rejection, api.DuplicateRequest)
             return await find_payout_or_raise(
                 rejection, lambda: self.check_payout(reference, None), is_repeat=is_repeat
             )

@@ -114,9 +114,7 @@ class _Batches:
         self._day = day
         self.listed: dict[str, Settlement] = {}
         self.of_events: dict[str, Settlement] = {}
-        self.orphans: dict[
-            SettlementLine, None
-        ] = {}  # an ordered set, since both calls may give the same row
+        self.orphans: dict[SettlementLine, None] = {}  # an ordered set: both calls may give one row
         self.failure: BatchesUnlisted | None = None
 
     async def look_up(self, filters: _Filters) -> None:
@@ -126,13 +124,13 @@ class _Batches:
             except BatchesUnlisted as failure:
                 self.failure = failure
 
-    async def is_sent(self, event_batch: Settlement) -> bool:
+    async def is_sent(self, batch: Settlement) -> bool:
         """Cashfree does not say that the two calls date a batch alike, so the day's list may lack this one."""
-        if event_batch.id not in self.of_events:
-            self.of_events[event_batch.id] = event_batch
-            if event_batch.id not in self.listed:
-                await self.look_up({"cf_settlement_ids": [event_batch.id]})
-        return self.listed.get(event_batch.id, event_batch).is_sent
+        if batch.id not in self.of_events:
+            self.of_events[batch.id] = batch
+            if batch.id not in self.listed:
+                await self.look_up({"cf_settlement_ids": [batch.id]})
+        return self.listed.get(batch.id, batch).is_sent
 
     def lacking_events(self) -> list[str]:
         listed = self.listed.values()
@@ -169,9 +167,8 @@ class CashfreeSettlements:
                     if line.batch_id in lacking:
                         yield line
             found = batches.all()
-            for orphan in assign_orphans(
-                list(batches.orphans), found, any_row_has_batch=bool(batches.of_events)
-            ):
+            orphans = assign_orphans(list(batches.orphans), found, any_row_has_batch=bool(batches.of_events))
+            for orphan in orphans:
                 yield orphan
             for batch in found:
                 yield batch
@@ -187,15 +184,11 @@ class CashfreeSettlements:
     async def _lines(self, filters: _Filters, batches: _Batches) -> AsyncIterator[SettlementLine]:
         async for row in _rows(self._api, "/settlement/recon", filters):
             try:
-                event_batch = _batch_of(row)
+                batch = _batch_of(row)
             except (BadValue, MalformedJson) as error:
                 batches.orphans[_unreadable(row, "", error)] = None
                 continue
-            if (
-                event_batch.id
-                and await batches.is_sent(event_batch)
-                and (line := _line_of(row, event_batch.id))
-            ):
+            if batch.id and await batches.is_sent(batch) and (line := _line_of(row, batch.id)):
                 yield line
 
 
@@ -244,11 +237,11 @@ def _as_page(reply: object) -> _Page:
 def _batch_of(row: object) -> Settlement:
     """It has no id if the event is yet to be settled."""
     details = convert(row, _BatchRef).settlement_details or {}
-    event_batch = parse_event_batch(details)
-    if not event_batch.id and (event_batch.is_sent or (details and "cf_settlement_id" not in details)):
+    batch = parse_event_batch(details)
+    if not batch.id and (batch.is_sent or (details and "cf_settlement_id" not in details)):
         raise MalformedJson("its settlement has no id")
-    event_batch.to_batch(date.min)  # so that an unreadable charge fails only this row
-    return event_batch
+    batch.to_batch(date.min)  # so that an unreadable charge fails only this row
+    return batch
 
 
 def _line_of(row: object, batch_id: str) -> SettlementLine | None:

@@ -11,12 +11,7 @@ from ekbaar.providers.connectors.cashfree.entities import CARD_METHODS, Dispute,
 from ekbaar.providers.interface.errors import BadSignature, WebhookParseError
 from ekbaar.providers.interface.gateway import ChargeState, ChargeUpdate, OrderUpdate, VerifiedWebhook
 from ekbaar.providers.toolkit.fields import convert, last_four, pick, text, unix_time
-from ekbaar.providers.toolkit.webhooks import (
-    JsonObject,
-    parse_by_type,
-    redact_card_details,
-    require_signature,
-)
+from ekbaar.providers.toolkit.webhooks import JsonObject, redact_card_details, require_signature
 
 _PAYMENT_EVENTS = {"PAYMENT_SUCCESS_WEBHOOK", "PAYMENT_FAILED_WEBHOOK", "PAYMENT_USER_DROPPED_WEBHOOK"}
 # Its guides have one name, and its schema the other.
@@ -58,11 +53,7 @@ def verify_event(secrets: Sequence[bytes], headers: Mapping[str, str], body: byt
     )
 
 
-def parse_event(body: bytes) -> OrderUpdate | None:
-    return parse_by_type(body, _parse_data, type_key="type", content_key="data")
-
-
-def _parse_data(kind: str, data: object) -> OrderUpdate | None:
+def parse_event(kind: str, data: object) -> OrderUpdate | None:
     if kind in _PAYMENT_EVENTS:
         # The status decides, not the type: a success webhook can carry a payment that is still pending.
         payment = convert(_merge_sibling(data, "payment", "error_details"), Payment)

@@ -12,16 +12,10 @@ import aiohttp
 from msgspec import Struct
 
 from ekbaar.core.settings import ProviderSettings
-from ekbaar.providers.interface.errors import (
-    BadCredentials,
-    NotEnabled,
-    OutcomeUnknown,
-    ProviderError,
-    Rejected,
-)
+from ekbaar.providers.interface import errors
 from ekbaar.providers.interface.gateway import ProviderPage
 from ekbaar.providers.toolkit.fields import Id, code, pick, redact, text
-from ekbaar.providers.toolkit.transport import Endpoint, Limiter, Reply, Transport
+from ekbaar.providers.toolkit.transport import Endpoint, Limiter, Reply, Transport, path_of
 
 T = TypeVar("T")
 
@@ -38,7 +32,7 @@ _NOT_ENABLED = re.compile(r"URL was not found|^upi_intent_not_enabled|feature.* 
 _REPEAT = re.compile(r"unique|duplicate|same idempotency key|already (exists|been processed)", re.I)
 
 
-class DuplicateRequest(Rejected):
+class DuplicateRequest(errors.Rejected):
     """Razorpay has seen this receipt or idempotency key before. `order_id` is its first order, if named."""
 
     def __init__(self, detail: str, order_id: str | None) -> None:
@@ -46,7 +40,7 @@ class DuplicateRequest(Rejected):
         self.order_id = order_id
 
 
-class ListTooLong(OutcomeUnknown):
+class ListTooLong(errors.OutcomeUnknown):
     def __init__(self) -> None:
         super().__init__("list_too_long", f"over {_PAGE_SIZE * _MAX_PAGES} items")
 
@@ -102,6 +96,9 @@ class Api:
             raise _to_error(reply)
         return reply
 
+    async def get(self, endpoint: Endpoint, shape: type[T], *segments: str) -> T:
+        return (await self.call(endpoint, "GET", path_of(*segments))).read(shape)
+
     async def list_all(self, endpoint: Endpoint, path: str, shape: type[T], **filters: str | int) -> list[T]:
         """The whole list or an error, since part of a list would be taken for all of it."""
         items: list[T] = []
@@ -134,13 +131,11 @@ class Api:
         """
         items = await self._page(endpoint, path, shape)
         if len(items) == _DEFAULT_PAGE_SIZE:
-            with suppress(Rejected):
+            with suppress(errors.Rejected):
                 return await self.list_all(endpoint, path, shape)
         return items
 
-    async def list_without_parameters(
-        self, endpoint: Endpoint, path: str, shape: type[T]
-    ) -> tuple[list[T], bool]:
+    async def list_newest(self, endpoint: Endpoint, path: str, shape: type[T]) -> tuple[list[T], bool]:
         """For a list that has rejected its parameters: the newest items, and whether they are certainly all."""
         items = await self._page(endpoint, path, shape)
         return items, len(items) < _DEFAULT_PAGE_SIZE
@@ -150,16 +145,16 @@ class Api:
         return reply.read(_Page[shape]).items  # type: ignore[valid-type]
 
 
-def _to_error(reply: Reply) -> ProviderError:
+def _to_error(reply: Reply) -> errors.ProviderError:
     error = reply.read(_ErrorReply).error
     description = text(error.description) or ""
     detail = f"HTTP {reply.status}: {redact(description)}"
     if _BAD_KEY.search(description):
-        return BadCredentials("bad_credentials", f"HTTP {reply.status}")
+        return errors.BadCredentials("bad_credentials", f"HTTP {reply.status}")
     if error.code != "BAD_REQUEST_ERROR":
-        return OutcomeUnknown(code(error.code) or "provider_error", detail)
+        return errors.OutcomeUnknown(code(error.code) or "provider_error", detail)
     if reply.status == 409 or _REPEAT.search(f"{code(error.reason)} {description}"):
         return DuplicateRequest(detail, text(pick(error.metadata, "order_id")))
     if _NOT_ENABLED.search(f"{code(error.reason)} {description}"):
-        return NotEnabled(code(error.reason) or "bad_request", detail)
-    return Rejected(code(error.reason) or "bad_request", detail)
+        return errors.NotEnabled(code(error.reason) or "bad_request", detail)
+    return errors.Rejected(code(error.reason) or "bad_request", detail)

@@ -24,34 +24,28 @@ new Razorpay({
 """
 
 
-class Checkout:
-    def __init__(self, settings: ProviderSettings) -> None:
-        host = settings.base_url or LIVE_URL
-        self._key_id = settings.key_id
-        self._form_url = f"{host}/v1/checkout/embedded"
+def hosted_next_action(settings: ProviderSettings, attempt: Attempt, order: Order) -> GatewayNextAction:
+    """The form has no UPI intent, and no saved cards."""
+    host = settings.base_url or LIVE_URL
+    fields = {
+        "key_id": settings.key_id,
+        "order_id": order.id,
+        "amount": str(attempt.amount_paise),
+        "currency": "INR",
+        "name": attempt.shop_name,
+        "method": "upi" if attempt.method.is_upi else attempt.method.value,
+        "callback_url": attempt.return_url,
+    }
+    if attempt.customer_id:
+        fields["customer_id"] = attempt.customer_id
+    if attempt.method.is_upi or attempt.customer_id:
+        fields |= {"contact": attempt.buyer_phone, "email": attempt.buyer_email}
         # Razorpay has one host for live and test keys alike, so any other is a sandbox, with its own script.
         usual_script_url = _SCRIPT_URL if host == LIVE_URL else f"{host}/checkout.js"
-        self._script_url = settings.checkout_script_url or usual_script_url
-
-    def next_action(self, attempt: Attempt, order: Order) -> GatewayNextAction:
-        """The form has no UPI intent, and no saved cards."""
-        fields = {
-            "key_id": self._key_id,
-            "order_id": order.id,
-            "amount": str(attempt.amount_paise),
-            "currency": "INR",
-            "name": attempt.shop_name,
-            "method": "upi" if attempt.method.is_upi else attempt.method.value,
-            "callback_url": attempt.return_url,
-        }
-        if attempt.customer_id:
-            fields["customer_id"] = attempt.customer_id
-        if attempt.method.is_upi or attempt.customer_id:
-            fields |= {"contact": attempt.buyer_phone, "email": attempt.buyer_email}
-            return GatewayNextAction("script", self._script_url, fields)
-        fields |= {
-            "prefill[contact]": attempt.buyer_phone,
-            "prefill[email]": attempt.buyer_email,
-            "cancel_url": attempt.return_url,
-        }
-        return GatewayNextAction("form", self._form_url, fields)
+        return GatewayNextAction("script", settings.checkout_script_url or usual_script_url, fields)
+    fields |= {
+        "prefill[contact]": attempt.buyer_phone,
+        "prefill[email]": attempt.buyer_email,
+        "cancel_url": attempt.return_url,
+    }
+    return GatewayNextAction("form", f"{host}/v1/checkout/embedded", fields)

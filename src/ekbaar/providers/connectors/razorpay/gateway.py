@@ -15,7 +15,7 @@ from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import ProviderSettings
 from ekbaar.providers.connectors.razorpay.api import Api, DuplicateRequest, Entity, ListTooLong
 from ekbaar.providers.connectors.razorpay.cards import RazorpayCards
-from ekbaar.providers.connectors.razorpay.checkout import OPEN_STANDARD_CHECKOUT, Checkout
+from ekbaar.providers.connectors.razorpay.checkout import OPEN_STANDARD_CHECKOUT, hosted_next_action
 from ekbaar.providers.connectors.razorpay.entities import Dispute, OrderEntity, Payment, Refund, order_update
 from ekbaar.providers.connectors.razorpay.webhooks import parse_event, verify_event
 from ekbaar.providers.interface.errors import OutcomeUnknown, Rejected
@@ -34,7 +34,7 @@ from ekbaar.providers.interface.gateway import (
 from ekbaar.providers.toolkit.fields import Id, UpiLink, id_text, pick, text
 from ekbaar.providers.toolkit.rejections import find_refund_or_raise
 from ekbaar.providers.toolkit.transport import Endpoint, Limiter, path_of
-from ekbaar.providers.toolkit.webhooks import signing_keys
+from ekbaar.providers.toolkit.webhooks import parse_by_type, signing_keys
 
 # A late authorisation is captured for as long as Razorpay allows: three days on some of its pages and five on
 # others, so three. With no longer window for capture by hand, one that comes later still goes straight back.
@@ -96,7 +96,7 @@ class Razorpay:
             )
         self._api = Api(settings, session, limiter)
         self.cards = RazorpayCards(self._api)
-        self._checkout = Checkout(settings)
+        self._settings = settings
         self._webhook_secrets = signing_keys(*settings.webhook_secrets)
 
     # Orders
@@ -123,7 +123,7 @@ class Razorpay:
 
     async def create_next_action(self, attempt: Attempt, order: Order) -> GatewayNextAction:
         if attempt.is_hosted:
-            return self._checkout.next_action(attempt, order)
+            return hosted_next_action(self._settings, attempt, order)
         body = {
             "amount": attempt.amount_paise,
             "currency": "INR",
@@ -161,8 +161,8 @@ class Razorpay:
         """The list can lag behind a create, so an order that the rejection names is fetched by its id."""
         if named_id is None:
             return await self._orders(receipt)
-        reply = await self._api.call(Endpoint.ORDER_STATUS, "GET", path_of("orders", named_id))
-        return [order for order in [reply.read(OrderEntity)] if order.receipt == receipt]
+        order = await self._api.get(Endpoint.ORDER_STATUS, OrderEntity, "orders", named_id)
+        return [order] if order.receipt == receipt else []
 
     async def _orders(self, receipt: str) -> list[OrderEntity]:
         orders = await self._api.list_all(Endpoint.ORDER_STATUS, "/orders", OrderEntity, receipt=receipt)
@@ -196,8 +196,7 @@ class Razorpay:
         if all(refund.receipt for refund in refunds):
             return order_update(order_id, refunds=refunds)
         # One with no receipt may be Razorpay's own return of uncaptured money. Only the payment shows which.
-        reply = await self._api.call(Endpoint.STATUS, "GET", path_of("payments", charge_id))
-        payment = reply.read(Payment)
+        payment = await self._api.get(Endpoint.STATUS, Payment, "payments", charge_id)
         return order_update(order_id, [payment], [] if payment.captured is False else refunds)
 
     async def _refunds(self, charge_id: str) -> list[Refund]:
@@ -234,7 +233,7 @@ class Razorpay:
         return id_text(reply.read(Entity).id)
 
     async def _dispute(self, dispute_id: str) -> Dispute:
-        return (await self._api.call(Endpoint.DISPUTE, "GET", path_of("disputes", dispute_id))).read(Dispute)
+        return await self._api.get(Endpoint.DISPUTE, Dispute, "disputes", dispute_id)
 
     async def _disputes(self, payments: Sequence[Payment]) -> tuple[list[Dispute], bool]:
         """Also returns whether they are certainly all. Razorpay lists disputes only by account."""
@@ -253,9 +252,7 @@ class Razorpay:
 
     async def _newest_disputes(self, since: float) -> tuple[list[_ListedDispute], bool]:
         """The list has no documented parameters and may reject ours. Without them, it may not reach back to `since`."""
-        listed, is_whole = await self._api.list_without_parameters(
-            Endpoint.DISPUTE, _DISPUTES, _ListedDispute
-        )
+        listed, is_whole = await self._api.list_newest(Endpoint.DISPUTE, _DISPUTES, _ListedDispute)
         times = [each.created_at for each in listed if isinstance(each.created_at, int)]
         is_newest_first = len(times) == len(listed) and times == sorted(times, reverse=True)
         return listed, is_whole or (is_newest_first and times[-1] < since)
@@ -288,12 +285,11 @@ class Razorpay:
     async def get_order_metadata(self, transaction: ListedTransaction) -> OrderMetadata | None:
         order_id = transaction.order_id
         if order_id is None and transaction.charge_id:
-            reply = await self._api.call(Endpoint.STATUS, "GET", path_of("payments", transaction.charge_id))
-            order_id = text(reply.read(_Listed).order_id)
+            payment = await self._api.get(Endpoint.STATUS, _Listed, "payments", transaction.charge_id)
+            order_id = text(payment.order_id)
         if order_id is None:
             return None
-        reply = await self._api.call(Endpoint.ORDER_STATUS, "GET", path_of("orders", order_id))
-        order = reply.read(OrderEntity)
+        order = await self._api.get(Endpoint.ORDER_STATUS, OrderEntity, "orders", order_id)
         return OrderMetadata(
             order_id=order_id,
             reference=text(order.receipt),
@@ -307,7 +303,7 @@ class Razorpay:
         return verify_event(self._webhook_secrets, headers, body)
 
     def parse_webhook(self, body: bytes) -> OrderUpdate | None:
-        return parse_event(body)
+        return parse_by_type(body, parse_event, type_key="event", content_key="payload")
 
 
 def _usage_rank(payments: Sequence[Payment]) -> tuple[bool, int]:

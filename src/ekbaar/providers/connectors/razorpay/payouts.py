@@ -15,20 +15,9 @@ from msgspec.structs import replace
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import PayoutSettings
 from ekbaar.providers.connectors.razorpay.api import Api, DuplicateRequest, Entity
-from ekbaar.providers.connectors.razorpay.payout_entities import (
-    Balance,
-    Payout,
-    Validation,
-    payout_update,
-)
+from ekbaar.providers.connectors.razorpay.payout_entities import Balance, Payout, Validation, payout_update
 from ekbaar.providers.connectors.razorpay.webhooks import verify_event
-from ekbaar.providers.interface.errors import (
-    BadCredentials,
-    OutcomeUnknown,
-    ProviderError,
-    Rejected,
-    WebhookParseError,
-)
+from ekbaar.providers.interface import errors
 from ekbaar.providers.interface.gateway import ProviderPage, VerifiedWebhook
 from ekbaar.providers.interface.payouts import (
     PENNY_DROPS_UNSUPPORTED,
@@ -103,12 +92,12 @@ class RazorpayX:
         }
         try:
             reply = await self._api.call(Endpoint.PENNY_DROP, "POST", "/fund_accounts/validations", body)
-        except (Rejected, BadCredentials) as rejection:
+        except (errors.Rejected, errors.BadCredentials) as rejection:
             # No wording is documented for this rejection, so it is inferred from the account's type.
-            with suppress(ProviderError):
+            with suppress(errors.ProviderError):
                 await self._balance()
             if self._is_current:
-                raise Rejected(
+                raise errors.Rejected(
                     PENNY_DROPS_UNSUPPORTED, "RazorpayX drops pennies only from Lite"
                 ) from rejection
             raise
@@ -143,9 +132,9 @@ class RazorpayX:
             reply = await self._api.call(
                 Endpoint.PAYOUT, "POST", "/payouts", request, headers={"X-Payout-Idempotency": reference}
             )
-        except Rejected as rejection:
+        except errors.Rejected as rejection:
             is_repeat = isinstance(rejection, DuplicateRequest) or "idempoten" in rejection.detail.lower()
-            with suppress(Rejected):  # Confirmed: no payout exists.
+            with suppress(errors.Rejected):  # Confirmed: no payout exists.
                 return await find_payout_or_raise(
                     rejection, lambda: self.check_payout(reference, None), is_repeat=is_repeat
                 )
@@ -163,13 +152,14 @@ class RazorpayX:
 
     async def check_payout(self, reference: str, payout_id: str | None) -> PayoutUpdate | None:
         if payout_id is not None:
-            reply = await self._api.call(Endpoint.PAYOUT_STATUS, "GET", path_of("payouts", payout_id))
-            return reply.read(Payout).to_update()
+            return (await self._api.get(Endpoint.PAYOUT_STATUS, Payout, "payouts", payout_id)).to_update()
         payouts = await self._api.list_all(
             Endpoint.PAYOUT_STATUS, "/payouts", Payout, account_number=self._source, reference_id=reference
         )
         if any(each.reference_id is UNSET for each in payouts):
-            raise OutcomeUnknown("unreadable_reply", "a payout that was found does not show its reference")
+            raise errors.OutcomeUnknown(
+                "unreadable_reply", "a payout that was found does not show its reference"
+            )
         return payout_update([each for each in payouts if each.reference_id == reference])
 
     async def list_payouts(
@@ -189,7 +179,7 @@ class RazorpayX:
         if self._is_current is None:
             try:
                 await self._balance()
-            except (Rejected, BadCredentials):
+            except (errors.Rejected, errors.BadCredentials):
                 return False
         return bool(self._is_current)
 
@@ -219,4 +209,4 @@ def _parse_payload(kind: str, payload: object) -> PayoutUpdate | None:
         if payout.fees == 0 and payout.fee_type != "free_payout":
             payout = replace(payout, fees=None)
         return None if payout.collects_fees else payout.to_update()
-    raise WebhookParseError(f"unknown event type {kind}")
+    raise errors.WebhookParseError(f"unknown event type {kind}")

@@ -25,7 +25,7 @@ from ekbaar.providers.toolkit.fields import (
     unix_time,
 )
 from ekbaar.providers.toolkit.settlements import MAX_PAGES, assign_orphans, unreadable_line
-from ekbaar.providers.toolkit.transport import Endpoint, Limiter, path_of
+from ekbaar.providers.toolkit.transport import Endpoint, Limiter
 
 _PAGE_SIZE = 1000  # the most that Razorpay allows
 
@@ -153,8 +153,7 @@ class RazorpaySettlements:
         return {id_text(each.id): each for each in settlements}
 
     async def _settlement(self, batch_id: str) -> _Settlement:
-        reply = await self._api.call(Endpoint.SETTLEMENT, "GET", path_of("settlements", batch_id))
-        return reply.read(_Settlement)
+        return await self._api.get(Endpoint.SETTLEMENT, _Settlement, "settlements", batch_id)
 
 
 def _batch_ref(row: object) -> _BatchRef:

@@ -48,10 +48,8 @@ def read_report(file: Path) -> Iterator[SettlementItem]:
                 batch_id = read_id(settlement_id)
                 if batch_id:
                     day = read_date(settled_at, order)
-                    _add_batch(
-                        batches,
-                        SettlementBatch(id=batch_id, utr=read_id(utr), settled_on=day, amount_paise=None),
-                    )
+                    batch = SettlementBatch(id=batch_id, utr=read_id(utr), settled_on=day, amount_paise=None)
+                    _add_batch(batches, batch)
                 elif read_id(utr):
                     raise BadValue(utr, "is the UTR of a row that has no settlement_id.")
             if batch_id is None:

@@ -12,12 +12,7 @@ from ekbaar.providers.interface.errors import WebhookParseError
 from ekbaar.providers.interface.gateway import ChargeState, OrderUpdate, VerifiedWebhook
 from ekbaar.providers.toolkit.fields import MalformedJson, convert, pick, text, unix_time
 from ekbaar.providers.toolkit.transport import parse_json
-from ekbaar.providers.toolkit.webhooks import (
-    JsonObject,
-    parse_by_type,
-    redact_card_details,
-    require_signature,
-)
+from ekbaar.providers.toolkit.webhooks import JsonObject, redact_card_details, require_signature
 
 _PAYMENT_EVENTS = {"payment.authorized", "payment.captured", "payment.failed", "order.paid"}
 _REFUND_EVENTS = {"refund.created", "refund.processed", "refund.failed", "refund.speed_changed"}
@@ -65,11 +60,7 @@ def verify_event(secrets: Sequence[bytes], headers: Mapping[str, str], body: byt
     )
 
 
-def parse_event(body: bytes) -> OrderUpdate | None:
-    return parse_by_type(body, _parse_payload, type_key="event", content_key="payload")
-
-
-def _parse_payload(kind: str, payload: object) -> OrderUpdate | None:
+def parse_event(kind: str, payload: object) -> OrderUpdate | None:
     payment = pick(payload, "payment", "entity")
     order_id = text(pick(payment, "order_id"))
     if kind in _PAYMENT_EVENTS:
