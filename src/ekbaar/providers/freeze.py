@@ -178,12 +178,10 @@ class FreezeGate:
         return began_at - freeze.vouched_at > SHORT_GAP and now - began_at < _CHECKS_HELD_FOR
 
     async def _read(self, callers: list[None]) -> list[FreezeState]:
-        async with self._database.connection() as connection:
-            ((stage, wary_until),) = await connection.fetch(_STATE)
+        ((stage, wary_until),) = await self._database.fetch(_STATE)
         if stage == "unnoticed":  # Our witness may know that nothing was lost.
             await await_witness(self._database)
-            async with self._database.connection() as connection:
-                ((stage, wary_until),) = await connection.fetch(_STATE)
+            ((stage, wary_until),) = await self._database.fetch(_STATE)
         if stage:
             self._last = FreezeState.WAITING if stage == "waiting" else FreezeState.SEARCHING
         elif wary_until and self._runtime.now() < wary_until:

@@ -129,17 +129,15 @@ class Inbox:
 
     async def retry(self, message_id: str) -> MessageView:
         """For when the cause has been fixed. Handling a message is idempotent."""
-        async with self._database.connection() as connection:
-            await connection.execute(
-                "UPDATE inbox SET due_at = $2 WHERE id = $1", message_id, self._runtime.now()
-            )
+        await self._database.execute(
+            "UPDATE inbox SET due_at = $2 WHERE id = $1", message_id, self._runtime.now()
+        )
         return await self.get(message_id)
 
     async def is_behind(self) -> bool:
-        async with self._database.connection() as connection:
-            return bool(
-                await connection.fetchval(_BACKLOG, self._runtime.now() - _BEHIND_BY, _BEHIND_WITH - 1)
-            )
+        return bool(
+            await self._database.fetchval(_BACKLOG, self._runtime.now() - _BEHIND_BY, _BEHIND_WITH - 1)
+        )
 
     def job(self) -> Job[_Message]:
         return Job("inbox", self._claim, self._handle, self._queue.poller.next_due, _MESSAGES_AT_ONCE)
