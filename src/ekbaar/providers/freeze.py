@@ -40,12 +40,10 @@ class Freeze(Struct, frozen=True, kw_only=True):
 
 class Frozen(Conflict):
     code = "money_frozen"
-
-    def __init__(self) -> None:
-        super().__init__(
-            "Payouts and refunds are frozen, since the database may have been restored. "
-            "See `ekbaar recovery status`."
-        )
+    message = (
+        "Payouts and refunds are frozen, since the database may have been restored. "
+        "See `ekbaar recovery status`."
+    )
 
 
 class Alarm(StrEnum):

@@ -18,9 +18,7 @@ from ekbaar.providers.verifiers import Verifiers
 
 class PayoutsNotConfigured(Conflict):
     code = "payouts_not_configured"
-
-    def __init__(self) -> None:
-        super().__init__("There is no provider under payout_providers in the settings.")
+    message = "There is no provider under payout_providers in the settings."
 
 
 class PayoutProvider(Protocol):
