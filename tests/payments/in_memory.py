@@ -10,11 +10,10 @@ from ekbaar.core.methods import Method
 from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
 from ekbaar.payments.aggregate import CheckoutAggregate
-from ekbaar.payments.change import CheckoutChange, Policy
-from ekbaar.payments.records import Cause
+from ekbaar.payments.change import CheckoutChange, ReceivedUpdate
+from ekbaar.payments.records import Cause, Payment
 from ekbaar.payments.requests import CheckoutRequest, PayRequest
 from ekbaar.payments.rules import attempts, checkouts, results
-from ekbaar.payments.rules.received_update import ReceivedUpdate
 from ekbaar.payments.unit_of_work import run_follow_up_steps
 from ekbaar.providers.interface.gateway import (
     ChargeState,
@@ -62,20 +61,14 @@ class InMemoryCheckout:
         self.aggregate = CheckoutAggregate()
         request = msgspec.convert(cart(*orders, **more), CheckoutRequest)
         draft = checkouts.draft(request, sellers, self.runtime, SETTINGS)
-        start = self.run(
-            lambda change: attempts.start(change, PayRequest(method=Method.UPI_QR), "psp"), draft
-        )
-        self.id = start.payment_id
-        self.run(
-            lambda change: attempts.record_next_action(
-                change, self.id, Order("o"), GatewayNextAction("upi", "upi://pay")
-            )
-        )
+        paying = PayRequest(method=Method.UPI_QR)
+        self.id = self.run(attempts.start, draft.checkout, paying, "psp", draft=draft).payment_id
+        self.run(attempts.record_next_action, self.payment, Order("o"), GatewayNextAction("upi", "upi://pay"))
 
     def now(self):
         return self.time
 
-    def run(self, rule, draft=None):
+    def run(self, rule, *args, draft=None):
         self.time += timedelta(seconds=1)
         change = CheckoutChange(
             before=self.aggregate,
@@ -83,10 +76,11 @@ class InMemoryCheckout:
             cause=Cause.WEBHOOK,
             now=self.time,
             runtime=self.runtime,
-            policy=Policy(SETTINGS, frozenset()),
+            settings=SETTINGS,
+            can_close_orders=frozenset(),
             rates=self.rates,
         )
-        result = rule(change)
+        result = rule(change, *args)
         run_follow_up_steps(change)
         self.aggregate = change.aggregate
         self.events += [event.type for event in change.events]
@@ -97,19 +91,18 @@ class InMemoryCheckout:
                 self.balances[line.account] += line.amount_paise
         return result
 
+    @property
+    def payment(self):
+        return self.aggregate.get(Payment, self.id)
+
     def webhook(self, **parts):
         return self.run(
-            lambda change: results.apply_webhook(
-                change, self.id, ReceivedUpdate(OrderUpdate(order_id="o", **parts))
-            )
+            results.apply_webhook, self.payment, ReceivedUpdate(OrderUpdate(order_id="o", **parts))
         )
 
     def check(self, **parts):
-        self.run(
-            lambda change: results.apply(
-                change, self.id, ReceivedUpdate(OrderUpdate(order_id="o", **parts), self.time)
-            )
-        )
+        asked_at = self.time + timedelta(seconds=1)  # the instant of the change
+        self.run(results.apply, self.id, ReceivedUpdate(OrderUpdate(order_id="o", **parts), asked_at))
 
     def pay(self):
         self.webhook(charges=(charge(ChargeState.CAPTURED, self.aggregate.checkout.amount_paise),))

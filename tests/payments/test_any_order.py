@@ -98,10 +98,10 @@ def test_refunds_and_chargebacks_never_take_more_than_the_sale_gave_and_undo_exa
     def refund(number, paise):
         order_id = checkout.aggregate.all(SellerOrder)[number % len(orders)].id
         request = RefundRequest(amount_paise=paise, seller_order_id=order_id)
-        checkout.run(lambda change: requesting.request_refund(change, checkout.id, request))
+        checkout.run(requesting.request_refund, checkout.payment, request)
 
     def cancel(refund):
-        checkout.run(lambda change: requesting.cancel(change, refund.id))
+        checkout.run(requesting.cancel, refund)
 
     for step, number, paise in steps:
         with suppress(ApiError):
@@ -133,7 +133,7 @@ def test_a_refund_after_a_dispute_opens_shifts_none_of_the_chargeback_onto_other
     facts = {"id": "d", "charge_id": "c", "phase": "chargeback", "amount_paise": 500_00}
     checkout.check(disputes=(DisputeUpdate(state=DisputeState.OPEN, taken_paise=0, **facts),))
     request = RefundRequest(amount_paise=400_00, seller_order_id=checkout.aggregate.all(SellerOrder)[1].id)
-    checkout.run(lambda change: requesting.request_refund(change, checkout.id, request))
+    checkout.run(requesting.request_refund, checkout.payment, request)
     checkout.check(disputes=(DisputeUpdate(state=DisputeState.LOST, taken_paise=500_00, **facts),))
     assert (checkout.balances["seller_held:a"], checkout.balances["chargeback_losses"]) == (-300_00, 200_00)
 
@@ -173,8 +173,8 @@ def test_no_rule_can_move_a_record_out_of_a_final_status():
     checkout = InMemoryCheckout(order("a", 100_00))
     checkout.pay()
     request = RefundRequest(amount_paise=10_00)
-    refund_id, _ = checkout.run(lambda change: requesting.request_refund(change, checkout.id, request))
-    checkout.run(lambda change: requesting.cancel(change, refund_id))
+    refund_id, _ = checkout.run(requesting.request_refund, checkout.payment, request)
+    checkout.run(requesting.cancel, checkout.aggregate.get(Refund, refund_id))
 
     for record, status in [
         (checkout.aggregate.checkout, CheckoutStatus.OPEN),
@@ -192,7 +192,11 @@ def test_a_refund_that_was_cancelled_during_its_transfer_stays_cancelled():
     refund = partial(RefundUpdate, id="r", reference=None, is_automatic=True, **facts)
     checkout.check(refunds=(refund(state=RefundState.FAILED),))
     (refund_id,) = (each.id for each in checkout.aggregate.all(Refund))
-    checkout.run(lambda change: bank_transfers.begin_transfer(change, refund_id, "pyt", has_gone=False))
+    checkout.run(
+        partial(bank_transfers.begin_transfer, has_gone=False),
+        checkout.aggregate.get(Refund, refund_id),
+        "pyt",
+    )
 
     # The aggregator now says that it went through and paid a dispute, and then that it bounced.
     lost = DisputeUpdate(id="d", phase="chargeback", state=DisputeState.LOST, taken_paise=40_00, **facts)
@@ -200,6 +204,6 @@ def test_a_refund_that_was_cancelled_during_its_transfer_stays_cancelled():
     checkout.check(refunds=(refund(state=RefundState.FAILED),))
     assert checkout.aggregate.get(Refund, refund_id).status == "CANCELLED"
 
-    checkout.run(lambda change: bank_transfers.end_transfer(change, refund_id, "pyt", []))
+    checkout.run(bank_transfers.end_transfer, checkout.aggregate.get(Refund, refund_id), "pyt", [])
     ended = checkout.aggregate.get(Refund, refund_id)
     assert (ended.status, ended.payout_id) == ("CANCELLED", None)

@@ -43,7 +43,7 @@ def withheld(checkout):
 
 def refund(checkout, index, paise):
     request = RefundRequest(amount_paise=paise, seller_order_id=checkout.aggregate.all(SellerOrder)[index].id)
-    checkout.run(lambda change: requesting.request_refund(change, checkout.id, request))
+    checkout.run(requesting.request_refund, checkout.payment, request)
 
 
 HOME_GST, AWAY_GST = {"cgst": 10_62, "sgst": 10_62}, {"igst": 21_24}
@@ -173,14 +173,14 @@ def test_any_series_of_part_refunds_reverses_exactly_what_was_charged(cart, step
             continue
         refund(checkout, index % len(refundable), paise)
         if is_cancelled:
-            checkout.run(lambda change: requesting.cancel(change, change.aggregate.all(Refund)[-1].id))
+            checkout.run(requesting.cancel, checkout.aggregate.all(Refund)[-1])
         for account, balance_paise in checkout.balances.items():
             if account.startswith(("commission", "gst", "tcs", "tds")):
                 assert charged[account] <= balance_paise <= 0
         assert checkout.balances["gst_payable:cgst"] == checkout.balances["gst_payable:sgst"]
 
     rest = RefundRequest(amount_paise=sum(checkout.aggregate.refundable_by_order().values()))
-    checkout.run(lambda change: requesting.request_refund(change, checkout.id, rest))
+    checkout.run(requesting.request_refund, checkout.payment, rest)
     assert checkout.nonzero() == {"provider_receivable:psp": total_paise, "buyer_payable": -total_paise}
     for column in ("base_paise", "paise", "due_paise"):
         assert sum(getattr(each, column) for each in deduction_lines(checkout)) == 0

@@ -152,7 +152,7 @@ class CheckoutAggregate:
 
     def captured_by(self, provider: str, charge_id: str) -> Payment | None:
         return next(
-            (p for p in self.all(Payment) if (p.provider, p.charge_id) == (provider, charge_id)), None
+            (p for p in self.all(Payment) if p.provider == provider and p.charge_id == charge_id), None
         )
 
     def seems_debited(self, attempt: Payment) -> bool:
@@ -172,6 +172,9 @@ class CheckoutAggregate:
 
     # Refunds and disputes
 
+    def payment_of(self, record: Refund | Dispute) -> Payment:
+        return self.get(Payment, record.payment_id)
+
     def refunds_of(self, payment: Payment) -> list[Refund]:
         """Except any that pays a dispute, which counts as that dispute."""
         return [each for each in self.all(Refund) if each.payment_id == payment.id and not each.dispute_id]
@@ -181,8 +184,8 @@ class CheckoutAggregate:
         return next((each for each in paying if each.status is not RefundStatus.CANCELLED), None)
 
     def attempts_of(self, refund: Refund) -> list[RefundAttempt]:
-        tries = [each for each in self.all(RefundAttempt) if each.refund_id == refund.id]
-        return sorted(tries, key=lambda each: each.number)
+        attempts = [each for each in self.all(RefundAttempt) if each.refund_id == refund.id]
+        return sorted(attempts, key=lambda each: each.number)
 
     def attempt_in_flight(self, refund: Refund) -> RefundAttempt | None:
         return next((each for each in self.attempts_of(refund) if each.state is RefundState.PENDING), None)

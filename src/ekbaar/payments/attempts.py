@@ -1,6 +1,7 @@
 """Starting a payment: commit our reference, call the aggregator, commit its reply."""
 
 import asyncio
+from dataclasses import dataclass
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -35,52 +36,40 @@ class PayResult(Struct, frozen=True):
     is_replay: bool
 
 
+@dataclass
 class Attempts:
-    def __init__(
-        self,
-        runtime: Runtime,
-        settings: Settings,
-        unit_of_work: CheckoutUnitOfWork,
-        router: Router,
-        screening: Screening,
-        room: WaitingRoom,
-        customers: Customers,
-    ) -> None:
-        self._runtime = runtime
-        self._settings = settings
-        self._unit_of_work = unit_of_work
-        self._router = router
-        self._screening = screening
-        self._room = room
-        self._customers = customers
+    runtime: Runtime
+    settings: Settings
+    unit_of_work: CheckoutUnitOfWork
+    router: Router
+    screening: Screening
+    room: WaitingRoom
+    customers: Customers
 
     async def pay(self, application: str, key: str, checkout_id: str, request: PayRequest) -> PayResult:
         keyed = IdempotencyKey(key, application, fingerprint("pay", checkout_id, request))
-        blocked = await self._screening.screen_checkout(checkout_id, request.method)
+        blocked = await self.screening.screen_checkout(checkout_id, request.method)
         return await self._pay(checkout_id, keyed, request, blocked)
 
     async def pay_directly(self, application: str, key: str, request: DirectPayRequest) -> PayResult:
         keyed = IdempotencyKey(key, application, fingerprint("pay directly", without_buyer(request)))
-        draft = checkouts.draft_own_goods(request, self._runtime, self._settings)
-        if admit_at := await self._room.reserve_slot(request.order_id):
-            raise NotAdmitted(admit_at, self._runtime.now())
-        blocked = await self._screening.screen_draft(draft.checkout, request.method)
+        draft = checkouts.draft_own_goods(request, self.runtime, self.settings)
+        if admit_at := await self.room.reserve_slot(request.order_id):
+            raise NotAdmitted(admit_at, self.runtime.now())
+        blocked = await self.screening.screen_draft(draft.checkout, request.method)
         return await self._pay(draft, keyed, PayRequest(method=request.method), blocked)
 
     async def get(self, payment_id: str) -> PaymentView:
-        return self._view(await self._unit_of_work.read(Payment, payment_id), payment_id)
+        aggregate = await self.unit_of_work.read(Payment, payment_id)
+        return payment_view(aggregate, aggregate.get(Payment, payment_id), self.settings)
 
     async def accept_late(self, payment_id: str) -> PaymentView:
-        decided = await self._unit_of_work.apply(
-            Payment, payment_id, Cause.REQUEST, captures.accept_late, payment_id
-        )
-        return self._view(decided.aggregate, payment_id)
+        accepted = await self.unit_of_work.apply(Payment, payment_id, Cause.REQUEST, captures.accept_late)
+        return payment_view(accepted.aggregate, accepted.record, self.settings)
 
     async def decline_late(self, payment_id: str) -> PaymentView:
-        decided = await self._unit_of_work.apply(
-            Payment, payment_id, Cause.REQUEST, captures.decline_late, payment_id
-        )
-        return self._view(decided.aggregate, payment_id)
+        declined = await self.unit_of_work.apply(Payment, payment_id, Cause.REQUEST, captures.decline_late)
+        return payment_view(declined.aggregate, declined.record, self.settings)
 
     async def _pay(
         self,
@@ -90,27 +79,23 @@ class Attempts:
         blocked: Blocked | None,
     ) -> PayResult:
         """`target` is a checkout's id, or the draft of a checkout that this request opens."""
-        usual = None
-        if request.method is Method.CARD:
-            usual = await self._customers.usual_provider(
-                target if isinstance(target, str) else target.checkout
-            )
-        reservation = RouteReservation(self._router, request.method, usual)
+        usual = await self.customers.usual_provider(target) if request.method is Method.CARD else None
+        reservation = RouteReservation(self.router, request.method, usual)
         try:
             # Like a lack of routes, a risk verdict refuses only a request that turns out to need a new attempt.
             route = blocked.error if blocked else await reservation.reserve_next()
             if isinstance(target, str):
-                started = await self._unit_of_work.apply_once(
+                started = await self.unit_of_work.apply_once(
                     Checkout, target, key, attempts.start, request, route
                 )
             else:
-                started = await self._unit_of_work.open(
+                started = await self.unit_of_work.open(
                     target, key, attempts.start_direct, target, request, route
                 )
         except Exception as error:
             await reservation.give_back()
             if blocked and error is blocked.error:
-                await self._screening.record(blocked)
+                await self.screening.record(blocked)
             raise
         else:
             start = started.result
@@ -121,7 +106,8 @@ class Attempts:
                 aggregate = await self._await_first_request(started.aggregate, start.payment_id)
         finally:
             reservation.release()
-        return PayResult(self._view(aggregate, aggregate.final_attempt(start.payment_id).id), start.is_replay)
+        final = aggregate.final_attempt(start.payment_id)
+        return PayResult(payment_view(aggregate, final, self.settings), start.is_replay)
 
     async def _call_aggregator(
         self, aggregate: CheckoutAggregate, payment_id: str, reservation: RouteReservation
@@ -130,9 +116,9 @@ class Attempts:
         attempt: Payment | None = aggregate.get(Payment, payment_id)
         while attempt is not None:
             trace(payment_id=attempt.id)
-            connector, details = self._router.connectors[attempt.provider], self._details(aggregate, attempt)
+            connector, details = self.router.connectors[attempt.provider], self._details(aggregate, attempt)
             if attempt.method is Method.CARD:
-                customer_id = await self._customers.get_or_create(aggregate.checkout, connector)
+                customer_id = await self.customers.get_or_create(aggregate.checkout, connector)
                 details = replace(details, customer_id=customer_id)
             order = None
             try:
@@ -140,22 +126,16 @@ class Attempts:
                 next_action, upi_rejection = await get_next_action(connector, details, order)
             except ProviderError as error:
                 route = await reservation.reserve_next()
-                failed = await self._unit_of_work.apply(
-                    Payment, attempt.id, Cause.REPLY, attempts.fail_over, attempt.id, order, error, route
+                failed = await self.unit_of_work.apply(
+                    Payment, attempt.id, Cause.REPLY, attempts.fail_over, order, error, route
                 )
                 attempt, aggregate = failed.result, failed.aggregate
             else:
                 reservation.release()
                 if upi_rejection:
-                    await self._router.note_upi_disabled(attempt.provider)
-                recorded = await self._unit_of_work.apply(
-                    Payment,
-                    attempt.id,
-                    Cause.REPLY,
-                    attempts.record_next_action,
-                    attempt.id,
-                    order,
-                    next_action,
+                    await self.router.note_upi_disabled(attempt.provider)
+                recorded = await self.unit_of_work.apply(
+                    Payment, attempt.id, Cause.REPLY, attempts.record_next_action, order, next_action
                 )
                 return recorded.aggregate
         await reservation.give_back()
@@ -166,7 +146,7 @@ class Attempts:
             if aggregate.final_attempt(payment_id).status is not PaymentStatus.CREATED:
                 return aggregate
             await asyncio.sleep(pause_seconds)
-            aggregate = await self._unit_of_work.read(Payment, payment_id)
+            aggregate = await self.unit_of_work.read(Payment, payment_id)
         raise RequestInProgress
 
     def _details(self, aggregate: CheckoutAggregate, attempt: Payment) -> Attempt:
@@ -175,15 +155,12 @@ class Attempts:
             reference=attempt.id,
             shop_order_id=checkout.order_id,
             method=attempt.method,
-            hosts_upi=self._router.hosts_upi(attempt.provider),
+            hosts_upi=self.router.hosts_upi(attempt.provider),
             amount_paise=attempt.amount_paise,
             buyer_phone=checkout.buyer_phone,
             buyer_email=checkout.buyer_email,
-            shop_name=self._settings.shop_name,
-            return_url=f"{pay_url(checkout, self._settings)}/back",
+            shop_name=self.settings.shop_name,
+            return_url=f"{pay_url(checkout, self.settings)}/back",
             started_at=attempt.created_at,
             expires_at=checkout.expires_at,
         )
-
-    def _view(self, aggregate: CheckoutAggregate, payment_id: str) -> PaymentView:
-        return payment_view(aggregate, aggregate.get(Payment, payment_id), self._settings)

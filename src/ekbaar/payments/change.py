@@ -4,6 +4,7 @@ A rule that raises halfway therefore leaves nothing behind.
 """
 
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Any, cast
 
@@ -11,13 +12,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ekbaar.core.settings import Settings
+from ekbaar.infra.events.ids import event_id
 from ekbaar.infra.events.outbox import Event, EventType
 from ekbaar.ledger.effects import Effects
 from ekbaar.payments.aggregate import CheckoutAggregate, R, Record, key_of
 from ekbaar.payments.errors import KeyReused
-from ekbaar.payments.event_ids import event_id_for
 from ekbaar.payments.records import (
     Cause,
+    Checkout,
     Dispute,
     KeyUse,
     Payment,
@@ -28,6 +30,7 @@ from ekbaar.payments.records import (
 )
 from ekbaar.payments.transitions import require_transition
 from ekbaar.payments.views import Viewable, view
+from ekbaar.providers.interface.gateway import OrderUpdate, RefundState
 from ekbaar.providers.routing import BreakerSample
 from ekbaar.tax.rates import Rates
 
@@ -50,22 +53,32 @@ class CaseType(StrEnum):
     DISPUTE_NEEDS_ANSWER = "dispute_needs_answer"
 
 
-@dataclass(frozen=True, slots=True)
-class Policy:
-    settings: Settings
-    order_closing_providers: frozenset[str]  # the aggregators that can close an order
-
-
 class IdempotencyKey(Struct, frozen=True):
     key: str
     application: str
     fingerprint: str  # of the request that it came with
 
 
+class ReceivedUpdate(Struct, frozen=True):
+    """An aggregator's update on an order, and whether it is known to be current."""
+
+    update: OrderUpdate
+    # When we asked, if this answers a status check. It is then current as of that instant, whereas a webhook or a
+    # replayed reply may be of any age.
+    asked_at: datetime | None = None
+
+    @property
+    def is_check(self) -> bool:
+        return self.asked_at is not None
+
+    def supersedes(self, known_at: datetime | None) -> bool:
+        return self.asked_at is not None and (known_at is None or self.asked_at >= known_at)
+
+
 def request_id_of(aggregate: CheckoutAggregate, record: Record) -> str | None:
     """The id of the request that started this payment, or this refund's or dispute's payment."""
     if isinstance(record, Refund | Dispute):
-        record = aggregate.get(Payment, record.payment_id)
+        record = aggregate.payment_of(record)
     return aggregate.get(Payment, record.attempt_id).request_id if isinstance(record, Payment) else None
 
 
@@ -74,7 +87,8 @@ class CheckoutChange(Effects):
     before: CheckoutAggregate
     aggregate: CheckoutAggregate
     cause: Cause
-    policy: Policy
+    settings: Settings
+    can_close_orders: frozenset[str]  # the aggregators that can
     rates: Rates
     request_id: str | None = None
     key: IdempotencyKey | None = None
@@ -84,6 +98,14 @@ class CheckoutChange(Effects):
 
     def __post_init__(self) -> None:
         self.checkout_id, self.order_id = self.aggregate.checkout.id, self.aggregate.checkout.order_id
+
+    @property
+    def checkout(self) -> Checkout:
+        return self.aggregate.checkout
+
+    def jittered(self, pause: timedelta) -> datetime:
+        """About this long from now."""
+        return self.now + self.runtime.jittered(pause.total_seconds())
 
     def add(self, record: R) -> R:
         self.aggregate.put(record)
@@ -106,27 +128,21 @@ class CheckoutChange(Effects):
         step = Step(status=status, cause=self.cause, detail=detail, at=self.now)
         return self.add(replace(payment, status=status, history=(*payment.history, step), **fields))
 
-    def reverse(self, seller_order_id: str, cause_id: str, **paise: int) -> Reversal:
+    def reverse(self, order_id: str, cause_id: str, **paise: int) -> Reversal:
         return self.add(
-            Reversal(
-                checkout_id=self.aggregate.checkout.id,
-                number=len(self.aggregate.all(Reversal)) + 1,
-                seller_order_id=seller_order_id,
-                cause_id=cause_id,
-                **paise,
-            )
+            Reversal(self.checkout.id, len(self.aggregate.all(Reversal)) + 1, order_id, cause_id, **paise)
         )
 
     def emit(self, event_type: EventType, record: Viewable) -> None:
         record = self.aggregate.get(type(record), record.id)
         self.events.append(
             Event(
-                id=event_id_for(event_type, self.aggregate, record),
+                id=_event_id(event_type, self.aggregate, record),
                 type=event_type,
                 checkout_id=self.aggregate.checkout.id,
                 request_id=request_id_of(self.aggregate, record),
                 created_at=self.now,
-                data=view(self.aggregate, record, self.policy.settings),
+                data=view(self.aggregate, record, self.settings),
             )
         )
 
@@ -148,3 +164,25 @@ class CheckoutChange(Effects):
                 object_id=object_id,
                 created_at=self.now,
             )
+
+
+def _event_id(event_type: EventType, aggregate: CheckoutAggregate, record: Viewable) -> str:
+    """Derived from facts that survive a database restore."""
+    match record:
+        case Payment() if event_type is EventType.PAYMENT_SUCCEEDED:
+            # An order is fulfilled once, even if it is reopened after a restore and another payment pays it. Only the
+            # shop's order id survives that, and it has no timestamp.
+            return event_id(event_type, None, aggregate.checkout.order_id)
+        case Payment():
+            return event_id(event_type, record.attempt_id, record.charge_id)
+        case Refund():
+            # The aggregator keeps each attempt's reference, even if the refund has been given another id.
+            attempts = aggregate.attempts_of(record)
+            paid = [each for each in attempts if each.state is RefundState.SUCCEEDED]
+            reference = (paid or attempts)[-1].reference if attempts else record.id
+            return event_id(event_type, reference, record.payout_id)
+        case Dispute():
+            attempt_id = aggregate.payment_of(record).attempt_id
+            return event_id(event_type, attempt_id, record.provider_dispute_id, record.phase)
+        case Checkout():
+            return event_id(event_type, record.id)

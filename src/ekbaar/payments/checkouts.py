@@ -65,9 +65,7 @@ class Checkouts:
         self, connection: Connection, order_id: str | None, cursor: str | None, limit: int
     ) -> Page[CheckoutView]:
         found = await store.page(connection, Checkout, cursor, limit, order_id=order_id)
-        return Page(
-            [checkout_view(aggregate, self._settings) for aggregate, _ in found.items], found.next_cursor
-        )
+        return Page([checkout_view(each, self._settings) for each, _ in found.items], found.next_cursor)
 
     async def cancel(self, checkout_id: str) -> CheckoutView:
         cancelled = await self._unit_of_work.apply(Checkout, checkout_id, Cause.REQUEST, checkouts.cancel)

@@ -13,6 +13,7 @@ from msgspec import Struct
 from ekbaar.core.runtime import Runtime
 from ekbaar.infra.db.pool import Database
 from ekbaar.infra.db.rows import Table
+from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.records import Checkout
 from ekbaar.payments.requests import fingerprint
 from ekbaar.providers.interface.errors import ProviderError
@@ -45,16 +46,15 @@ class Customers:
     database: Database
     runtime: Runtime
 
-    async def usual_provider(self, checkout: Checkout | str) -> str | None:
+    async def usual_provider(self, target: CheckoutAggregate | str) -> str | None:
         """Where the buyer first had a customer, and so most likely has cards. Takes a draft, or a checkout's id."""
         async with self.database.connection() as connection:
-            if isinstance(checkout, str):
+            if isinstance(target, str):
                 buyer = "(SELECT buyer_id, account_created_at FROM checkouts WHERE id = $1)"
-                provider = await connection.fetchval(_FIRST_PROVIDER.format(buyer), checkout)
+                provider = await connection.fetchval(_FIRST_PROVIDER.format(buyer), target)
             else:
-                provider = await connection.fetchval(
-                    _FIRST_PROVIDER.format("($1, $2)"), checkout.buyer_id, checkout.account_created_at
-                )
+                identity = target.checkout.buyer_id, target.checkout.account_created_at
+                provider = await connection.fetchval(_FIRST_PROVIDER.format("($1, $2)"), *identity)
         return str(provider) if provider else None
 
     async def get_or_create(self, checkout: Checkout, connector: GatewayConnector) -> str | None:
@@ -82,12 +82,7 @@ class Customers:
         return customer.provider_customer_id if customer else None
 
     async def _find(self, checkout: Checkout, provider: str) -> Customer | None:
-        async with self.database.connection() as connection:
-            found = await CUSTOMERS.select(
-                connection,
-                "WHERE buyer_id = $1 AND account_created_at = $2 AND provider = $3",
-                checkout.buyer_id,
-                checkout.account_created_at,
-                provider,
-            )
-        return found[0] if found else None
+        where = "WHERE buyer_id = $1 AND account_created_at = $2 AND provider = $3"
+        return await CUSTOMERS.first(
+            self.database, where, checkout.buyer_id, checkout.account_created_at, provider
+        )

@@ -1,6 +1,7 @@
 """Disputes: our evidence and answer are stored first, and a worker sends them to the aggregator."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from msgspec import Struct
 
@@ -10,11 +11,11 @@ from ekbaar.core.runtime import Runtime
 from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.infra.jobs.definitions import Job
 from ekbaar.payments import store
+from ekbaar.payments.change import ReceivedUpdate
 from ekbaar.payments.errors import DisputeNotOpen, TooMany
-from ekbaar.payments.records import Answer, Cause, Dispute, Payment
+from ekbaar.payments.records import Answer, Cause, Dispute
 from ekbaar.payments.requests import ContestRequest
 from ekbaar.payments.rules import disputes, results
-from ekbaar.payments.rules.received_update import ReceivedUpdate
 from ekbaar.payments.unit_of_work import CheckoutUnitOfWork
 from ekbaar.payments.views import DisputeView, dispute_view
 from ekbaar.providers.interface.errors import ProviderError
@@ -43,54 +44,45 @@ class EvidenceView(Struct, frozen=True, kw_only=True):
     size_bytes: int
 
 
+@dataclass(frozen=True)
 class Disputes:
-    def __init__(
-        self,
-        database: Database,
-        runtime: Runtime,
-        unit_of_work: CheckoutUnitOfWork,
-        jobs: ProviderJobs[GatewayConnector],
-    ) -> None:
-        self._database = database
-        self._runtime = runtime
-        self._unit_of_work = unit_of_work
-        self._jobs = jobs
+    database: Database
+    runtime: Runtime
+    unit_of_work: CheckoutUnitOfWork
+    gateways: ProviderJobs[GatewayConnector]
 
     async def get(self, dispute_id: str) -> DisputeView:
-        aggregate = await self._unit_of_work.read(Dispute, dispute_id)
+        aggregate = await self.unit_of_work.read(Dispute, dispute_id)
         return dispute_view(aggregate, aggregate.get(Dispute, dispute_id))
 
     async def page(
         self, connection: Connection, status: DisputeState | None, cursor: str | None, limit: int
     ) -> Page[DisputeView]:
         found = await store.page(connection, Dispute, cursor, limit, status=status)
-        return Page(
-            [dispute_view(aggregate, dispute) for aggregate, dispute in found.items], found.next_cursor
-        )
+        return Page([dispute_view(*each) for each in found.items], found.next_cursor)
 
     async def add_evidence(self, dispute_id: str, evidence: Evidence) -> EvidenceView:
         """Only stores it. Nothing goes to the aggregator until a contest cites it."""
-        dispute = (await self._unit_of_work.read(Dispute, dispute_id)).get(Dispute, dispute_id)
+        dispute = (await self.unit_of_work.read(Dispute, dispute_id)).get(Dispute, dispute_id)
         if not dispute.is_undecided:
             raise DisputeNotOpen(dispute)
         if not evidence.content:
             raise Invalid("body", "the file is empty")
-        evidence_id = self._runtime.new_id("evd")
-        async with self._database.connection() as connection:
-            is_stored = await connection.fetchval(
-                """
-                INSERT INTO dispute_evidence SELECT $1, $2, $3::text, $4, $5, $6, $7
-                WHERE (SELECT count(*) FROM dispute_evidence WHERE dispute_id = $3::text) < $8 RETURNING true
-                """,
-                evidence_id,
-                dispute.checkout_id,
-                dispute.id,
-                evidence.kind,
-                evidence.filename,
-                evidence.content_type,
-                evidence.content,
-                _MAX_FILES,
-            )
+        evidence_id = self.runtime.new_id("evd")
+        is_stored = await self.database.fetchval(
+            """
+            INSERT INTO dispute_evidence SELECT $1, $2, $3::text, $4, $5, $6, $7
+            WHERE (SELECT count(*) FROM dispute_evidence WHERE dispute_id = $3::text) < $8 RETURNING true
+            """,
+            evidence_id,
+            dispute.checkout_id,
+            dispute.id,
+            evidence.kind,
+            evidence.filename,
+            evidence.content_type,
+            evidence.content,
+            _MAX_FILES,
+        )
         if not is_stored:
             raise TooMany("files of evidence for one dispute", _MAX_FILES)
         return EvidenceView(
@@ -107,30 +99,28 @@ class Disputes:
 
     async def accept_as_operator(self, connection: Connection, dispute_id: str) -> int:
         """Returns the paise that are given up."""
-        dispute, _ = await self._unit_of_work.apply_within(
-            connection, Dispute, dispute_id, disputes.answer, dispute_id, Answer(action="accept")
+        dispute, _ = await self.unit_of_work.apply_within(
+            connection, Dispute, dispute_id, disputes.answer, Answer(action="accept")
         )
         return dispute.amount_paise
 
     async def contest(self, dispute_id: str, request: ContestRequest) -> DisputeView:
-        await self._unit_of_work.read(Dispute, dispute_id)
-        async with self._database.connection() as connection:
-            rows = await connection.fetch("SELECT id FROM dispute_evidence WHERE dispute_id = $1", dispute_id)
+        await self.unit_of_work.read(Dispute, dispute_id)
+        rows = await self.database.fetch("SELECT id FROM dispute_evidence WHERE dispute_id = $1", dispute_id)
         if unknown := sorted(set(request.evidence_ids) - {row["id"] for row in rows}):
             raise Invalid("evidence_ids", f"{unknown[0]} is not evidence for this dispute")
         evidence_ids = tuple(sorted(set(request.evidence_ids)))
-        return await self._answer(
-            dispute_id, Answer(action="contest", summary=request.summary, evidence_ids=evidence_ids)
-        )
+        answer = Answer(action="contest", summary=request.summary, evidence_ids=evidence_ids)
+        return await self._answer(dispute_id, answer)
 
     def jobs(self) -> list[Job[Claim[GatewayConnector]]]:
-        return self._jobs.for_each_provider("disputes", store.queue_of(Dispute), Endpoint.DISPUTE, self._work)
+        return self.gateways.for_each_provider(
+            "disputes", store.queue_of(Dispute), Endpoint.DISPUTE, self._work
+        )
 
     async def _answer(self, dispute_id: str, answer: Answer) -> DisputeView:
-        answered = await self._unit_of_work.apply(
-            Dispute, dispute_id, Cause.REQUEST, disputes.answer, dispute_id, answer
-        )
-        return dispute_view(answered.aggregate, answered.aggregate.get(Dispute, dispute_id))
+        answered = await self.unit_of_work.apply(Dispute, dispute_id, Cause.REQUEST, disputes.answer, answer)
+        return dispute_view(answered.aggregate, answered.record)
 
     async def _work(self, claim: Claim[GatewayConnector]) -> None:
         """Check the status first, so that an answer whose reply was lost is not sent twice."""
@@ -145,39 +135,24 @@ class Disputes:
                 evidence = await self._load_evidence(answer.evidence_ids)
                 await claim.connector.contest_dispute(dispute.provider_dispute_id, answer.summary, evidence)
         except ProviderError as error:
-            await self._unit_of_work.apply(
-                Dispute, claim.id, Cause.REPLY, disputes.fail_call, claim.id, claim.lease, error, answer
+            await self.unit_of_work.apply(
+                Dispute, claim.id, Cause.REPLY, disputes.fail_call, claim.lease, error, answer
             )
         else:
-            await self._unit_of_work.apply(
-                Dispute, claim.id, Cause.REPLY, disputes.finish_answer, claim.id, answer
-            )
+            await self.unit_of_work.apply(Dispute, claim.id, Cause.REPLY, disputes.finish_answer, answer)
 
     async def _check(self, claim: Claim[GatewayConnector]) -> tuple[Dispute, Answer | None]:
-        aggregate = await self._unit_of_work.read(Dispute, claim.id)
-        dispute = aggregate.get(Dispute, claim.id)
-        payment = aggregate.get(Payment, dispute.payment_id)
-        asked_at = self._runtime.now()
-        update = await claim.connector.check_dispute(payment.order_at_provider, dispute.provider_dispute_id)
-        received = ReceivedUpdate(update, asked_at)
-        checked = await self._unit_of_work.apply(
-            Dispute,
-            claim.id,
-            Cause.STATUS_CHECK,
-            results.apply_dispute_check,
-            claim.id,
-            claim.lease,
-            received,
+        aggregate = await self.unit_of_work.read(Dispute, claim.id)
+        dispute, asked_at = aggregate.get(Dispute, claim.id), self.runtime.now()
+        order_id = aggregate.payment_of(dispute).order_at_provider
+        received = ReceivedUpdate(
+            await claim.connector.check_dispute(order_id, dispute.provider_dispute_id), asked_at
+        )
+        checked = await self.unit_of_work.apply(
+            Dispute, claim.id, Cause.STATUS_CHECK, results.apply_dispute_check, claim.lease, received
         )
         return dispute, checked.result
 
     async def _load_evidence(self, evidence_ids: Sequence[str]) -> list[Evidence]:
-        async with self._database.connection() as connection:
-            rows = await connection.fetch(
-                """
-                SELECT kind, filename, content_type, content FROM dispute_evidence
-                WHERE id = ANY($1) ORDER BY id
-                """,
-                evidence_ids,
-            )
-        return [Evidence(**row) for row in rows]
+        query = "SELECT kind, filename, content_type, content FROM dispute_evidence WHERE id = ANY($1) ORDER BY id"
+        return [Evidence(**row) for row in await self.database.fetch(query, evidence_ids)]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ekbaar.ledger import accounts
 from ekbaar.ledger.journals import Line, credit, debit
 from ekbaar.payments.aggregate import CheckoutAggregate
-from ekbaar.payments.records import Payment, Refund, RefundAttempt, Reversal, SellerOrder, Source
+from ekbaar.payments.records import Dispute, Payment, Refund, RefundAttempt, Reversal, SellerOrder, Source
 from ekbaar.tax.deductions import Deduction
 
 
@@ -89,7 +89,7 @@ def refund_done(attempt: RefundAttempt) -> list[Line]:
 
 def chargeback(
     aggregate: CheckoutAggregate,
-    provider: str,
+    dispute: Dispute,
     reversals: Sequence[Reversal],
     taken_paise: int,
     surplus_paise: int,
@@ -100,7 +100,7 @@ def chargeback(
         *_debit_sellers(aggregate, reversals),
         debit(accounts.BUYER_PAYABLE, surplus_paise),
         debit(accounts.CHARGEBACK_LOSSES, taken_paise - sellers_paise - surplus_paise),
-        credit(accounts.provider_receivable(provider), taken_paise),
+        credit(accounts.provider_receivable(dispute.provider), taken_paise),
     ]
 
 

@@ -318,7 +318,7 @@ class Dispute(Struct, frozen=True, kw_only=True):
         return max(self.amount_paise if may_be_taken else 0, self.taken_paise)
 
 
-class Reversal(Struct, frozen=True, kw_only=True):
+class Reversal(Struct, frozen=True):
     """What one refund or dispute took back from one seller order. Giving back is negative.
 
     The `within_the_sale` trigger on `reversals` refuses to take more than the order brought in.

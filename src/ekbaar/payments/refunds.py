@@ -11,10 +11,9 @@ from ekbaar.infra.jobs.definitions import Job
 from ekbaar.ledger.journals import Journal
 from ekbaar.payments import store
 from ekbaar.payments.aggregate import CheckoutAggregate
-from ekbaar.payments.change import IdempotencyKey
+from ekbaar.payments.change import IdempotencyKey, ReceivedUpdate
 from ekbaar.payments.records import Cause, Origin, Payment, Refund, RefundAttempt
 from ekbaar.payments.requests import AssignRequest, RefundRequest, fingerprint
-from ekbaar.payments.rules.received_update import ReceivedUpdate
 from ekbaar.payments.rules.refunds import assignment, bank_transfers, requesting, sending
 from ekbaar.payments.unit_of_work import CheckoutUnitOfWork
 from ekbaar.payments.views import RefundView, refund_view
@@ -36,7 +35,7 @@ class Refunds:
         self, runtime: Runtime, unit_of_work: CheckoutUnitOfWork, jobs: ProviderJobs[GatewayConnector]
     ) -> None:
         self._runtime = runtime
-        self._unit_of_work = unit_of_work
+        self.unit_of_work = unit_of_work
         self._jobs = jobs
         self._gate = FreezeGate(jobs.database, runtime)
 
@@ -44,57 +43,53 @@ class Refunds:
         self, application: str, key: str, payment_id: str, request: RefundRequest
     ) -> RefundResult:
         keyed = IdempotencyKey(key, application, fingerprint("refund", payment_id, request))
-        created = await self._unit_of_work.apply_once(
-            Payment, payment_id, keyed, requesting.request_refund, payment_id, request
+        created = await self.unit_of_work.apply_once(
+            Payment, payment_id, keyed, requesting.request_refund, request
         )
         refund_id, is_replay = created.result
         return RefundResult(_view(created.aggregate, refund_id), is_replay)
 
     async def get(self, refund_id: str) -> RefundView:
-        return _view(await self._unit_of_work.read(Refund, refund_id), refund_id)
+        return _view(await self.unit_of_work.read(Refund, refund_id), refund_id)
 
     async def cancel(self, refund_id: str) -> RefundView:
-        cancelled = await self._unit_of_work.apply(
-            Refund, refund_id, Cause.REQUEST, requesting.cancel, refund_id
-        )
-        return _view(cancelled.aggregate, refund_id)
+        cancelled = await self.unit_of_work.apply(Refund, refund_id, Cause.REQUEST, requesting.cancel)
+        return refund_view(cancelled.aggregate, cancelled.record)
 
     async def retry(self, refund_id: str) -> RefundView:
-        retried = await self._unit_of_work.apply(Refund, refund_id, Cause.REQUEST, sending.retry, refund_id)
-        return _view(retried.aggregate, refund_id)
+        retried = await self.unit_of_work.apply(Refund, refund_id, Cause.REQUEST, sending.retry)
+        return refund_view(retried.aggregate, retried.record)
 
     async def assign(self, refund_id: str, request: AssignRequest) -> RefundView:
-        assigned = await self._unit_of_work.apply(
-            Refund, refund_id, Cause.REQUEST, assignment.assign, refund_id, request
-        )
-        return _view(assigned.aggregate, refund_id)
+        assigned = await self.unit_of_work.apply(Refund, refund_id, Cause.REQUEST, assignment.assign, request)
+        return refund_view(assigned.aggregate, assigned.record)
 
     # These run inside an approval's transaction.
 
     async def create_as_operator(
         self, connection: Connection, payment_id: str, request: RefundRequest
     ) -> tuple[str, list[Journal]]:
-        (refund_id, _), journals = await self._unit_of_work.apply_within(
-            connection, Payment, payment_id, requesting.request_refund, payment_id, request, Origin.OPERATOR
+        (refund_id, _), journals = await self.unit_of_work.apply_within(
+            connection, Payment, payment_id, requesting.request_refund, request, Origin.OPERATOR
         )
         return refund_id, journals
 
     async def cancel_as_operator(self, connection: Connection, refund_id: str) -> tuple[int, list[Journal]]:
-        return await self._unit_of_work.apply_within(
-            connection, Refund, refund_id, requesting.cancel_as_operator, refund_id
+        return await self.unit_of_work.apply_within(
+            connection, Refund, refund_id, requesting.cancel_as_operator
         )
 
     async def assign_as_operator(
         self, connection: Connection, refund_id: str, request: AssignRequest
     ) -> list[Journal]:
-        _, journals = await self._unit_of_work.apply_within(
-            connection, Refund, refund_id, assignment.assign, refund_id, request
+        _, journals = await self.unit_of_work.apply_within(
+            connection, Refund, refund_id, assignment.assign, request
         )
         return journals
 
     async def refunded_by_operators(self, connection: Connection, payment_id: str) -> int:
-        paise, _ = await self._unit_of_work.apply_within(
-            connection, Payment, payment_id, requesting.refunded_by_operators, payment_id
+        paise, _ = await self.unit_of_work.apply_within(
+            connection, Payment, payment_id, requesting.refunded_by_operators
         )
         return paise
 
@@ -103,28 +98,22 @@ class Refunds:
     async def begin_transfer(
         self, connection: Connection, refund_id: str, payout_id: str, has_gone: bool
     ) -> int:
-        paise, _ = await self._unit_of_work.apply_within(
-            connection,
-            Refund,
-            refund_id,
-            bank_transfers.begin_transfer,
-            refund_id,
-            payout_id,
-            has_gone=has_gone,
+        paise, _ = await self.unit_of_work.apply_within(
+            connection, Refund, refund_id, bank_transfers.begin_transfer, payout_id, has_gone
         )
         return paise
 
     async def is_owed_by_transfer(self, connection: Connection, refund_id: str, payout_id: str) -> bool:
-        is_owed, _ = await self._unit_of_work.apply_within(
-            connection, Refund, refund_id, bank_transfers.is_owed_by_transfer, refund_id, payout_id
+        is_owed, _ = await self.unit_of_work.apply_within(
+            connection, Refund, refund_id, bank_transfers.is_owed_by_transfer, payout_id
         )
         return is_owed
 
     async def end_transfer(
         self, connection: Connection, refund_id: str, payout_id: str, paid_ids: list[str]
     ) -> None:
-        await self._unit_of_work.apply_within(
-            connection, Refund, refund_id, bank_transfers.end_transfer, refund_id, payout_id, paid_ids
+        await self.unit_of_work.apply_within(
+            connection, Refund, refund_id, bank_transfers.end_transfer, payout_id, paid_ids
         )
 
     # The worker. It claims each refund whose `due_at` has come.
@@ -137,32 +126,21 @@ class Refunds:
         """Check the status if the aggregator may have the refund, commit an attempt, and send it."""
         refund_id, connector = claim.id, claim.connector
         if (freeze_state := await self._gate.read_state()).is_frozen:
-            await self._unit_of_work.apply(
-                Refund, refund_id, Cause.TIMER, sending.requeue, refund_id, claim.lease
-            )
+            await self.unit_of_work.apply(Refund, refund_id, Cause.TIMER, sending.requeue, claim.lease)
             return
-        aggregate = await self._unit_of_work.read(Refund, refund_id)
+        aggregate = await self.unit_of_work.read(Refund, refund_id)
         refund = aggregate.get(Refund, refund_id)
-        payment, check = aggregate.get(Payment, refund.payment_id), None
+        payment, check = aggregate.payment_of(refund), None
         if freeze_state is FreezeState.RECENTLY_LIFTED or sending.must_check_first(aggregate, refund):
             try:
                 check = await self._check(connector, aggregate, refund)
             except ProviderError as error:
-                await self._unit_of_work.apply(
-                    Refund, refund_id, Cause.STATUS_CHECK, sending.fail_check, refund_id, claim.lease, error
+                await self.unit_of_work.apply(
+                    Refund, refund_id, Cause.STATUS_CHECK, sending.fail_check, claim.lease, error
                 )
                 return
-        prepared = await self._unit_of_work.apply(
-            Refund,
-            refund_id,
-            Cause.STATUS_CHECK,
-            sending.prepare_send,
-            refund_id,
-            claim.lease,
-            check,
-            body_for=connector.refund_body,
-            key_lifetime=connector.key_lifetime,
-            returns_second_payments=connector.returns_second_payments,
+        prepared = await self.unit_of_work.apply(
+            Refund, refund_id, Cause.STATUS_CHECK, sending.prepare_send, claim.lease, check, connector
         )
         if prepared.result:
             await self._send(claim, payment.order_at_provider, prepared.result)
@@ -170,7 +148,7 @@ class Refunds:
     async def _check(
         self, connector: GatewayConnector, aggregate: CheckoutAggregate, refund: Refund
     ) -> ReceivedUpdate:
-        payment, asked_at = aggregate.get(Payment, refund.payment_id), self._runtime.now()
+        payment, asked_at = aggregate.payment_of(refund), self._runtime.now()
         order_id, attempts = payment.order_at_provider, aggregate.attempts_of(refund)
         if connector.returns_second_payments and sending.is_of_order_paid_twice(aggregate, refund):
             update = await connector.check_order(payment.attempt_id, order_id, in_full=True)
@@ -188,11 +166,11 @@ class Refunds:
                 order_id, attempt.charge_id, attempt.reference, attempt.body
             )
         except ProviderError as error:
-            await self._unit_of_work.apply(
+            await self.unit_of_work.apply(
                 Refund, claim.id, Cause.REPLY, sending.fail_send, attempt, claim.lease, error
             )
         else:
-            await self._unit_of_work.apply(
+            await self.unit_of_work.apply(
                 Refund,
                 claim.id,
                 Cause.REPLY,

@@ -10,9 +10,8 @@ from msgspec.structs import asdict
 
 from ekbaar.core.errors import NotFound, Unavailable
 from ekbaar.core.runtime import Runtime
-from ekbaar.infra.cases import queue
-from ekbaar.infra.cases.queue import Case, CaseClosure
 from ekbaar.infra.db.pool import Database
+from ekbaar.ledger.effects import Effects
 from ekbaar.payments.change import CaseType
 from ekbaar.payments.customers import CUSTOMERS, Customer
 from ekbaar.providers.interface.errors import NotEnabled, ProviderError, Rejected
@@ -27,6 +26,8 @@ _OF_BUYER = """
     ORDER BY provider
 """
 _IS_CLAIMED = "id = $1 AND due_at = $2"
+_CLEARED = f"UPDATE customers SET is_cleared = true, errors = 0, due_at = $3 WHERE {_IS_CLAIMED}"
+_FAILED = f"UPDATE customers SET errors = $3, due_at = $4 WHERE {_IS_CLAIMED}"
 # An erasure never gives up.
 _FINAL_RETRY_AFTER = timedelta(days=1)
 # A page that was open at the erasure can still save a card, since a Razorpay order never closes.
@@ -87,8 +88,7 @@ class SavedCards:
         return len(claims)
 
     async def _customers(self, buyer_id: str) -> list[Customer]:
-        async with self._database.connection() as connection:
-            customers = await CUSTOMERS.select(connection, _OF_BUYER, buyer_id)
+        customers = await CUSTOMERS.select(self._database, _OF_BUYER, buyer_id)
         return [each for each in customers if each.provider in self.vaults]
 
     async def _cards_of(self, customer: Customer) -> list[SavedCardView]:
@@ -111,56 +111,39 @@ class SavedCards:
                 raise
 
     async def _erase(self, claim: Claim[GatewayConnector]) -> None:
-        async with self._database.connection() as connection:
-            customers = await CUSTOMERS.select(connection, "WHERE id = $1", claim.id)
-        for customer in customers:
-            try:
-                for card in await self._list(customer):
-                    await self._delete(customer, card.id)
-            except NotEnabled:
-                await self._mark_cleared(claim, _WHILE_NOT_ENABLED)
-            except ProviderError as error:
-                await self._retry(claim, customer, error)
-            else:
-                await self._mark_cleared(claim, None if customer.is_cleared else _RECHECK_AFTER)
+        if (customer := await CUSTOMERS.first(self._database, "WHERE id = $1", claim.id)) is None:
+            return
+        try:
+            for card in await self._list(customer):
+                await self._delete(customer, card.id)
+        except NotEnabled:
+            await self._mark_cleared(claim, _WHILE_NOT_ENABLED)
+        except ProviderError as error:
+            await self._retry(claim, customer, error)
+        else:
+            await self._mark_cleared(claim, None if customer.is_cleared else _RECHECK_AFTER)
 
     async def _mark_cleared(self, claim: Claim[GatewayConnector], recheck_after: timedelta | None) -> None:
-        now = self._runtime.now()
-        closing = CaseClosure(
-            kind=CaseType.CALLS_FAILING, subject=claim.id, closed_at=now, resolution="It answered."
-        )
+        effects = Effects(self._runtime, self._runtime.now())
+        effects.close_case(CaseType.CALLS_FAILING, claim.id, "It answered.")
         async with self._database.transaction() as connection:
-            await queue.record(connection, [closing])
+            await effects.write(connection)
             if recheck_after is None:
                 await connection.execute(f"DELETE FROM customers WHERE {_IS_CLAIMED}", claim.id, claim.lease)
-                return
-            await connection.execute(
-                f"UPDATE customers SET is_cleared = true, errors = 0, due_at = $3 WHERE {_IS_CLAIMED}",
-                claim.id,
-                claim.lease,
-                now + recheck_after,
-            )
+            else:
+                await connection.execute(_CLEARED, claim.id, claim.lease, effects.now + recheck_after)
 
     async def _retry(self, claim: Claim[GatewayConnector], customer: Customer, error: ProviderError) -> None:
-        now = self._runtime.now()
-        retry = schedule_retry(error, customer.errors, now, self._runtime)
-        case = Case(
-            id=self._runtime.new_id("case"),
-            kind=CaseType.CALLS_FAILING,
-            subject=customer.id,
-            summary=f"{customer.provider} will not delete an erased buyer's saved cards. Ask it to.",
-            theirs={"customer_id": customer.provider_customer_id, "error": str(error)},
-            opened_at=now,
-        )
+        effects = Effects(self._runtime, self._runtime.now())
+        retry = schedule_retry(error, customer.errors, effects.now, self._runtime)
+        if retry.needs_person:
+            summary = f"{customer.provider} will not delete an erased buyer's saved cards. Ask it to."
+            theirs = {"customer_id": customer.provider_customer_id, "error": str(error)}
+            effects.open_case(CaseType.CALLS_FAILING, customer.id, None, summary, ours={}, theirs=theirs)
+        due_at = retry.due_at or effects.now + _FINAL_RETRY_AFTER
         async with self._database.transaction() as connection:
-            await queue.record(connection, [case] if retry.needs_person else [])
-            await connection.execute(
-                f"UPDATE customers SET errors = $3, due_at = $4 WHERE {_IS_CLAIMED}",
-                claim.id,
-                claim.lease,
-                retry.errors,
-                retry.due_at or now + _FINAL_RETRY_AFTER,
-            )
+            await effects.write(connection)
+            await connection.execute(_FAILED, claim.id, claim.lease, retry.errors, due_at)
 
 
 @contextmanager

@@ -127,10 +127,9 @@ class Screening:
         return None
 
     async def _read_card_results(self, groups: list[set[str]]) -> list[rules.CardResults]:
-        async with self._database.connection() as connection:
-            rows = await connection.fetch(
-                _CARD_RESULTS, sorted(set[str]().union(*groups)), self._runtime.now() - HISTORY_WINDOW
-            )
+        rows = await self._database.fetch(
+            _CARD_RESULTS, sorted(set[str]().union(*groups)), self._runtime.now() - HISTORY_WINDOW
+        )
         declined = {row["order_id"]: row["declined"] for row in rows}
         paid = {row["order_id"] for row in rows if row["is_paid"]}
         return [

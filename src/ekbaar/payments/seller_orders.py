@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from ekbaar.infra.db.pool import Connection
 from ekbaar.ledger.journals import Journal
@@ -16,38 +17,34 @@ from ekbaar.payments.views import SellerOrderView, seller_order_views
 _ORDERS_AT_ONCE = 256
 
 
+@dataclass(frozen=True)
 class SellerOrders:
-    def __init__(self, unit_of_work: CheckoutUnitOfWork) -> None:
-        self._unit_of_work = unit_of_work
+    unit_of_work: CheckoutUnitOfWork
 
     async def deliver(self, order_id: str, request: DeliveredRequest) -> SellerOrderView:
-        delivered = await self._unit_of_work.apply(
-            SellerOrder, order_id, Cause.REQUEST, releases.deliver, order_id, request.delivered_at
+        delivered = await self.unit_of_work.apply(
+            SellerOrder, order_id, Cause.REQUEST, releases.deliver, request.delivered_at
         )
         return _view(delivered.aggregate, order_id)
 
     async def hold(self, order_id: str, reason: str | None) -> SellerOrderView:
-        held = await self._unit_of_work.apply(
-            SellerOrder, order_id, Cause.REQUEST, releases.hold, order_id, reason
-        )
+        held = await self.unit_of_work.apply(SellerOrder, order_id, Cause.REQUEST, releases.hold, reason)
         return _view(held.aggregate, order_id)
 
     async def set_unsettled_cases(self, changes: Sequence[tuple[str, str | None, str | None]]) -> None:
         """Each is an order's id, the `not_settled` case that withholds it, and the one that should."""
         for start in range(0, len(changes), _ORDERS_AT_ONCE):
             applying = [
-                self._unit_of_work.apply(
-                    SellerOrder, each[0], Cause.TIMER, releases.set_unsettled_case, *each
+                self.unit_of_work.apply(
+                    SellerOrder, order_id, Cause.TIMER, releases.set_unsettled_case, old, new
                 )
-                for each in changes[start : start + _ORDERS_AT_ONCE]
+                for order_id, old, new in changes[start : start + _ORDERS_AT_ONCE]
             ]
             await asyncio.gather(*applying)
 
     async def release_early(self, connection: Connection, order_id: str) -> tuple[str | None, list[Journal]]:
         """Returns the `not_settled` case that withheld it, if one did, and the journals."""
-        return await self._unit_of_work.apply_within(
-            connection, SellerOrder, order_id, releases.release_early, order_id
-        )
+        return await self.unit_of_work.apply_within(connection, SellerOrder, order_id, releases.release_early)
 
 
 def _view(aggregate: CheckoutAggregate, order_id: str) -> SellerOrderView:

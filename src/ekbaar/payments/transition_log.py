@@ -39,10 +39,8 @@ def log_transitions(change: CheckoutChange) -> None:
     for dispute in change.aggregate.all(Dispute):
         if _status_changed(change, dispute):
             _log(change, "dispute", dispute, dispute_id=dispute.id, payment_id=dispute.payment_id)
-    if (checkout := change.aggregate.checkout).status in _LOGGED_CHECKOUT_STATUSES and _status_changed(
-        change, checkout
-    ):
-        _log(change, "checkout", checkout)
+    if change.checkout.status in _LOGGED_CHECKOUT_STATUSES and _status_changed(change, change.checkout):
+        _log(change, "checkout", change.checkout)
 
 
 def _status_changed(change: CheckoutChange, record: Checkout | Refund | Dispute) -> bool:

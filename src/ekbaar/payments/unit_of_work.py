@@ -1,6 +1,6 @@
 """The only way in which a checkout changes: lock it, run a rule and the follow-up steps, and save the result.
 
-A service names the rule and its arguments, as in `apply(Refund, refund_id, cause, requesting.cancel, refund_id)`. Calls
+A service names the rule and its arguments, as in `apply(Refund, refund_id, cause, assignment.assign, request)`. Calls
 that arrive while a transaction is in flight share the next one, so the rule does not run on the caller's stack:
 
     apply -> _submit -> (Batcher) -> _run -> _run_within -> store.lock, _decide, store.write, Effects.write
@@ -10,7 +10,7 @@ Each rule works on its own copy of its checkout, so one that raises affects no o
 
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, cast
+from typing import Any, Generic, TypeVar, TypeVarTuple
 
 from msgspec import Struct, field
 
@@ -23,18 +23,19 @@ from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.ledger.effects import Effects
 from ekbaar.ledger.journals import Journal
 from ekbaar.payments import store
-from ekbaar.payments.aggregate import NAMES, CheckoutAggregate, Record
-from ekbaar.payments.change import CheckoutChange, IdempotencyKey, Policy, request_id_of
+from ekbaar.payments.aggregate import NAMES, CheckoutAggregate, R, Record
+from ekbaar.payments.change import CheckoutChange, IdempotencyKey, request_id_of
 from ekbaar.payments.order_limiter import NewOrderLimiter
-from ekbaar.payments.records import Cause, Dispute, KeyUse, Refund
+from ekbaar.payments.records import Cause, Checkout, Dispute, KeyUse, Refund
 from ekbaar.payments.rules import attempts, captures, chargebacks, releases, timers
 from ekbaar.payments.rules.refunds import dispute_links, requesting, sending
 from ekbaar.payments.transition_log import log_transitions
 from ekbaar.providers.routing import Router
 
 T = TypeVar("T")
-P = ParamSpec("P")
-Rule = Callable[Concatenate[CheckoutChange, P], T]
+Args = TypeVarTuple("Args")
+# It is given the change, the record that the service named as it stands under the lock, and the service's arguments.
+Rule = Callable[[CheckoutChange, R, *Args], T]
 # A record of a stored checkout, or the draft of a checkout that may be new.
 _Target = tuple[type[Record], str] | CheckoutAggregate
 
@@ -54,9 +55,10 @@ def run_follow_up_steps(change: CheckoutChange) -> None:
     timers.schedule_next(change)
 
 
-class Decided(Struct, Generic[T], frozen=True):
+class Decided(Struct, Generic[R, T], frozen=True):
     result: T
-    aggregate: CheckoutAggregate  # as committed
+    record: R  # as committed
+    aggregate: CheckoutAggregate
 
 
 class _Task(Struct, frozen=True):
@@ -65,8 +67,10 @@ class _Task(Struct, frozen=True):
     key: IdempotencyKey | None
     rule: Callable[..., Any]
     args: tuple[object, ...]
-    kwargs: dict[str, object]
     request_id: str | None = field(default_factory=current_request_id)
+
+    def record_in(self, aggregate: CheckoutAggregate) -> Record:
+        return aggregate.get(*self.target) if isinstance(self.target, tuple) else aggregate.checkout
 
 
 class _LockedElsewhere(Exception):
@@ -78,10 +82,10 @@ class CheckoutUnitOfWork:
         self._database = database
         self._runtime = runtime
         self._router = router
-        order_closing_providers = frozenset(
-            name for name, each in router.connectors.items() if each.can_close_orders
+        self._settings = settings
+        self._can_close_orders = frozenset(
+            name for name, it in router.connectors.items() if it.can_close_orders
         )
-        self._policy = Policy(settings, order_closing_providers)
         self.order_limiter = NewOrderLimiter()
         self._batcher = Batcher(partial(self._run, wait=False))
         self._blocking_batcher = Batcher(partial(self._run, wait=True))
@@ -95,41 +99,24 @@ class CheckoutUnitOfWork:
         return aggregate
 
     def apply(
-        self,
-        kind: type[Record],
-        record_id: str,
-        cause: Cause,
-        rule: Rule[P, T],
-        *args: P.args,
-        **kwargs: P.kwargs,
-    ) -> Awaitable[Decided[T]]:
-        """Run `rule(change, *args, **kwargs)` on the checkout that this record belongs to."""
-        return self._submit(_Task((kind, record_id), cause, None, rule, args, kwargs))
+        self, kind: type[R], record_id: str, cause: Cause, rule: Rule[R, *Args, T], *args: *Args
+    ) -> Awaitable[Decided[R, T]]:
+        """Run `rule(change, record, *args)` on the checkout that this record belongs to."""
+        return self._submit(_Task((kind, record_id), cause, None, rule, args))
 
     def apply_once(
-        self,
-        kind: type[Record],
-        record_id: str,
-        key: IdempotencyKey,
-        rule: Rule[P, T],
-        *args: P.args,
-        **kwargs: P.kwargs,
-    ) -> Awaitable[Decided[T]]:
+        self, kind: type[R], record_id: str, key: IdempotencyKey, rule: Rule[R, *Args, T], *args: *Args
+    ) -> Awaitable[Decided[R, T]]:
         """For a request with an idempotency key. The rule detects a replay with `change.replayed_id`."""
-        return self._submit(_Task((kind, record_id), Cause.REQUEST, key, rule, args, kwargs))
+        return self._submit(_Task((kind, record_id), Cause.REQUEST, key, rule, args))
 
     async def apply_within(
-        self,
-        connection: Connection,
-        kind: type[Record],
-        record_id: str,
-        rule: Rule[P, T],
-        *args: P.args,
-        **kwargs: P.kwargs,
+        self, connection: Connection, kind: type[R], record_id: str, rule: Rule[R, *Args, T], *args: *Args
     ) -> tuple[T, list[Journal]]:
         """Inside the caller's transaction, and not batched. Returns the rule's result and the journals posted."""
-        task = _Task((kind, record_id), Cause.REQUEST, None, rule, args, kwargs)
-        (outcome,) = await self._run_within(connection, [task])
+        (outcome,) = await self._run_within(
+            connection, [_Task((kind, record_id), Cause.REQUEST, None, rule, args)]
+        )
         if isinstance(outcome, Exception):
             raise outcome
         result, change = outcome
@@ -139,29 +126,25 @@ class CheckoutUnitOfWork:
         self,
         draft: CheckoutAggregate,
         key: IdempotencyKey | None,
-        rule: Rule[P, T],
-        *args: P.args,
-        **kwargs: P.kwargs,
-    ) -> Decided[T]:
+        rule: Rule[Checkout, *Args, T],
+        *args: *Args,
+    ) -> Decided[Checkout, T]:
         """Run the rule on the checkout that the draft's order already has, or else on the draft."""
         async with self.order_limiter.slot():
-            return await self._submit(_Task(draft, Cause.REQUEST, key, rule, args, kwargs))
+            return await self._submit(_Task(draft, Cause.REQUEST, key, rule, args))
 
-    async def _submit(self, task: _Task) -> Decided[T]:
+    async def _submit(self, task: _Task) -> Decided[Any, Any]:
         try:
             result, change = await self._batcher.submit(task)
         except _LockedElsewhere:
             result, change = await self._blocking_batcher.submit(task)
         # It is committed by now, and this runs in the caller's task, which has the request's log context.
-        aggregate = change.aggregate
-        record = (
-            aggregate.checkout if isinstance(task.target, CheckoutAggregate) else aggregate.get(*task.target)
-        )
+        aggregate, record = change.aggregate, task.record_in(change.aggregate)
         trace_checkout(aggregate.checkout.id, request_id_of(aggregate, record))
         log_transitions(change)
         if change.breaker_samples:
             await self._router.record_samples(change.breaker_samples)
-        return Decided(cast(T, result), aggregate)
+        return Decided(result, record, aggregate)
 
     async def _run(self, tasks: list[_Task], *, wait: bool) -> list[tuple[Any, CheckoutChange] | Exception]:
         async with self._database.transaction() as connection:
@@ -170,10 +153,8 @@ class CheckoutUnitOfWork:
     async def _run_within(
         self, connection: Connection, tasks: list[_Task], *, wait: bool = True
     ) -> list[tuple[Any, CheckoutChange] | Exception]:
-        records = {task.target for task in tasks if not isinstance(task.target, CheckoutAggregate)}
-        order_ids = {
-            task.target.checkout.order_id for task in tasks if isinstance(task.target, CheckoutAggregate)
-        }
+        records = {task.target for task in tasks if isinstance(task.target, tuple)}
+        order_ids = {task.target.checkout.order_id for task in tasks if not isinstance(task.target, tuple)}
         keys = {task.key for task in tasks if task.key}
         locked = await store.lock(connection, records, order_ids, keys, wait=wait)
         batch = _Batch(locked, Effects(self._runtime, self._runtime.now()))
@@ -191,13 +172,14 @@ class CheckoutUnitOfWork:
                 cause=task.cause,
                 now=self._runtime.now(),
                 runtime=self._runtime,
-                policy=self._policy,
+                settings=self._settings,
+                can_close_orders=self._can_close_orders,
                 rates=batch.rates,
                 request_id=task.request_id,
                 key=task.key,
                 key_use=batch.use_of(task.key),
             )
-            result = task.rule(change, *task.args, **task.kwargs)
+            result = task.rule(change, task.record_in(aggregate), *task.args)
             run_follow_up_steps(change)
         except Exception as error:
             return error
@@ -209,16 +191,13 @@ class _Batch:
     """The locked checkouts, each as the rules so far have left it."""
 
     def __init__(self, locked: store.Locked, effects: Effects) -> None:
-        aggregates = locked.aggregates
         self.effects = effects
         self._locked_elsewhere = locked.locked_elsewhere
         self.rates = locked.rates
         self.changes: list[CheckoutChange] = []
         self.new_key_uses: list[KeyUse] = []
-        self._by_order = {aggregate.checkout.order_id: aggregate for aggregate in aggregates}
-        self._order_of = {
-            each: aggregate.checkout.order_id for aggregate in aggregates for each in _ids_in(aggregate)
-        }
+        self._by_order = {each.checkout.order_id: each for each in locked.aggregates}
+        self._order_of = {key: order for order, each in self._by_order.items() for key in _ids_in(each)}
         self._key_uses = {(use.application, use.key): use for use in locked.key_uses}
 
     def aggregate_for(self, target: _Target) -> tuple[CheckoutAggregate, CheckoutAggregate]:
@@ -240,7 +219,7 @@ class _Batch:
     def keep(self, change: CheckoutChange) -> None:
         self.changes.append(change)
         self.effects.extend(change)
-        self._by_order[change.aggregate.checkout.order_id] = change.aggregate
+        self._by_order[change.checkout.order_id] = change.aggregate
         if (use := change.key_use) and not self.use_of(change.key):
             self.new_key_uses.append(use)
             self._key_uses[use.application, use.key] = use

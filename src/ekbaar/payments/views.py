@@ -332,12 +332,9 @@ def _next_action(aggregate: CheckoutAggregate, payment: Payment, settings: Setti
 
 
 def _shares(aggregate: CheckoutAggregate, cause_id: str) -> list[Share]:
-    totals: dict[str, int] = {}
+    totals = Counter[str]()
     for each in aggregate.reversals_of(cause_id):
-        paise = each.refunded_paise + each.charged_back_paise
-        totals[each.seller_order_id] = totals.get(each.seller_order_id, 0) + paise
+        totals[each.seller_order_id] += each.refunded_paise + each.charged_back_paise
     return [
-        Share(order_id, aggregate.get(SellerOrder, order_id).seller_id, paise)
-        for order_id, paise in totals.items()
-        if paise
+        Share(key, aggregate.get(SellerOrder, key).seller_id, paise) for key, paise in totals.items() if paise
     ]

@@ -7,9 +7,9 @@ import asyncpg
 from ekbaar.infra.db.batching import Batcher
 from ekbaar.infra.db.pool import Database
 from ekbaar.payments.attempt_lookup import attempt_id_sql
+from ekbaar.payments.change import ReceivedUpdate
 from ekbaar.payments.records import Cause, Payment
 from ekbaar.payments.rules import check_schedule, results
-from ekbaar.payments.rules.received_update import ReceivedUpdate
 from ekbaar.payments.unit_of_work import CheckoutUnitOfWork
 from ekbaar.providers.inbox import Channel, Deferred
 from ekbaar.providers.interface.errors import WebhookParseError
@@ -43,12 +43,12 @@ class Webhooks:
             raise WebhookParseError("the payment that it names belongs to another order")
         if not is_trusted:
             scheduled = await self._unit_of_work.apply(
-                Payment, attempt_id, Cause.WEBHOOK, check_schedule.request_full_check, attempt_id
+                Payment, attempt_id, Cause.WEBHOOK, check_schedule.request_full_check
             )
             return scheduled.aggregate.checkout.id
         try:
             applied = await self._unit_of_work.apply(
-                Payment, attempt_id, Cause.WEBHOOK, results.apply_webhook, attempt_id, ReceivedUpdate(update)
+                Payment, attempt_id, Cause.WEBHOOK, results.apply_webhook, ReceivedUpdate(update)
             )
         except asyncpg.UniqueViolationError as error:
             # Each of these tables is unique on the aggregator's id.
@@ -62,8 +62,7 @@ class Webhooks:
     async def _find_attempts(self, wanted: list[tuple[str, list[str]]]) -> list[list[str | None]]:
         """The attempt that each of an aggregator's ids belongs to."""
         pairs = [(provider, each) for provider, ids in wanted for each in ids]
-        async with self._database.connection() as connection:
-            rows = await connection.fetch(_ATTEMPTS, *zip(*pairs, strict=True))
+        rows = await self._database.fetch(_ATTEMPTS, *zip(*pairs, strict=True))
         found = {(provider, their_id): attempt_id for provider, their_id, attempt_id in rows}
         return [[found[provider, each] for each in ids] for provider, ids in wanted]
 

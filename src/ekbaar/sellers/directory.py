@@ -91,10 +91,9 @@ class Sellers:
         return Page([_view(seller) for seller in page.items], page.next_cursor)
 
     async def _read(self, wanted: list[Collection[str]]) -> list[dict[str, Seller]]:
-        async with self._database.connection() as connection:
-            rows = await _SELLERS.select(
-                connection, f"WHERE id = ANY({KEYS_PARAM})", list(set[str]().union(*wanted))
-            )
+        rows = await _SELLERS.select(
+            self._database, f"WHERE id = ANY({KEYS_PARAM})", list(set[str]().union(*wanted))
+        )
         found = {seller.id: seller for seller in rows}
         return [{each: found[each] for each in seller_ids if each in found} for seller_ids in wanted]
 
@@ -117,36 +116,26 @@ async def lock_sellers(connection: Connection, seller_ids: Collection[str]) -> d
 async def save_sellers(
     connection: Connection, drafts: Sequence[Draft], *, is_approved: bool = False
 ) -> list[Seller | NeedsApproval]:
-    """A verified seller's name or PAN needs an approval to change. The `approved` trigger on `sellers` requires it
-    too.
-    """
+    """A verified seller's name or PAN changes only by approval, as the `approved` trigger on `sellers` insists."""
     stored = await lock_sellers(connection, {draft.seller.id for draft in drafts})
     changed: dict[str, Seller] = {}
     outcomes: list[Seller | NeedsApproval] = []
     for draft in drafts:
         seller, old = draft.seller, stored.get(draft.seller.id)
-        if (
-            old
-            and old.verified_at
-            and not is_approved
-            and (old.name, old.pan_key) != (seller.name, seller.pan_key)
-        ):
-            outcomes.append(NeedsApproval(old, "name" if old.name != seller.name else "pan"))
-            continue
         if old:
+            changes_identity = (old.name, old.pan_key) != (seller.name, seller.pan_key)
+            if changes_identity and old.verified_at and not is_approved:
+                outcomes.append(NeedsApproval(old, "name" if old.name != seller.name else "pan"))
+                continue
             seller = replace(seller, created_at=old.created_at, verified_at=old.verified_at)
         changed[seller.id] = seller
         outcomes.append(seller)
 
-    encrypted = {
-        draft.seller.pan_key: draft.encrypted_pan
-        for draft in drafts
-        if draft.seller.id in changed and draft.encrypted_pan
-    }
+    pans = {d.seller.pan_key: d.encrypted_pan for d in drafts if d.seller.id in changed and d.encrypted_pan}
     await connection.execute(
         "INSERT INTO pans SELECT * FROM unnest($1::text[], $2::text[]) ORDER BY 1 ON CONFLICT DO NOTHING",
-        list(encrypted),
-        list(encrypted.values()),
+        list(pans),
+        list(pans.values()),
     )
     await _SELLERS.save(connection, [changed[seller_id] for seller_id in sorted(changed)])
     return outcomes

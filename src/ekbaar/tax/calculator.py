@@ -13,6 +13,7 @@ from ekbaar.tax.deductions import DeductionLine, Head
 from ekbaar.tax.rates import Rate, RateName, Rates
 
 _WHOLE_BPS = 10_000
+_AGREED = "agreed with the seller"  # the rule that commission cites
 _GST_HEADS = (Head.CGST, Head.SGST, Head.IGST)
 _TCS_HEADS = (Head.TCS_CGST, Head.TCS_SGST, Head.TCS_IGST)
 
@@ -43,19 +44,10 @@ class DeductionCalculator(Struct, frozen=True):
         commission_paise: int,
     ) -> list[DeductionLine]:
         # A service to an unregistered person whose address we lack is supplied where the supplier is.
-        is_home_state = seller.state in (self.home_state, None)
+        is_home_state, gst = seller.state in (self.home_state, None), self._rate(RateName.GST)
         return [
-            DeductionLine(
-                Head.COMMISSION,
-                price_paise,
-                None,
-                "agreed with the seller",
-                commission_paise,
-                commission_paise,
-            ),
-            *_split_by_place(
-                _GST_HEADS, commission_paise, self._rate(RateName.GST), is_within_state=is_home_state
-            ),
+            DeductionLine(Head.COMMISSION, price_paise, None, _AGREED, commission_paise, commission_paise),
+            *_split_by_place(_GST_HEADS, commission_paise, gst, is_within_state=is_home_state),
             *self._tcs(seller, taxable_paise),
             self.tds(seller, taxable_paise + exempt_paise),
         ]
@@ -81,10 +73,8 @@ class DeductionCalculator(Struct, frozen=True):
     def _tcs(self, seller: TaxProfile, taxable_paise: int) -> list[DeductionLine]:
         if seller.gstin_suffix is None:  # Nothing is collected, but the sale is still reported.
             return [DeductionLine(Head.TCS_CGST, taxable_paise, 0, "34/2023-CT: not registered", 0, 0)]
-        is_within_state = seller.state == self.place_of_supply
-        return _split_by_place(
-            _TCS_HEADS, taxable_paise, self._rate(RateName.TCS), is_within_state=is_within_state
-        )
+        is_within_state, rate = seller.state == self.place_of_supply, self._rate(RateName.TCS)
+        return _split_by_place(_TCS_HEADS, taxable_paise, rate, is_within_state=is_within_state)
 
     def _rate(self, name: RateName) -> Rate:
         return self.rates.on(self.day, name)

@@ -89,8 +89,6 @@ async def add_rate(connection: Connection, request: RateRequest, today: date) ->
         raise Invalid("effective_from", "is in the past, and what has been booked keeps its rate")
     if request.name is not RateName.TDS_THRESHOLD and request.value > _MAX_BPS:
         raise Invalid("value", f"is in hundredths of a percent, and at most {_MAX_BPS}")
-    rate = Rate(
-        name=request.name, effective_from=request.effective_from, value=request.value, rule=request.rule
-    )
+    rate = Rate(**msgspec.structs.asdict(request))
     await _RATES.insert(connection, [rate])
     return rate

@@ -47,9 +47,9 @@ def drop_trigger(patch, name, table):
 def a_timeout_is_treated_as_failure(patch):
     real = results.fail_check
 
-    def fail_check(change, attempt_id, lease, error):
-        real(change, attempt_id, lease, error)
-        attempt = change.aggregate.get(Payment, attempt_id)
+    def fail_check(change, attempt, lease, error):
+        real(change, attempt, lease, error)
+        attempt = change.aggregate.get(Payment, attempt.id)
         if attempt.status is PaymentStatus.PENDING and attempt.next_action_issued:
             charges._fail(change, attempt, "timed_out")
             change.emit("payment.failed", attempt)
@@ -60,11 +60,11 @@ def a_timeout_is_treated_as_failure(patch):
 def refunds_have_no_cap(patch):
     real_ask = requesting.request_refund
 
-    def ask(change, payment_id, request):
+    def ask(change, payment, request):
         try:
-            return real_ask(change, payment_id, request)
+            return real_ask(change, payment, request)
         except RefundTooLarge:
-            payment, paise = change.aggregate.get(Payment, payment_id), request.amount_paise
+            paise = request.amount_paise
             refund = requesting.create(change, payment, paise, Origin.SHOP, Source.SALE, None)
             seller = accounts.seller_held(
                 change.aggregate.get(SellerOrder, request.seller_order_id).seller_id
@@ -148,9 +148,9 @@ def a_delivery_is_acknowledged_and_not_stored(patch):
     """But for the order that the approvers go on to release: its refusal would end the run before the oracle ran."""
     real = releases.deliver
 
-    def deliver(change, order_id, delivered_at):
-        if change.aggregate.get(SellerOrder, order_id).seller_id == seller_for(Incident.UNSETTLED):
-            real(change, order_id, delivered_at)
+    def deliver(change, order, delivered_at):
+        if order.seller_id == seller_for(Incident.UNSETTLED):
+            real(change, order, delivered_at)
 
     patch.setattr(releases, "deliver", deliver)
 

@@ -21,14 +21,13 @@ from ekbaar.core.money import format_paise
 from ekbaar.core.runtime import Runtime
 from ekbaar.infra.access.audit_log import SYSTEM_ACTOR, transaction_as
 from ekbaar.infra.cases import queue
-from ekbaar.infra.cases.queue import Case, CaseClosure
+from ekbaar.infra.cases.queue import Case
 from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.infra.events.outbox import EventType
 from ekbaar.payments.attempt_lookup import attempt_id_sql
-from ekbaar.payments.change import CheckoutChange
+from ekbaar.payments.change import CheckoutChange, ReceivedUpdate
 from ekbaar.payments.records import Cause, Checkout, CheckoutStatus, Payment, PaymentStatus, Step
 from ekbaar.payments.rules import results
-from ekbaar.payments.rules.received_update import ReceivedUpdate
 from ekbaar.payments.rules.refunds.after_restore import is_surplus_reference, parse_reference
 from ekbaar.payments.unit_of_work import CheckoutUnitOfWork
 from ekbaar.providers.interface.errors import RetryableError
@@ -130,12 +129,7 @@ class PaymentRecovery:
         )
         await self._defer_if_surplus(item.id, update)
         await self.unit_of_work.apply(
-            Payment,
-            attempt_id,
-            Cause.RECONCILIATION,
-            _apply_update,
-            attempt_id,
-            ReceivedUpdate(update, asked_at),
+            Payment, attempt_id, Cause.RECONCILIATION, _apply_update, ReceivedUpdate(update, asked_at)
         )
 
     def _gap_case(self, search: Search, gap: str) -> Case:
@@ -246,24 +240,20 @@ class PaymentRecovery:
         await queue.record(connection, [case])
 
 
-def defer_late_refunds(change: CheckoutChange) -> None:
+def defer_late_refunds(change: CheckoutChange, _: Payment) -> None:
     """A late payment is refunded unless the shop accepts it, which the shop may have done in the time that was lost."""
     for payment in change.aggregate.all(Payment):
         if payment.decide_by is None or change.aggregate.promised_paise(payment):
             continue
         change.update(payment, decide_by=max(payment.decide_by, change.now + _LATE_DECISION))
-        change.cases.append(
-            Case(
-                id=change.runtime.new_id("case"),
-                kind=RecoveryCaseType.LATE_IN_DOUBT,
-                subject=payment.id,
-                checkout_id=payment.checkout_id,
-                amount_paise=payment.amount_paise,
-                summary=f"{payment.id} is late, and the database may have forgotten that it was accepted. If the "
-                f"order was shipped, accept it. Otherwise it is refunded in {_LATE_DECISION.days} days.",
-                ours={"order_id": change.aggregate.checkout.order_id},
-                opened_at=change.now,
-            )
+        change.open_case(
+            RecoveryCaseType.LATE_IN_DOUBT,
+            payment.id,
+            payment.amount_paise,
+            f"{payment.id} is late, and the database may have forgotten that it was accepted. If the "
+            f"order was shipped, accept it. Otherwise it is refunded in {_LATE_DECISION.days} days.",
+            ours={},
+            theirs={},
         )
 
 
@@ -272,31 +262,32 @@ def _surplus_charges(update: OrderUpdate) -> set[str]:
     return {each.charge_id for each in update.refunds if is_surplus_reference(each.reference)}
 
 
-def _apply_update(change: CheckoutChange, attempt_id: str, received: ReceivedUpdate) -> None:
+def _apply_update(change: CheckoutChange, attempt: Payment, received: ReceivedUpdate) -> None:
     """A charge that was surplus must be surplus again. Otherwise it would pay, and ship, its order."""
     update, surplus = received.update, _surplus_charges(received.update)
     kept = tuple(each for each in update.charges if each.id not in surplus)
-    results.apply(
-        change,
-        attempt_id,
-        ReceivedUpdate(replace(update, charges=kept, refunds=(), disputes=()), received.asked_at),
-    )
-    checkout = change.aggregate.checkout
+    kept_only = replace(update, charges=kept, refunds=(), disputes=())
+    results.apply(change, attempt.id, ReceivedUpdate(kept_only, received.asked_at))
+    checkout = change.checkout
     was_late = any(
         each.id in surplus and each.amount_paise == checkout.amount_paise for each in update.charges
     )
     if was_late and checkout.status is CheckoutStatus.OPEN:
         change.emit(EventType.CHECKOUT_EXPIRED, change.update(checkout, status=CheckoutStatus.EXPIRED))
-    results.apply(change, attempt_id, received)
+    results.apply(change, attempt.id, received)
 
 
 def _recreate_attempt(
-    change: CheckoutChange, provider: str, metadata: OrderMetadata, received: ReceivedUpdate
+    change: CheckoutChange,
+    checkout: Checkout,
+    provider: str,
+    metadata: OrderMetadata,
+    received: ReceivedUpdate,
 ) -> None:
-    checkout, attempt_id = change.aggregate.checkout, metadata.reference or ""
-    if change.aggregate.find(Payment, attempt_id) is None:
+    attempt_id = metadata.reference or ""
+    if (attempt := change.aggregate.find(Payment, attempt_id)) is None:
         step = Step(status=PaymentStatus.PENDING, cause=change.cause, detail="recovered", at=change.now)
-        change.add(
+        attempt = change.add(
             Payment(
                 id=attempt_id,
                 checkout_id=checkout.id,
@@ -309,13 +300,6 @@ def _recreate_attempt(
                 created_at=change.now,
             )
         )
-    _apply_update(change, attempt_id, received)
-    defer_late_refunds(change)
-    change.cases.append(
-        CaseClosure(
-            kind=RecoveryCaseType.ORPHANED_PAYMENT,
-            subject=attempt_id,
-            closed_at=change.now,
-            resolution=f"Booked on {checkout.id}.",
-        )
-    )
+    _apply_update(change, attempt, received)
+    defer_late_refunds(change, attempt)
+    change.close_case(RecoveryCaseType.ORPHANED_PAYMENT, attempt_id, f"Booked on {checkout.id}.")

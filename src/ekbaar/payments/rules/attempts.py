@@ -13,7 +13,7 @@ from ekbaar.core.methods import Method
 from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.change import CheckoutChange
 from ekbaar.payments.errors import CheckoutExpired, KeyReused, NotAdmitted, TooMany, WrongTotal
-from ekbaar.payments.records import Cause, CheckoutStatus, OrderState, Payment, PaymentStatus, Step
+from ekbaar.payments.records import Cause, Checkout, CheckoutStatus, OrderState, Payment, PaymentStatus, Step
 from ekbaar.payments.requests import PayRequest
 from ekbaar.payments.rules import call_outcomes, check_schedule
 from ekbaar.payments.rules.checkouts import require_not_paid_or_cancelled, require_same_order
@@ -34,10 +34,13 @@ class Start(Struct, frozen=True):
     is_replay: bool = False
 
 
-def start(change: CheckoutChange, request: PayRequest, route: str | ApiError) -> Start:
+def start(change: CheckoutChange, checkout: Checkout, request: PayRequest, route: str | ApiError) -> Start:
     """`route` is the aggregator to use, or the error to raise if a new attempt turns out to be needed."""
-    aggregate, checkout = change.aggregate, change.aggregate.checkout
-    _abandon_overdue(change)
+    aggregate = change.aggregate
+    # So that a buyer need not wait for a worker after the process that was serving them has died.
+    for attempt in aggregate.all(Payment):
+        if attempt.due_at and attempt.due_at <= change.now:
+            abandon(change, attempt)
     if earlier := change.replayed_id():
         return Start(earlier, is_replay=True)
     if request.amount_paise not in (None, checkout.amount_paise):
@@ -63,24 +66,28 @@ def start(change: CheckoutChange, request: PayRequest, route: str | ApiError) ->
 
 
 def start_direct(
-    change: CheckoutChange, draft: CheckoutAggregate, request: PayRequest, route: str | ApiError
+    change: CheckoutChange,
+    checkout: Checkout,
+    draft: CheckoutAggregate,
+    request: PayRequest,
+    route: str | ApiError,
 ) -> Start:
     """For a request that opens the checkout too."""
     if not change.replayed_id():
-        require_same_order(change, draft, on_any_device=True)
-    elif not change.aggregate.checkout.has_buyer_of(draft.checkout, on_any_device=True):
+        require_same_order(change, checkout, draft, on_any_device=True)
+    elif not checkout.has_buyer_of(draft.checkout, on_any_device=True):
         raise KeyReused
-    return start(change, request, route)
+    return start(change, checkout, request, route)
 
 
 def record_next_action(
-    change: CheckoutChange, payment_id: str, order: Order, next_action: GatewayNextAction
+    change: CheckoutChange, attempt: Payment, order: Order, next_action: GatewayNextAction
 ) -> None:
-    attempt = change.update(change.aggregate.get(Payment, payment_id), provider_order_id=order.id)
+    attempt = change.update(attempt, provider_order_id=order.id)
     call_outcomes.sample_for_breaker(change, attempt, CallOutcome.WORKED)
     if attempt.status is not PaymentStatus.CREATED:
         return
-    if change.aggregate.checkout.status is not CheckoutStatus.OPEN:
+    if change.checkout.status is not CheckoutStatus.OPEN:
         _mark_unsure(change, attempt, "checkout_closed")
         return
     attempt = change.transition(
@@ -90,16 +97,14 @@ def record_next_action(
 
 
 def fail_over(
-    change: CheckoutChange, payment_id: str, order: Order | None, error: ProviderError, route: str | ApiError
+    change: CheckoutChange, attempt: Payment, order: Order | None, error: ProviderError, route: str | ApiError
 ) -> Payment | None:
     """The aggregator gave no next action. Returns a new attempt at `route`, if there can be one."""
-    attempt = change.aggregate.get(Payment, payment_id)
     if order is not None:
         attempt = change.update(attempt, provider_order_id=order.id)
     # A rejection may be about this one order, so it counts once for its buyer and not once for each call.
-    call_outcomes.sample_for_breaker(
-        change, attempt, AttemptOutcome.OUTAGE if isinstance(error, Rejected) else CallOutcome.FAILED
-    )
+    outcome = AttemptOutcome.OUTAGE if isinstance(error, Rejected) else CallOutcome.FAILED
+    call_outcomes.sample_for_breaker(change, attempt, outcome)
     call_outcomes.flag_bad_credentials(change, attempt.provider, error)
     if isinstance(error, BadCredentials):
         change.update(attempt, errors=1)  # So that its first status check to get an answer closes the case.
@@ -110,7 +115,7 @@ def fail_over(
         change.transition(attempt, PaymentStatus.FAILED, str(error), failure_reason=error.reason, due_at=None)
     else:
         _mark_unsure(change, attempt, error.reason, str(error))
-    if isinstance(route, ApiError) or change.aggregate.checkout.status is not CheckoutStatus.OPEN:
+    if isinstance(route, ApiError) or change.checkout.status is not CheckoutStatus.OPEN:
         return None
     successor = _create(change, attempt.method, route)
     change.update(attempt, replaced_by=successor.id)
@@ -126,40 +131,30 @@ def abandon(change: CheckoutChange, attempt: Payment) -> None:
 def close_superseded_orders(change: CheckoutChange) -> None:
     """Once the buyer has a newer way to pay, or needs none, close the older ones where that is possible."""
     issued = [each for each in change.aggregate.all(Payment) if each.next_action_issued]
-    is_open = change.aggregate.checkout.status is CheckoutStatus.OPEN
+    is_open = change.checkout.status is CheckoutStatus.OPEN
     for attempt in issued[:-1] if is_open else issued:
-        can_close = (
-            attempt.provider in change.policy.order_closing_providers
-            and attempt.order_state is OrderState.OPEN
-        )
+        can_close = attempt.provider in change.can_close_orders and attempt.order_state is OrderState.OPEN
         if can_close and not attempt.is_captured:
             change.update(attempt, order_state=OrderState.TO_CLOSE, due_at=change.now)
 
 
 def _create(change: CheckoutChange, method: Method, provider: str) -> Payment:
     payment_id = change.runtime.new_id("pmt")
-    timeout_seconds = change.policy.settings.providers[provider].timeout_seconds
+    timeout_seconds = change.settings.providers[provider].timeout_seconds
     return change.add(
         Payment(
             id=payment_id,
-            checkout_id=change.aggregate.checkout.id,
+            checkout_id=change.checkout.id,
             attempt_id=payment_id,
             method=method,
             provider=provider,
             request_id=change.request_id,
-            amount_paise=change.aggregate.checkout.amount_paise,
+            amount_paise=change.checkout.amount_paise,
             history=(Step(status=PaymentStatus.CREATED, cause=Cause.REQUEST, at=change.now),),
             created_at=change.now,
             due_at=change.now + timedelta(seconds=_CALLS_TO_START * timeout_seconds + _MARGIN_SECONDS),
         )
     )
-
-
-def _abandon_overdue(change: CheckoutChange) -> None:
-    """So that a buyer need not wait for a worker after the process that was serving them has died."""
-    for attempt in change.aggregate.all(Payment):
-        if attempt.due_at and attempt.due_at <= change.now:
-            abandon(change, attempt)
 
 
 def _mark_unsure(change: CheckoutChange, attempt: Payment, reason: str, detail: str | None = None) -> None:

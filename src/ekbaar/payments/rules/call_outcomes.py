@@ -1,7 +1,6 @@
 """What follows from a call to an aggregator: retries, cases for calls that keep failing, and breaker samples."""
 
 from datetime import datetime
-from typing import TypeVar
 
 from ekbaar.payments.change import CaseType, CheckoutChange
 from ekbaar.payments.records import Dispute, Payment, Refund
@@ -10,7 +9,7 @@ from ekbaar.providers.interface.errors import BadCredentials, ProviderError
 from ekbaar.providers.retries import schedule_retry
 from ekbaar.providers.routing import BreakerSample
 
-Polled = TypeVar("Polled", Payment, Refund, Dispute)
+Polled = Payment | Refund | Dispute
 
 
 def sample_for_breaker(
@@ -20,7 +19,7 @@ def sample_for_breaker(
         BreakerSample(
             provider=attempt.provider,
             method=attempt.method,
-            buyer_id=change.aggregate.checkout.buyer_id,
+            buyer_id=change.checkout.buyer_id,
             started_at=attempt.created_at,
             outcome=outcome,
         )

@@ -40,8 +40,8 @@ def capture(change: CheckoutChange, attempt: Payment, charge: Charge) -> None:
     call_outcomes.sample_for_breaker(change, attempt, AttemptOutcome.PAID)
 
 
-def accept_late(change: CheckoutChange, payment_id: str) -> None:
-    aggregate, payment = change.aggregate, change.aggregate.get(Payment, payment_id)
+def accept_late(change: CheckoutChange, payment: Payment) -> None:
+    aggregate = change.aggregate
     require_not_paid_or_cancelled(aggregate)
     if payment.surplus_reason is not SurplusReason.LATE:
         raise NotLate(payment)
@@ -55,8 +55,7 @@ def accept_late(change: CheckoutChange, payment_id: str) -> None:
     _pay_checkout(change, payment, accounts.BUYER_PAYABLE)
 
 
-def decline_late(change: CheckoutChange, payment_id: str) -> None:
-    payment = change.aggregate.get(Payment, payment_id)
+def decline_late(change: CheckoutChange, payment: Payment) -> None:
     if payment.surplus_reason is not SurplusReason.LATE:
         raise NotLate(payment)
     change.update(payment, decide_by=None)
@@ -83,10 +82,9 @@ def _surplus_reason(aggregate: CheckoutAggregate, charge: Charge) -> SurplusReas
 
 
 def _pay_checkout(change: CheckoutChange, payment: Payment, paid_from: str) -> None:
-    change.update(change.aggregate.checkout, status=CheckoutStatus.PAID, paid_at=change.now)
-    change.book(
-        "capture", payment.id, postings.capture(change.aggregate, paid_from), reference=payment.charge_id
-    )
+    change.update(change.checkout, status=CheckoutStatus.PAID, paid_at=change.now)
+    lines = postings.capture(change.aggregate, paid_from)
+    change.book("capture", payment.id, lines, reference=payment.charge_id)
     change.book("fees", payment.id, postings.fees(change.aggregate, withholding.withhold(change, payment.id)))
     change.emit(EventType.PAYMENT_SUCCEEDED, payment)
 
@@ -95,8 +93,8 @@ def _hold_for_buyer(change: CheckoutChange, payment: Payment) -> None:
     change.book("surplus", payment.id, postings.surplus(payment), reference=payment.charge_id)
     if payment.surplus_reason is not SurplusReason.LATE:
         return
-    if change.aggregate.checkout.status is CheckoutStatus.EXPIRED:
-        wait = timedelta(seconds=change.policy.settings.late_decision_seconds)
+    if change.checkout.status is CheckoutStatus.EXPIRED:
+        wait = timedelta(seconds=change.settings.late_decision_seconds)
         change.update(payment, decide_by=change.now + wait)
     change.emit(EventType.PAYMENT_LATE, payment)
 
@@ -129,8 +127,5 @@ def _record_success_after_failure(
         ours={"status": failed.status, "failure_reason": failed.failure_reason},
         theirs={"payment_id": charge.id, "state": charge.state, "utr": charge.utr},
     )
-    change.close_case(
-        CaseType.SUCCESS_AFTER_FAILURE,
-        payment.id,
-        f"Confirmed by a status check, and booked as {payment.status}.",
-    )
+    resolution = f"Confirmed by a status check, and booked as {payment.status}."
+    change.close_case(CaseType.SUCCESS_AFTER_FAILURE, payment.id, resolution)

@@ -32,9 +32,8 @@ def rebalance(change: CheckoutChange) -> None:
 def flag_excess(change: CheckoutChange) -> None:
     """Both a refund and a chargeback can be real. Each is booked, and somebody must get one of them back."""
     for payment in change.aggregate.all(Payment):
-        excess_paise, earlier_paise = (
-            _excess_paise(aggregate, payment) for aggregate in (change.aggregate, change.before)
-        )
+        excess_paise = max(-change.aggregate.unclaimed_paise(payment), 0)
+        earlier_paise = max(-change.before.unclaimed_paise(payment), 0)
         if excess_paise > earlier_paise:
             change.open_case(
                 CaseType.RETURNED_TOO_MUCH,
@@ -51,19 +50,9 @@ def flag_excess(change: CheckoutChange) -> None:
             change.close_case(CaseType.RETURNED_TOO_MUCH, payment.id, "They no longer do.")
 
 
-def _excess_paise(aggregate: CheckoutAggregate, payment: Payment) -> int:
-    return max(-aggregate.unclaimed_paise(payment), 0)
-
-
 def _sellers_limits(aggregate: CheckoutAggregate) -> Counter[str]:
-    remainders = aggregate.remainders()
-    return Counter(
-        {
-            order.id: remainders[order.id].sellers_paise
-            for order in aggregate.all(SellerOrder)
-            if order.seller_id
-        }
-    )
+    left, orders = aggregate.remainders(), aggregate.all(SellerOrder)
+    return Counter({order.id: left[order.id].sellers_paise for order in orders if order.seller_id})
 
 
 def split_among_orders(aggregate: CheckoutAggregate, dispute: Dispute, paise: int) -> Counter[str]:
@@ -93,25 +82,12 @@ def _book_difference(
     if not (reversals or more_taken_paise or more_surplus_paise):
         return
 
-    kind = (
-        "chargeback"
-        if more_taken_paise > 0
-        else "chargeback_reversed"
-        if more_taken_paise
-        else "chargeback_moved"
-    )
-    change.book(
-        kind,
-        dispute.id,
-        postings.chargeback(
-            change.aggregate, dispute.provider, reversals, more_taken_paise, more_surplus_paise
-        ),
-        key=f"{dispute.id}:{dispute.journals + 1}",
-        reference=dispute.provider_dispute_id,
-    )
+    kind = "chargeback_moved"
+    if more_taken_paise:
+        kind = "chargeback" if more_taken_paise > 0 else "chargeback_reversed"
+    lines = postings.chargeback(change.aggregate, dispute, reversals, more_taken_paise, more_surplus_paise)
+    number = dispute.journals + 1
+    change.book(kind, dispute.id, lines, key=f"{dispute.id}:{number}", reference=dispute.provider_dispute_id)
     change.update(
-        dispute,
-        booked_paise=dispute.taken_paise,
-        from_surplus_paise=from_surplus_paise,
-        journals=dispute.journals + 1,
+        dispute, booked_paise=dispute.taken_paise, from_surplus_paise=from_surplus_paise, journals=number
     )

@@ -1,10 +1,9 @@
 """Applying updates on charges, which are the aggregator's own payments on an attempt's order."""
 
 from ekbaar.infra.events.outbox import EventType
-from ekbaar.payments.change import CaseType, CheckoutChange
+from ekbaar.payments.change import CaseType, CheckoutChange, ReceivedUpdate
 from ekbaar.payments.records import Charge, OrderState, Payment, PaymentStatus
 from ekbaar.payments.rules import call_outcomes, captures, check_schedule
-from ekbaar.payments.rules.received_update import ReceivedUpdate
 from ekbaar.providers.circuit_breaker import AttemptOutcome
 from ekbaar.providers.interface.gateway import ChargeState, ChargeUpdate
 
@@ -81,13 +80,10 @@ def fail_if_ended(change: CheckoutChange, attempt_id: str, *, is_whole_order: bo
         last = charges[-1]
         _fail(change, attempt, last.failure_reason or "returned_by_aggregator")
         if attempt.next_action_issued:
-            call_outcomes.sample_for_breaker(
-                change, attempt, AttemptOutcome.OUTAGE if last.is_outage else AttemptOutcome.DECLINED
-            )
-        if (
-            attempt.next_action_issued and change.aggregate.successful_payment is None
-        ):  # A simple shop would cancel a paid order.
-            change.emit(EventType.PAYMENT_FAILED, attempt)
+            outcome = AttemptOutcome.OUTAGE if last.is_outage else AttemptOutcome.DECLINED
+            call_outcomes.sample_for_breaker(change, attempt, outcome)
+            if change.aggregate.successful_payment is None:  # A simple shop would cancel a paid order.
+                change.emit(EventType.PAYMENT_FAILED, attempt)
 
 
 def flag_unconfirmed(change: CheckoutChange, attempt_id: str) -> None:
@@ -115,7 +111,7 @@ def flag_unconfirmed(change: CheckoutChange, attempt_id: str) -> None:
 
 
 def _needs_confirming(change: CheckoutChange, attempt: Payment, update: ChargeUpdate) -> bool:
-    is_large = update.amount_paise > change.policy.settings.confirm_above_paise
+    is_large = update.amount_paise > change.settings.confirm_above_paise
     return is_large or attempt.status is PaymentStatus.FAILED
 
 

@@ -19,20 +19,16 @@ _BEFORE_EXPIRY = timedelta(seconds=60)
 
 def schedule_next(change: CheckoutChange, attempt: Payment) -> None:
     times = [time for time in _times(change, attempt) if time > change.now]
-    due_at = (
-        change.now + change.runtime.jittered((min(times) - change.now).total_seconds()) if times else None
-    )
-    change.update(attempt, due_at=due_at)
+    change.update(attempt, due_at=change.jittered(min(times) - change.now) if times else None)
 
 
 def check_now(change: CheckoutChange, attempt: Payment) -> None:
     change.update(attempt, due_at=change.now)
 
 
-def request_full_check(change: CheckoutChange, attempt_id: str, due_at: datetime | None = None) -> Payment:
+def request_full_check(change: CheckoutChange, attempt: Payment, due_at: datetime | None = None) -> None:
     """A full check covers the order's refunds and disputes too."""
-    attempt = change.aggregate.get(Payment, attempt_id)
-    return change.update(attempt, due_at=due_at or change.now, wants_full_check=True)
+    change.update(attempt, due_at=due_at or change.now, wants_full_check=True)
 
 
 def are_quick_checks_over(change: CheckoutChange, since: datetime) -> bool:
@@ -45,11 +41,8 @@ def _times(change: CheckoutChange, attempt: Payment) -> list[datetime]:
     could_be_paid = attempt.next_action_issued and attempt.order_state is not OrderState.CLOSED
     if is_undecided:
         quick = _after(attempt.unsure_since, _QUICK + _DAILY) if attempt.unsure_since else []
-        before_expiry = (
-            [change.aggregate.checkout.expires_at - _BEFORE_EXPIRY]
-            if change.aggregate.is_payable(attempt)
-            else []
-        )
+        is_payable = change.aggregate.is_payable(attempt)
+        before_expiry = [change.checkout.expires_at - _BEFORE_EXPIRY] if is_payable else []
         return quick + before_expiry + _after(attempt.created_at, _WHILE_PENDING + (() if quick else _DAILY))
     if attempt.status is PaymentStatus.FAILED and could_be_paid:
         return _after(attempt.created_at, _DAILY)

@@ -73,18 +73,14 @@ def draft_own_goods(request: DirectPayRequest, runtime: Runtime, settings: Setti
 
 def delay_admission(unsaved: CheckoutAggregate, admit_at: datetime) -> None:
     """Time in the waiting room uses up none of the checkout's lifetime."""
-    checkout = unsaved.checkout
-    unsaved.put(
-        replace(
-            checkout, admit_at=admit_at, expires_at=admit_at + (checkout.expires_at - checkout.created_at)
-        )
-    )
+    lifetime = unsaved.checkout.expires_at - unsaved.checkout.created_at
+    unsaved.put(replace(unsaved.checkout, admit_at=admit_at, expires_at=admit_at + lifetime))
 
 
 def require_same_order(
-    change: CheckoutChange, unsaved: CheckoutAggregate, *, on_any_device: bool = False
+    _: CheckoutChange, stored: Checkout, unsaved: CheckoutAggregate, *, on_any_device: bool = False
 ) -> None:
-    stored, asked = change.aggregate.checkout, unsaved.checkout
+    asked = unsaved.checkout
     if stored.fingerprint != asked.fingerprint or not stored.has_buyer_of(asked, on_any_device=on_any_device):
         raise OrderIdReused(stored)
 
@@ -96,8 +92,7 @@ def require_not_paid_or_cancelled(aggregate: CheckoutAggregate) -> None:
         raise CheckoutCancelled(aggregate.checkout)
 
 
-def cancel(change: CheckoutChange) -> None:
-    checkout = change.aggregate.checkout
+def cancel(change: CheckoutChange, checkout: Checkout) -> None:
     if checkout.status is CheckoutStatus.CANCELLED:
         return
     require_not_paid_or_cancelled(change.aggregate)
@@ -106,13 +101,10 @@ def cancel(change: CheckoutChange) -> None:
     change.update(checkout, status=CheckoutStatus.CANCELLED)
 
 
-def expire_if_due(change: CheckoutChange) -> None:
+def expire_if_due(change: CheckoutChange, checkout: Checkout) -> None:
     due_at = expiry_of(change.aggregate)
     if due_at is not None and due_at <= change.now:
-        change.emit(
-            EventType.CHECKOUT_EXPIRED,
-            change.update(change.aggregate.checkout, status=CheckoutStatus.EXPIRED),
-        )
+        change.emit(EventType.CHECKOUT_EXPIRED, change.update(checkout, status=CheckoutStatus.EXPIRED))
 
 
 def expiry_of(aggregate: CheckoutAggregate) -> datetime | None:
@@ -182,10 +174,8 @@ def _seller_order(
         raise Invalid(f"{field}.taxable_paise", "is more than amount_paise")
     exempt_paise = _exempt_paise(request, f"{field}.exempt_paise")
     if seller.registration != "regular" and seller.state not in (None, checkout.ship_to_state):
-        raise Invalid(
-            f"{field}.seller_id",
-            f"is {seller.registration} under GST, so may sell only in state {seller.state}",
-        )
+        why = f"is {seller.registration} under GST, so may sell only in state {seller.state}"
+        raise Invalid(f"{field}.seller_id", why)
     commission_paise = request.commission_paise
     if commission_paise is None:
         commission_paise = share(request.amount_paise, seller.commission_bps, 10_000)

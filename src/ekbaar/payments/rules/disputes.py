@@ -10,11 +10,10 @@ from msgspec.structs import replace
 
 from ekbaar.core.clock import IST
 from ekbaar.infra.events.outbox import EventType
-from ekbaar.payments.change import CaseType, CheckoutChange
+from ekbaar.payments.change import CaseType, CheckoutChange, ReceivedUpdate
 from ekbaar.payments.errors import DisputeNotOpen
 from ekbaar.payments.records import Answer, Dispute, Payment
 from ekbaar.payments.rules import call_outcomes, chargebacks
-from ekbaar.payments.rules.received_update import ReceivedUpdate
 from ekbaar.payments.rules.refunds import dispute_links
 from ekbaar.providers.interface.errors import ProviderError, Rejected
 from ekbaar.providers.interface.gateway import DisputeState, DisputeUpdate
@@ -28,23 +27,18 @@ _CHECKS_END_AFTER = timedelta(days=400)
 def apply_update(
     change: CheckoutChange, payment: Payment, update: DisputeUpdate, received: ReceivedUpdate
 ) -> None:
-    key = (payment.provider, update.id)
-    known = [
-        each for each in change.aggregate.all(Dispute) if (each.provider, each.provider_dispute_id) == key
-    ]
-    dispute = known[0] if known else _open(change, payment, update)
+    known = {(each.provider, each.provider_dispute_id): each for each in change.aggregate.all(Dispute)}
+    dispute = known.get((payment.provider, update.id)) or _open(change, payment, update)
     if not received.is_check:
         change.update(dispute, due_at=change.now)
     if update.state is None or not received.supersedes(dispute.as_of):
         return
 
-    is_reopened = update.state is DisputeState.OPEN and (dispute.status, dispute.phase) != (
-        update.state,
-        update.phase,
+    has_same_status = dispute.status is update.state
+    is_reopened = update.state is DisputeState.OPEN and not (
+        has_same_status and dispute.phase == update.phase
     )
-    is_newly_lost = update.state is DisputeState.LOST and not (
-        dispute.status is update.state and dispute.lost_at
-    )
+    is_newly_lost = update.state is DisputeState.LOST and not (has_same_status and dispute.lost_at)
     updated = change.update(
         dispute,
         status=update.state,
@@ -69,8 +63,7 @@ def apply_update(
         change.close_case(CaseType.DISPUTE_NEEDS_ANSWER, dispute.id, f"The dispute is {updated.status}.")
 
 
-def answer(change: CheckoutChange, dispute_id: str, wanted: Answer) -> Dispute:
-    dispute = change.aggregate.get(Dispute, dispute_id)
+def answer(change: CheckoutChange, dispute: Dispute, wanted: Answer) -> Dispute:
     if dispute.answer and replace(dispute.answer, sent_at=None) == wanted:
         return dispute
     if dispute.status is not DisputeState.OPEN or (dispute.answer and not dispute.answer.sent_at):
@@ -78,29 +71,21 @@ def answer(change: CheckoutChange, dispute_id: str, wanted: Answer) -> Dispute:
     return change.update(dispute, answer=wanted, due_at=change.now)
 
 
-def answer_to_send(dispute: Dispute) -> Answer | None:
-    """If the dispute has moved on, an earlier send got through or it no longer matters."""
-    is_waiting = dispute.status is DisputeState.OPEN and dispute.answer and not dispute.answer.sent_at
-    return dispute.answer if is_waiting else None
-
-
-def finish_check(change: CheckoutChange, dispute_id: str, lease: datetime) -> Answer | None:
+def finish_check(change: CheckoutChange, dispute: Dispute, lease: datetime) -> Answer | None:
     """After the status check is applied. Returns our answer, if it is for this worker to send."""
-    dispute = change.aggregate.get(Dispute, dispute_id)
     if not call_outcomes.holds_lease(dispute, lease):
         return None
-    if to_send := answer_to_send(dispute):
-        return to_send
+    # If the dispute has moved on, an earlier send got through or the answer no longer matters.
+    if dispute.status is DisputeState.OPEN and dispute.answer and not dispute.answer.sent_at:
+        return dispute.answer
     call_outcomes.clear_errors(change, dispute)
     may_change = dispute.is_undecided or dispute.awaits_debit
     is_polled = may_change and change.now < dispute.created_at + _CHECKS_END_AFTER
-    pause = change.runtime.jittered(_BETWEEN_CHECKS.total_seconds())
-    change.update(dispute, due_at=change.now + pause if is_polled else None)
+    change.update(dispute, due_at=change.jittered(_BETWEEN_CHECKS) if is_polled else None)
     return None
 
 
-def finish_answer(change: CheckoutChange, dispute_id: str, sent: Answer) -> None:
-    dispute = change.aggregate.get(Dispute, dispute_id)
+def finish_answer(change: CheckoutChange, dispute: Dispute, sent: Answer) -> None:
     if dispute.answer == sent:
         change.update(dispute, answer=replace(sent, sent_at=change.now))
         change.close_case(CaseType.DISPUTE_NEEDS_ANSWER, dispute.id, f"Our answer was sent: {sent.action}.")
@@ -108,9 +93,8 @@ def finish_answer(change: CheckoutChange, dispute_id: str, sent: Answer) -> None
 
 
 def fail_call(
-    change: CheckoutChange, dispute_id: str, lease: datetime, error: ProviderError, sent: Answer | None
+    change: CheckoutChange, dispute: Dispute, lease: datetime, error: ProviderError, sent: Answer | None
 ) -> None:
-    dispute = change.aggregate.get(Dispute, dispute_id)
     if sent is not None and dispute.answer == sent and isinstance(error, Rejected):
         change.close_case(CaseType.DISPUTE_NEEDS_ANSWER, dispute.id, "Our answer was refused.")
         _open_needs_answer(change, change.update(dispute, answer=None, due_at=change.now), error)
@@ -129,7 +113,7 @@ def _open(change: CheckoutChange, payment: Payment, update: DisputeUpdate) -> Di
             provider_dispute_id=update.id,
             phase=update.phase,
             amount_paise=update.amount_paise,
-            is_on_sellers=change.policy.settings.chargebacks_borne_by == "sellers",
+            is_on_sellers=change.settings.chargebacks_borne_by == "sellers",
             reason=update.reason,
             raised_at=update.raised_at,
             respond_by=update.respond_by,

@@ -3,25 +3,18 @@
 from msgspec.structs import replace
 
 from ekbaar.payments.change import CheckoutChange
-from ekbaar.payments.records import CheckoutStatus, Dispute, Payment
+from ekbaar.payments.records import Checkout, CheckoutStatus, Dispute, Payment
 
 ERASED = "(erased)"
 
 
-def erase_buyer(change: CheckoutChange) -> bool:
+def erase_buyer(change: CheckoutChange, checkout: Checkout) -> bool:
     """False if it is too soon. An aggregator starts no payment without contacts, and a dispute needs its evidence."""
     aggregate = change.aggregate
-    if aggregate.checkout.status is CheckoutStatus.OPEN or any(
-        each.is_undecided for each in aggregate.all(Dispute)
-    ):
+    if checkout.status is CheckoutStatus.OPEN or any(each.is_undecided for each in aggregate.all(Dispute)):
         return False
     change.update(
-        aggregate.checkout,
-        buyer_id=ERASED,
-        buyer_phone="",
-        buyer_email="",
-        device_id=None,
-        account_created_at=None,
+        checkout, buyer_id=ERASED, buyer_phone="", buyer_email="", device_id=None, account_created_at=None
     )
     for payment in aggregate.all(Payment):
         if payment.handover:  # Its fields fill in the aggregator's page, which a closed checkout never opens.

@@ -19,9 +19,9 @@ from ekbaar.payments.rules import chargebacks
 _CLOCK_SKEW = timedelta(seconds=5)
 
 
-def deliver(change: CheckoutChange, order_id: str, delivered_at: datetime | None) -> None:
+def deliver(change: CheckoutChange, order: SellerOrder, delivered_at: datetime | None) -> None:
     """Starts the return window. The `delivered_once` trigger on `seller_orders` refuses a second date."""
-    order, paid_at = _paid_order(change, order_id)
+    paid_at = _require_paid(change, order)
     if order.delivered_at is not None:
         if delivered_at not in (None, order.delivered_at):
             raise AlreadyDelivered(order)
@@ -31,28 +31,30 @@ def deliver(change: CheckoutChange, order_id: str, delivered_at: datetime | None
         raise Invalid(
             "delivered_at", f"must be between the payment, at {paid_at:%Y-%m-%dT%H:%M:%SZ}, and now"
         )
-    window = timedelta(days=change.policy.settings.return_window_days)
+    window = timedelta(days=change.settings.return_window_days)
     change.update(order, delivered_at=delivered_at, release_at=delivered_at + window)
 
 
-def hold(change: CheckoutChange, order_id: str, reason: str | None) -> None:
+def hold(change: CheckoutChange, order: SellerOrder, reason: str | None) -> None:
     """With no reason, the hold ends."""
-    change.update(_paid_order(change, order_id)[0], hold_reason=reason)
+    _require_paid(change, order)
+    change.update(order, hold_reason=reason)
 
 
-def set_unsettled_case(change: CheckoutChange, order_id: str, old_id: str | None, new_id: str | None) -> None:
+def set_unsettled_case(
+    change: CheckoutChange, order: SellerOrder, old_id: str | None, new_id: str | None
+) -> None:
     """A compare-and-set: a change made since `old_id` was read stands."""
-    order = change.aggregate.get(SellerOrder, order_id)
     if order.unsettled_case_id == old_id and not order.is_settlement_waived:
         change.update(order, unsettled_case_id=new_id)
 
 
-def release_early(change: CheckoutChange, order_id: str) -> str | None:
+def release_early(change: CheckoutChange, order: SellerOrder) -> str | None:
     """Returns the `not_settled` case that withheld it, if one did.
 
     The `early_release_approved` and `waiver_approved` triggers on `seller_orders` require an approval.
     """
-    order, _ = _paid_order(change, order_id)
+    _require_paid(change, order)
     if order.release_at is None:
         raise NotDelivered(order)
     change.update(
@@ -72,9 +74,8 @@ def release_due(change: CheckoutChange) -> None:
         return
     remainders, at_stake = aggregate.remainders(), Counter[str]()
     for dispute in aggregate.disputes_of(aggregate.successful_payment):
-        at_stake += chargebacks.split_among_orders(
-            aggregate, dispute, dispute.at_stake_paise - dispute.taken_paise
-        )
+        untaken_paise = dispute.at_stake_paise - dispute.taken_paise
+        at_stake += chargebacks.split_among_orders(aggregate, dispute, untaken_paise)
     # Until somebody says who bears such a refund, any of the orders might bear all of it.
     unassigned_paise = sum(
         refund.amount_paise
@@ -102,9 +103,8 @@ def close_undelivered_cases(change: CheckoutChange) -> None:
     for order in overdue:
         if order.delivered_at or order.id not in unrefunded:
             change.update(order, is_overdue=False)
-            change.close_case(
-                CaseType.UNDELIVERED, order.id, "Delivered." if order.delivered_at else "Refunded."
-            )
+            resolution = "Delivered." if order.delivered_at else "Refunded."
+            change.close_case(CaseType.UNDELIVERED, order.id, resolution)
 
 
 def flag_undelivered(change: CheckoutChange) -> None:
@@ -116,7 +116,7 @@ def flag_undelivered(change: CheckoutChange) -> None:
                 order.id,
                 order.amount_paise,
                 f"Seller order {order.id} is paid for, and still not delivered. Mark it delivered or refund it.",
-                ours={"seller_id": order.seller_id, "paid_at": change.aggregate.checkout.paid_at},
+                ours={"seller_id": order.seller_id, "paid_at": change.checkout.paid_at},
                 theirs={},
             )
 
@@ -127,10 +127,10 @@ def deadlines(change: CheckoutChange) -> list[datetime]:
 
 
 def _awaiting_delivery(change: CheckoutChange) -> list[tuple[SellerOrder, datetime]]:
-    paid_at = change.aggregate.checkout.paid_at
+    paid_at = change.checkout.paid_at
     if paid_at is None:
         return []
-    overdue_at = paid_at + timedelta(days=change.policy.settings.undelivered_after_days)
+    overdue_at = paid_at + timedelta(days=change.settings.undelivered_after_days)
     unrefunded = change.aggregate.refundable_by_order()
     return [
         (order, overdue_at)
@@ -139,10 +139,10 @@ def _awaiting_delivery(change: CheckoutChange) -> list[tuple[SellerOrder, dateti
     ]
 
 
-def _paid_order(change: CheckoutChange, order_id: str) -> tuple[SellerOrder, datetime]:
-    order, checkout = change.aggregate.get(SellerOrder, order_id), change.aggregate.checkout
+def _require_paid(change: CheckoutChange, order: SellerOrder) -> datetime:
+    """Returns when it was paid."""
     if order.kind != "goods":
-        raise NotFound("seller order", order_id)
-    if checkout.paid_at is None:
-        raise NotPaid(checkout)
-    return order, checkout.paid_at
+        raise NotFound("seller order", order.id)
+    if change.checkout.paid_at is None:
+        raise NotPaid(change.checkout)
+    return change.checkout.paid_at

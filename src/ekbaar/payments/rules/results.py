@@ -2,10 +2,9 @@
 
 from datetime import datetime
 
-from ekbaar.payments.change import CaseType, CheckoutChange
+from ekbaar.payments.change import CaseType, CheckoutChange, ReceivedUpdate
 from ekbaar.payments.records import Answer, Charge, Dispute, OrderState, Payment, PaymentStatus
 from ekbaar.payments.rules import attempts, call_outcomes, charges, check_schedule, disputes
-from ekbaar.payments.rules.received_update import ReceivedUpdate
 from ekbaar.payments.rules.refunds import provider_results, second_payments
 from ekbaar.providers.interface.errors import ProviderError, Rejected
 from ekbaar.providers.interface.gateway import ChargeState, DisputeUpdate, RefundUpdate
@@ -37,24 +36,24 @@ def apply(change: CheckoutChange, attempt_id: str, received: ReceivedUpdate) -> 
     return all(applied)
 
 
-def apply_webhook(change: CheckoutChange, attempt_id: str, received: ReceivedUpdate) -> bool:
-    is_applied = apply(change, attempt_id, received)
-    charges.fail_if_ended(change, attempt_id, is_whole_order=False)
+def apply_webhook(change: CheckoutChange, attempt: Payment, received: ReceivedUpdate) -> bool:
+    is_applied = apply(change, attempt.id, received)
+    charges.fail_if_ended(change, attempt.id, is_whole_order=False)
     return is_applied
 
 
 def apply_dispute_check(
-    change: CheckoutChange, dispute_id: str, lease: datetime, received: ReceivedUpdate
+    change: CheckoutChange, dispute: Dispute, lease: datetime, received: ReceivedUpdate
 ) -> Answer | None:
     """Returns our answer to the dispute, if it is for this worker to send."""
-    payment = change.aggregate.get(Payment, change.aggregate.get(Dispute, dispute_id).payment_id)
-    apply(change, payment.attempt_id, received)
-    return disputes.finish_check(change, dispute_id, lease)
+    apply(change, change.aggregate.payment_of(dispute).attempt_id, received)
+    return disputes.finish_check(change, change.aggregate.get(Dispute, dispute.id), lease)
 
 
-def finish_check(change: CheckoutChange, claimed: Payment, lease: datetime, received: ReceivedUpdate) -> None:
+def finish_check(
+    change: CheckoutChange, attempt: Payment, claimed: Payment, lease: datetime, received: ReceivedUpdate
+) -> None:
     """Apply a status check. `claimed` is the attempt as the worker read it, which shows what the worker asked."""
-    attempt = change.aggregate.get(Payment, claimed.id)
     # A check that was scheduled while we were asking stands, since this answer may be older than its cause.
     is_rescheduled, rescheduled_for = not call_outcomes.holds_lease(attempt, lease), attempt.due_at
     was_closing = claimed.order_state is OrderState.TO_CLOSE
@@ -75,8 +74,7 @@ def finish_check(change: CheckoutChange, claimed: Payment, lease: datetime, rece
     charges.flag_unconfirmed(change, attempt.id)
 
 
-def fail_check(change: CheckoutChange, attempt_id: str, lease: datetime, error: ProviderError) -> None:
-    attempt = change.aggregate.get(Payment, attempt_id)
+def fail_check(change: CheckoutChange, attempt: Payment, lease: datetime, error: ProviderError) -> None:
     attempts.abandon(change, attempt)
     if call_outcomes.holds_lease(attempt, lease):
         call_outcomes.retry_later(change, attempt, error)
@@ -89,16 +87,15 @@ def _apply_refund_or_dispute(
 ) -> bool:
     named = change.aggregate.captured_by(attempt.provider, update.charge_id)
     payment = second_payments.owner_of_charge(change.aggregate, named) if named else None
-    if isinstance(update, RefundUpdate) and provider_results.apply_update(
-        change, attempt.provider, payment, update, received
-    ):
-        return True
-    if isinstance(update, DisputeUpdate) and payment is not None:
+    if isinstance(update, RefundUpdate):
+        if provider_results.apply_update(change, attempt.provider, payment, update, received):
+            return True
+    elif payment is not None:
         disputes.apply_update(change, payment, update, received)
         return True
     charge = change.aggregate.find(Charge, (update.charge_id, attempt.provider))
     if charge is not None and charge.state is ChargeState.RETURNED:
         return True  # The aggregator is giving back money that was never ours.
     if not received.is_check:
-        check_schedule.request_full_check(change, attempt.id)
+        check_schedule.request_full_check(change, attempt)
     return False

@@ -1,12 +1,12 @@
 """A checkout's timer. The checkout's `due_at` is the earliest of its deadlines, when a worker runs `run_timers`."""
 
 from ekbaar.payments.change import CheckoutChange
-from ekbaar.payments.records import Payment
+from ekbaar.payments.records import Checkout, Payment
 from ekbaar.payments.rules import captures, checkouts, releases
 
 
-def run_timers(change: CheckoutChange) -> None:
-    checkouts.expire_if_due(change)
+def run_timers(change: CheckoutChange, checkout: Checkout) -> None:
+    checkouts.expire_if_due(change, checkout)
     # The follow-up step `refund_surplus` then refunds each late payment whose time is up.
     captures.end_late_decisions(change, by_timer=True)
     releases.release_due(change)

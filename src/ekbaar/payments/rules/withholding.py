@@ -5,8 +5,6 @@ The `in_totals` trigger on `assessments` copies the tax in each deduction to `ta
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from datetime import date
-from functools import partial
 from typing import Literal
 
 from msgspec.structs import replace
@@ -15,25 +13,41 @@ from ekbaar.core.clock import day_of, start_of_financial_year
 from ekbaar.core.money import share, split
 from ekbaar.payments.change import CheckoutChange
 from ekbaar.payments.postings import Clawback
-from ekbaar.payments.records import Checkout, Refund, SellerOrder
+from ekbaar.payments.records import Refund, SellerOrder
 from ekbaar.tax.calculator import DeductionCalculator, TaxProfile
 from ekbaar.tax.deductions import Deduction, DeductionLine, Head
 
 
 def withhold(change: CheckoutChange, payment_id: str) -> list[Deduction]:
     """At the rates of the day on which the money became the sellers'."""
-    aggregate, home_state = change.aggregate, change.policy.settings.home_state
-    if aggregate.checkout.ship_to_state is None:
+    home_state, place_of_supply = change.settings.home_state, change.checkout.ship_to_state
+    if place_of_supply is None:
         return []  # A shop's own goods, whose tax belongs in its general ledger.
     if home_state is None:
         raise ValueError("home_state is not set")
-    calculator = DeductionCalculator(
-        change.rates, day_of(change.now), home_state, aggregate.checkout.ship_to_state
-    )
-    sold = [(order, order.tax_profile) for order in aggregate.all(SellerOrder) if order.tax_profile]
+    calculator = DeductionCalculator(change.rates, day_of(change.now), home_state, place_of_supply)
+    orders = change.aggregate.all(SellerOrder)
+    sold = [(order, order.tax_profile) for order in orders if order.tax_profile]
+
+    def deduct(
+        order: SellerOrder, seller_id: str | None, seller: TaxProfile, lines: list[DeductionLine]
+    ) -> Deduction:
+        return Deduction(
+            id="",
+            kind="sale",
+            cause_id=payment_id,
+            checkout_id=order.checkout_id,
+            seller_order_id=order.id,
+            day=calculator.day,
+            seller_id=seller_id,
+            pan_key=seller.pan_key,
+            seller_state=seller.state,
+            gstin_suffix=seller.gstin_suffix,
+            place_of_supply=place_of_supply,
+            lines=tuple(lines),
+        )
 
     deductions: list[Deduction] = []
-    deduct = partial(_deduction, aggregate.checkout, payment_id, calculator.day)
     for order, seller in sold:
         lines = calculator.on_sale(
             seller,
@@ -43,7 +57,7 @@ def withhold(change: CheckoutChange, payment_id: str) -> list[Deduction]:
             commission_paise=order.commission_paise,
         )
         deductions.append(deduct(order, order.seller_id, seller, lines))
-    for fee in (order for order in aggregate.all(SellerOrder) if order.kind != "goods"):
+    for fee in (order for order in orders if order.kind != "goods"):
         lines = calculator.on_fee(fee.amount_paise)
         deductions.append(deduct(fee, None, TaxProfile(), lines))
         # The law counts our fee in the sellers' gross sales. None of it is theirs, so a true-up takes the TDS.
@@ -64,13 +78,15 @@ def claw_back(change: CheckoutChange, refund: Refund, shares: Mapping[str, int])
             continue
         left = remainders[order_id]
         back = [_reversed_share(each, paise, left.refundable_paise) for each in left_of[order_id]]
+        discount_paise = share(left.discount_paise, paise, left.refundable_paise)
+        fees_paise = -sum(each.paise for each in back)
         reversals.append(
             change.reverse(
                 order_id,
                 refund.id,
                 refunded_paise=paise,
-                discount_paise=share(left.discount_paise, paise, left.refundable_paise),
-                fees_paise=-sum(each.paise for each in back),
+                discount_paise=discount_paise,
+                fees_paise=fees_paise,
             )
         )
         returned += back
@@ -95,31 +111,6 @@ def undo_clawback(change: CheckoutChange, refund: Refund) -> Clawback:
     return Clawback(reversals, _add(change, "refund", refund.id, again))
 
 
-def _deduction(
-    checkout: Checkout,
-    payment_id: str,
-    day: date,
-    order: SellerOrder,
-    seller_id: str | None,
-    seller: TaxProfile,
-    lines: Iterable[DeductionLine],
-) -> Deduction:
-    return Deduction(
-        id="",
-        kind="sale",
-        cause_id=payment_id,
-        checkout_id=order.checkout_id,
-        seller_order_id=order.id,
-        day=day,
-        seller_id=seller_id,
-        pan_key=seller.pan_key,
-        seller_state=seller.state,
-        gstin_suffix=seller.gstin_suffix,
-        place_of_supply=checkout.ship_to_state,
-        lines=tuple(lines),
-    )
-
-
 def _reversed_share(deduction: Deduction, part: int, whole: int) -> Deduction:
     lines = [
         replace(
@@ -136,7 +127,7 @@ def _reversed_share(deduction: Deduction, part: int, whole: int) -> Deduction:
 def _add(
     change: CheckoutChange, kind: Literal["sale", "refund"], cause_id: str, drafts: Iterable[Deduction]
 ) -> list[Deduction]:
-    checkout, today = change.aggregate.checkout, day_of(change.now)
+    checkout, today = change.checkout, day_of(change.now)
     # What was deposited in one year is not set off in the next, so there a return leaves the tax due.
     is_same_year = checkout.paid_at is not None and day_of(checkout.paid_at) >= start_of_financial_year(today)
     earlier = len(change.aggregate.all(Deduction))

@@ -43,8 +43,8 @@ def parse_reference(reference: str | None) -> ParsedReference | None:
 
 
 def new_refund_id(change: CheckoutChange) -> str:
-    refund_id, mark = change.runtime.new_id("ref"), _key_digest(change)
-    return refund_id[:-_DIGEST_LENGTH] + mark if mark else refund_id
+    refund_id, digest = change.runtime.new_id("ref"), _key_digest(change)
+    return refund_id[:-_DIGEST_LENGTH] + digest if digest else refund_id
 
 
 def new_surplus_refund_id(change: CheckoutChange) -> str:
@@ -78,7 +78,7 @@ def find_repeated_request(
         if refund.id[-_DIGEST_LENGTH:] == refund_id[-_DIGEST_LENGTH:] or refund.origin is Origin.AUTOMATIC:
             change.close_case(CaseType.REFUND_REPEATED, refund.id, "It had been paid before the restore.")
             return refund
-    if alike and 2 * amount_paise > change.aggregate.get(Payment, alike[0].payment_id).amount_paise:
+    if alike and 2 * amount_paise > change.aggregate.payment_of(alike[0]).amount_paise:
         return alike[0]  # There could not be two.
     for refund in alike:
         _hold(change, refund, refund_id)
@@ -87,7 +87,7 @@ def find_repeated_request(
 
 def find_recovered_refund(change: CheckoutChange, payment: Payment, request: RefundRequest) -> Refund | None:
     """For a request whose key we do not have: the recovered refund that it repeats, if any."""
-    aggregate, mark = change.aggregate, _key_digest(change)
+    aggregate, digest = change.aggregate, _key_digest(change)
     recent = [
         each for each in aggregate.refunds_of(payment) if change.now - each.created_at < _REPEATED_WITHIN
     ]
@@ -95,7 +95,7 @@ def find_recovered_refund(change: CheckoutChange, payment: Payment, request: Ref
         found = [
             parse_reference(each.reference) for each in aggregate.attempts_of(refund) if each.body is None
         ]
-        if mark and any(each and each.refund_id.endswith(mark) for each in found):
+        if digest and any(each and each.refund_id.endswith(digest) for each in found):
             return refund
     unmatched = [
         each.id

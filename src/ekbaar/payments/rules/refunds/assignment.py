@@ -7,13 +7,12 @@ from ekbaar.core.errors import Invalid
 from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.change import CheckoutChange
 from ekbaar.payments.errors import WrongRefundState
-from ekbaar.payments.records import Dispute, Payment, PaymentStatus, Refund, RefundStatus, Source
+from ekbaar.payments.records import Dispute, PaymentStatus, Refund, RefundStatus, Source
 from ekbaar.payments.requests import AssignRequest
 from ekbaar.payments.rules.refunds import dispute_links, requesting
 
 
-def assign(change: CheckoutChange, refund_id: str, request: AssignRequest) -> None:
-    refund = change.aggregate.get(Refund, refund_id)
+def assign(change: CheckoutChange, refund: Refund, request: AssignRequest) -> None:
     if request.dispute_id is None:
         _assign_to_sellers(change, refund, request)
     elif request.seller_orders or request.marketplace_paise:
@@ -27,7 +26,7 @@ def _assign_to_sellers(change: CheckoutChange, refund: Refund, request: AssignRe
     if refund.dispute_id:
         if refund.status is not RefundStatus.SUCCEEDED:
             raise WrongRefundState(refund, "it is booked as a dispute, and has not been paid")
-        payment = aggregate.get(Payment, refund.payment_id)
+        payment = aggregate.payment_of(refund)
         refund = dispute_links.unlink(change, change.update(refund, is_automatic=False), payment)
         if refund.source is Source.SURPLUS:
             # It was the buyer's own money, so nobody bears it. The request must still be valid.
@@ -56,6 +55,6 @@ def _parse_shares(aggregate: CheckoutAggregate, refund: Refund, request: AssignR
         shares[part.seller_order_id] += part.amount_paise
     if shares.total() + request.marketplace_paise != refund.amount_paise:
         raise Invalid("seller_orders", f"with marketplace_paise, must add up to {refund.amount_paise}")
-    if shares and aggregate.get(Payment, refund.payment_id).status is not PaymentStatus.SUCCEEDED:
+    if shares and aggregate.payment_of(refund).status is not PaymentStatus.SUCCEEDED:
         raise Invalid("seller_orders", "cannot bear a refund of surplus money")
     return requesting.validate_shares(aggregate, "seller_orders", shares)

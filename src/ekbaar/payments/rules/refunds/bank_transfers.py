@@ -1,30 +1,21 @@
-"""A refund that is paid by bank transfer, in place of the aggregator.
-
-The transfer is a payout. `payouts` books it against `buyer_payable`, sends it, and calls these rules through
-`Refunds`.
-"""
+"""A refund that is paid by bank transfer. `payouts` books and sends it, and calls these rules through `Refunds`."""
 
 from ekbaar.payments.change import CaseType, CheckoutChange
 from ekbaar.payments.errors import WrongRefundState
-from ekbaar.payments.records import Payment, Refund, RefundStatus, WaitReason
+from ekbaar.payments.records import Refund, RefundStatus, WaitReason
 from ekbaar.payments.rules.refunds import provider_results, requesting, second_payments
 from ekbaar.providers.interface.gateway import RefundState
 
 
-def begin_transfer(change: CheckoutChange, refund_id: str, payout_id: str, *, has_gone: bool) -> int:
-    """Returns the amount to send.
-
-    `has_gone` is for a transfer that was sent and then lost in a restore, which may have lost the refund's failure
-    too.
-    """
-    refund = change.aggregate.get(Refund, refund_id)
+def begin_transfer(change: CheckoutChange, refund: Refund, payout_id: str, has_gone: bool) -> int:
+    """Returns the amount to send. If it `has_gone` before a restore, the refund's failure may be lost too."""
     is_overdue = second_payments.is_overdue(change.aggregate, refund, change.now)
     if is_overdue or (has_gone and requesting.is_idle(change.aggregate, refund)):
         requesting.abandon_attempt(change, refund)
         refund = change.update(refund, status=RefundStatus.FAILED, due_at=None)
     if refund.status is not RefundStatus.FAILED or refund.due_at is not None:
         raise WrongRefundState(refund, "only one that has failed for good can go by bank transfer")
-    if change.aggregate.unclaimed_paise(change.aggregate.get(Payment, refund.payment_id)) < 0:
+    if change.aggregate.unclaimed_paise(change.aggregate.payment_of(refund)) < 0:
         raise WrongRefundState(refund, "with disputes and other refunds it exceeds the payment")
     change.update(
         refund, status=RefundStatus.PENDING, pending_reason=WaitReason.BANK_TRANSFER, payout_id=payout_id
@@ -34,22 +25,22 @@ def begin_transfer(change: CheckoutChange, refund_id: str, payout_id: str, *, ha
     return refund.amount_paise
 
 
-def is_owed_by_transfer(change: CheckoutChange, refund_id: str, payout_id: str) -> bool:
+def is_owed_by_transfer(change: CheckoutChange, refund: Refund, payout_id: str) -> bool:
     """Whether this is still the one way in which the refund is to be paid."""
-    aggregate, refund = change.aggregate, change.aggregate.get(Refund, refund_id)
+    aggregate = change.aggregate
     return (
         (refund.payout_id, refund.status) == (payout_id, RefundStatus.PENDING)
         and all(each.state is RefundState.FAILED for each in aggregate.attempts_of(refund))
-        and aggregate.unclaimed_paise(aggregate.get(Payment, refund.payment_id)) >= 0
+        and aggregate.unclaimed_paise(aggregate.payment_of(refund)) >= 0
     )
 
 
-def end_transfer(change: CheckoutChange, refund_id: str, payout_id: str, paid_ids: list[str]) -> None:
+def end_transfer(change: CheckoutChange, refund: Refund, payout_id: str, paid_ids: list[str]) -> None:
     """A transfer's status has changed. `paid_ids` are all of the refund's transfers that are PAID.
 
     Any one of them pays the refund, and the payout gate then stops any other that has not been sent.
     """
-    aggregate, refund = change.aggregate, change.aggregate.get(Refund, refund_id)
+    aggregate = change.aggregate
     is_cancelled = refund.status is RefundStatus.CANCELLED
     if paid_ids and not is_cancelled:
         if requesting.is_idle(aggregate, refund):
@@ -63,14 +54,9 @@ def end_transfer(change: CheckoutChange, refund_id: str, payout_id: str, paid_id
         if any(each.state is RefundState.SUCCEEDED for each in aggregate.attempts_of(refund)):
             provider_results.succeed(change, refund)
         elif aggregate.attempt_in_flight(refund):
-            change.update(
-                refund,
-                status=RefundStatus.PENDING,
-                pending_reason=WaitReason.AT_AGGREGATOR,
-                due_at=change.now,
-            )
+            provider_results.await_aggregator(change, refund)
         else:
-            provider_results.fail(change, refund, aggregate.attempts_of(refund), may_retry=False)
+            provider_results.fail(change, refund, may_retry=False)
 
     live = [each for each in aggregate.attempts_of(refund) if each.state is not RefundState.FAILED]
     owed_paise = 0 if is_cancelled else refund.amount_paise

@@ -7,16 +7,7 @@ reconciliation opens a case, and assigning the refund unlinks it.
 
 from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.change import CaseType, CheckoutChange
-from ekbaar.payments.records import (
-    Dispute,
-    Origin,
-    Payment,
-    PaymentStatus,
-    Refund,
-    RefundAttempt,
-    RefundStatus,
-    Source,
-)
+from ekbaar.payments.records import Dispute, Origin, Payment, PaymentStatus, Refund, RefundStatus, Source
 from ekbaar.payments.rules.refunds import booking, external, requesting
 from ekbaar.providers.interface.gateway import DisputeState, RefundState
 
@@ -28,7 +19,7 @@ _STATUSES = {
 
 
 def create_refund(change: CheckoutChange, dispute: Dispute, amount_paise: int) -> Refund:
-    payment = change.aggregate.get(Payment, dispute.payment_id)
+    payment = change.aggregate.payment_of(dispute)
     refund = requesting.create(change, payment, amount_paise, Origin.PROVIDER, Source.DISPUTE, None)
     return change.update(refund, dispute_id=dispute.id)
 
@@ -42,10 +33,7 @@ def match(change: CheckoutChange) -> None:
         elif refund.is_automatic is not False and is_linkable(aggregate, refund):
             if isinstance(purpose := external.purpose_of(aggregate, refund, change.now), Dispute):
                 link(change, refund, purpose)
-            elif any(
-                _was_checked_after_window(each, refund)
-                for each in external.matching_disputes(aggregate, refund)
-            ):
+            elif _is_window_over(aggregate, refund):
                 change.update(refund, is_automatic=False)
     for dispute in aggregate.all(Dispute):
         # The aggregator may show the debit on the refund alone.
@@ -94,15 +82,16 @@ def _review_link(change: CheckoutChange, refund: Refund, dispute: Dispute) -> No
         change.update(refund, dispute_id=purpose.id)
 
 
-def _was_checked_after_window(dispute: Dispute, refund: Refund) -> bool:
-    return dispute.as_of is not None and dispute.as_of > refund.created_at + external.DISPUTE_REFUND_WINDOW
+def _is_window_over(aggregate: CheckoutAggregate, refund: Refund) -> bool:
+    """A dispute that it matches had still not been lost when it was checked, days after the refund."""
+    ends_at = refund.created_at + external.DISPUTE_REFUND_WINDOW
+    return any(each.as_of and each.as_of > ends_at for each in external.matching_disputes(aggregate, refund))
 
 
 def link(change: CheckoutChange, refund: Refund, dispute: Dispute) -> None:
     """Reverses all that was booked for it as a refund."""
     booking.book_cancelled(change, refund, key=booking.next_key(change.aggregate, refund))
-    for paid in _paid_attempts(change.aggregate, refund):
-        booking.book_attempt(change, paid, is_paid=False)
+    _book_paid_attempts(change, refund, is_paid=False)
     change.update(refund, source=Source.DISPUTE, dispute_id=dispute.id)
     change.close_case(CaseType.REFUND_UNASSIGNED, refund.id, f"It pays dispute {dispute.id}.")
 
@@ -114,13 +103,14 @@ def unlink(change: CheckoutChange, refund: Refund, payment: Payment) -> Refund:
     refund = change.update(refund, payment_id=payment.id, source=source, dispute_id=None)
     if source is Source.UNASSIGNED:
         booking.book_unassigned(change, refund, key=booking.next_key(change.aggregate, refund))
-    for paid in _paid_attempts(change.aggregate, refund):
-        booking.book_attempt(change, paid, is_paid=True)
+    _book_paid_attempts(change, refund, is_paid=True)
     return refund
 
 
-def _paid_attempts(aggregate: CheckoutAggregate, refund: Refund) -> list[RefundAttempt]:
-    return [each for each in aggregate.attempts_of(refund) if each.state is RefundState.SUCCEEDED]
+def _book_paid_attempts(change: CheckoutChange, refund: Refund, *, is_paid: bool) -> None:
+    for attempt in change.aggregate.attempts_of(refund):
+        if attempt.state is RefundState.SUCCEEDED:
+            booking.book_attempt(change, attempt, is_paid=is_paid)
 
 
 def _recheck_dispute(change: CheckoutChange, refund: Refund) -> None:

@@ -35,7 +35,7 @@ def create_refund(
 
 
 def open_unassigned_case(change: CheckoutChange, refund: Refund, how: str) -> None:
-    payment = change.aggregate.get(Payment, refund.payment_id)
+    payment = change.aggregate.payment_of(refund)
     or_else = ", or which dispute it pays" if change.aggregate.disputes_of(payment) else ""
     change.open_case(
         CaseType.REFUND_UNASSIGNED,
@@ -53,7 +53,7 @@ def open_unassigned_case(change: CheckoutChange, refund: Refund, how: str) -> No
 
 def purpose_of(aggregate: CheckoutAggregate, refund: Refund, now: datetime) -> Dispute | Payment:
     """The dispute that it pays, or the payment that it gives back. The first that fits is taken."""
-    payment = aggregate.get(Payment, refund.payment_id)
+    payment = aggregate.payment_of(refund)
     linked = aggregate.find(Dispute, refund.dispute_id)
     once_lost = [linked] if linked and linked.lost_at else []
     disputes = once_lost or matching_disputes(aggregate, refund)
@@ -80,7 +80,7 @@ def may_precede_its_cause(change: CheckoutChange, refund: Refund) -> bool:
     awaits_decision = bool(matching_disputes(aggregate, refund))
     if not refund.is_automatic:
         return awaits_decision
-    checked_at = aggregate.get(Payment, aggregate.get(Payment, refund.payment_id).attempt_id).checked_at
+    checked_at = aggregate.get(Payment, aggregate.payment_of(refund).attempt_id).checked_at
     is_just_checked = checked_at is not None and change.now - checked_at < _JUST_CHECKED
     return (awaits_decision or purpose.status is PaymentStatus.SUCCEEDED) and not is_just_checked
 
@@ -105,13 +105,13 @@ def unpaid_disputes(aggregate: CheckoutAggregate, refund: Refund) -> list[Disput
     """Those of its payment that are not won, and that no other refund pays."""
     return [
         each
-        for each in aggregate.disputes_of(aggregate.get(Payment, refund.payment_id))
+        for each in aggregate.disputes_of(aggregate.payment_of(refund))
         if each.status is not DisputeState.WON and (aggregate.refund_paying(each) or refund).id == refund.id
     ]
 
 
 def matching_disputes(aggregate: CheckoutAggregate, refund: Refund) -> list[Dispute]:
-    payment = aggregate.get(Payment, refund.payment_id)
+    payment = aggregate.payment_of(refund)
     # An aggregator has no other reason to refund a good payment by itself.
     is_certain = refund.is_automatic and payment.status is PaymentStatus.SUCCEEDED
     return [

@@ -2,9 +2,11 @@
 
 from datetime import timedelta
 
+from msgspec.structs import replace
+
 from ekbaar.infra.events.outbox import EventType
 from ekbaar.payments.aggregate import CheckoutAggregate
-from ekbaar.payments.change import CaseType, CheckoutChange
+from ekbaar.payments.change import CaseType, CheckoutChange, ReceivedUpdate
 from ekbaar.payments.records import (
     Dispute,
     Origin,
@@ -16,7 +18,6 @@ from ekbaar.payments.records import (
     WaitReason,
 )
 from ekbaar.payments.rules import check_schedule
-from ekbaar.payments.rules.received_update import ReceivedUpdate
 from ekbaar.payments.rules.refunds import (
     after_restore,
     booking,
@@ -52,7 +53,7 @@ def apply_update(
         adopted = change.aggregate.get(Refund, attempt.refund_id)
         if adopted.is_automatic is None and adopted.dispute_id is None and not received.is_check:
             # It may pay a dispute whose webhooks are late.
-            check_schedule.request_full_check(change, payment.attempt_id)
+            check_schedule.request_full_check(change, change.aggregate.get(Payment, payment.attempt_id))
     # If the aggregator has never reported this attempt, any failure on it is only our own assumption.
     is_first_update = attempt.provider_refund_id is None
     attempt = change.update(
@@ -60,19 +61,13 @@ def apply_update(
     )
     if attempt.journals == 0:
         attempt = change.update(attempt, amount_paise=update.amount_paise)
-    is_later = (
-        is_first_update
-        or _RANK[update.state] > _RANK[attempt.state]
-        or received.supersedes(attempt.changed_at)
-    )
+    old, new = attempt.state, update.state
+    is_later = is_first_update or _RANK[new] > _RANK[old] or received.supersedes(attempt.changed_at)
     # An unknown status is parsed as PENDING, and must not undo a success.
-    is_unknown_after_success = (attempt.state, update.state) == (
-        RefundState.SUCCEEDED,
-        RefundState.PENDING,
-    )
-    if update.state is not attempt.state and is_later and not is_unknown_after_success:
-        transition_attempt(change, attempt, update.state, update.failure_reason)
-    elif attempt.state is update.state is RefundState.PENDING:
+    is_unknown_after_success = old is RefundState.SUCCEEDED and new is RefundState.PENDING
+    if new is not old and is_later and not is_unknown_after_success:
+        transition_attempt(change, attempt, new, update.failure_reason, may_retry=True)
+    elif old is new is RefundState.PENDING:
         wait = WaitReason.LOW_BALANCE if update.waits_for_funds else WaitReason.AT_AGGREGATOR
         if (refund := change.aggregate.get(Refund, attempt.refund_id)).status is RefundStatus.PENDING:
             change.update(refund, pending_reason=wait)
@@ -80,12 +75,7 @@ def apply_update(
 
 
 def transition_attempt(
-    change: CheckoutChange,
-    attempt: RefundAttempt,
-    state: RefundState,
-    reason: str | None,
-    *,
-    may_retry: bool = True,
+    change: CheckoutChange, attempt: RefundAttempt, state: RefundState, reason: str | None, *, may_retry: bool
 ) -> None:
     """Move one attempt to a new state, book the money, and bring its refund up to date."""
     refund = change.aggregate.get(Refund, attempt.refund_id)
@@ -101,7 +91,14 @@ def transition_attempt(
     is_closed_otherwise = refund.status is RefundStatus.CANCELLED or refund.payout_id is not None
     owed_paise = 0 if is_closed_otherwise else refund.amount_paise
     if paid_paise not in (0, owed_paise):
-        _open_mispaid(change, refund, attempts, owed_paise, paid_paise)
+        change.open_case(
+            CaseType.REFUND_MISPAID,
+            refund.id,
+            abs(paid_paise - owed_paise),
+            f"{refund.provider} paid a different amount for {refund.id} than we owed. What it paid is booked.",
+            ours={"status": refund.status, "owed_paise": owed_paise},
+            theirs={"paid_paise": paid_paise, "refund_ids": [each.provider_refund_id for each in attempts]},
+        )
     if is_closed_otherwise:
         return
     if paid_paise:
@@ -109,13 +106,23 @@ def transition_attempt(
     elif change.aggregate.attempt_in_flight(refund):
         change.update(refund, status=RefundStatus.PENDING, due_at=refund.due_at or change.now)
     elif refund.status is not RefundStatus.FAILED:
-        fail(change, refund, attempts, may_retry=may_retry)
+        fail(change, refund, may_retry=may_retry)
 
 
-def next_reference(aggregate: CheckoutAggregate, refund: Refund) -> tuple[str, int]:
-    """The reference and the number of a refund's next attempt."""
-    number = max((each.number for each in aggregate.attempts_of(refund)), default=0) + 1
-    return (refund.id if number == 1 else f"{refund.id}r{number}"), number
+def draft_attempt(change: CheckoutChange, refund: Refund, charge_id: str, amount_paise: int) -> RefundAttempt:
+    """An unsaved attempt, with the refund's next number and reference."""
+    number = max((each.number for each in change.aggregate.attempts_of(refund)), default=0) + 1
+    return RefundAttempt(
+        reference=refund.id if number == 1 else f"{refund.id}r{number}",
+        checkout_id=refund.checkout_id,
+        refund_id=refund.id,
+        number=number,
+        provider=refund.provider,
+        charge_id=charge_id,
+        amount_paise=amount_paise,
+        body=None,
+        changed_at=change.now,
+    )
 
 
 def _find_attempt(aggregate: CheckoutAggregate, provider: str, update: RefundUpdate) -> RefundAttempt | None:
@@ -143,11 +150,13 @@ def _recover(change: CheckoutChange, payment: Payment, update: RefundUpdate) -> 
         or external.create_refund(change, payment, update.amount_paise, sent.refund_id)
     )
     if requesting.is_idle(aggregate, refund):
-        _mark_at_aggregator(change, refund)
-    is_taken = any(each.number == sent.number for each in aggregate.attempts_of(refund))
-    number = next_reference(aggregate, refund)[1] if is_taken else sent.number
-    return change.update(
-        _add_found_attempt(change, refund, update, sent.reference, number), provider=payment.provider
+        requesting.abandon_attempt(change, refund)
+        await_aggregator(change, refund)
+    attempt = draft_attempt(change, refund, update.charge_id, update.amount_paise)
+    if all(each.number != sent.number for each in aggregate.attempts_of(refund)):
+        attempt = replace(attempt, number=sent.number)
+    return change.add(
+        replace(attempt, reference=sent.reference, provider=payment.provider, sent_at=change.now)
     )
 
 
@@ -159,8 +168,10 @@ def _adopt(change: CheckoutChange, draft: Refund, update: RefundUpdate) -> Refun
         refund = _refund_paid_by(change, purpose, update)
     if refund.origin is Origin.PROVIDER:
         change.update(refund, is_automatic=update.is_automatic, made_at=update.made_at)
-    _mark_at_aggregator(change, refund)
-    return _add_found_attempt(change, refund, update, *next_reference(change.aggregate, refund))
+    requesting.abandon_attempt(change, refund)
+    await_aggregator(change, refund)
+    attempt = draft_attempt(change, refund, update.charge_id, update.amount_paise)
+    return change.add(replace(attempt, sent_at=change.now))
 
 
 def _refund_paid_by(change: CheckoutChange, payment: Payment, update: RefundUpdate) -> Refund:
@@ -176,35 +187,14 @@ def _refund_paid_by(change: CheckoutChange, payment: Payment, update: RefundUpda
     for failed in aggregate.refunds_of(payment):
         # This may be somebody paying it by hand, in which case our next attempt would pay it twice.
         if failed.status is RefundStatus.FAILED and failed.due_at and failed.id != refund.id:
-            _open_failed(
-                change, change.update(failed, due_at=None), f"{refund.id} may be the same one, paid by hand. "
-            )
+            change.update(failed, due_at=None)
+            _open_failed(change, failed, f"{refund.id} may be the same one, paid by hand. ")
     return refund
 
 
-def _mark_at_aggregator(change: CheckoutChange, refund: Refund) -> None:
-    requesting.abandon_attempt(change, refund)
+def await_aggregator(change: CheckoutChange, refund: Refund) -> None:
     change.update(
         refund, status=RefundStatus.PENDING, pending_reason=WaitReason.AT_AGGREGATOR, due_at=change.now
-    )
-
-
-def _add_found_attempt(
-    change: CheckoutChange, refund: Refund, update: RefundUpdate, reference: str, number: int
-) -> RefundAttempt:
-    return change.add(
-        RefundAttempt(
-            reference=reference,
-            checkout_id=refund.checkout_id,
-            refund_id=refund.id,
-            number=number,
-            provider=refund.provider,
-            charge_id=update.charge_id,
-            amount_paise=update.amount_paise,
-            body=None,
-            sent_at=change.now,
-            changed_at=change.now,
-        )
     )
 
 
@@ -217,11 +207,11 @@ def succeed(change: CheckoutChange, refund: Refund) -> None:
         change.close_case(kind, refund.id, "The refund went through.")
 
 
-def fail(change: CheckoutChange, refund: Refund, attempts: list[RefundAttempt], *, may_retry: bool) -> None:
+def fail(change: CheckoutChange, refund: Refund, *, may_retry: bool) -> None:
+    count = len(change.aggregate.attempts_of(refund))
     is_ours_to_send = refund.origin is not Origin.PROVIDER and not refund.is_left_to_aggregator
-    will_retry = may_retry and is_ours_to_send and len(attempts) <= len(_WAITS_BEFORE_RETRY)
-    wait_seconds = _WAITS_BEFORE_RETRY[len(attempts) - 1].total_seconds() if will_retry else 0
-    due_at = change.now + change.runtime.jittered(wait_seconds) if will_retry else None
+    will_retry = may_retry and is_ours_to_send and count <= len(_WAITS_BEFORE_RETRY)
+    due_at = change.jittered(_WAITS_BEFORE_RETRY[count - 1]) if will_retry else None
     change.update(refund, status=RefundStatus.FAILED, pending_reason=None, due_at=due_at)
     change.emit(EventType.REFUND_FAILED, refund)
     change.close_case(CaseType.REFUND_STUCK, refund.id, "The refund failed.")
@@ -232,11 +222,9 @@ def fail(change: CheckoutChange, refund: Refund, attempts: list[RefundAttempt], 
 def _open_failed(change: CheckoutChange, refund: Refund, warning: str) -> None:
     attempts = change.aggregate.attempts_of(refund)
     last = attempts[-1] if attempts else None  # A refund recovered from a bank transfer may have none.
-    advice = (
-        second_payments.operator_advice(change.aggregate, refund)
-        if refund.is_left_to_aggregator
-        else "Retry it, cancel it, or pay it by transfer"
-    )
+    advice = "Retry it, cancel it, or pay it by transfer"
+    if refund.is_left_to_aggregator:
+        advice = second_payments.operator_advice(change.aggregate, refund)
     change.open_case(
         CaseType.REFUND_FAILED,
         refund.id,
@@ -244,17 +232,4 @@ def _open_failed(change: CheckoutChange, refund: Refund, warning: str) -> None:
         f"Refund {refund.id} failed and is still owed. {warning}{advice}.",
         ours={"payment_id": refund.payment_id, "tries": len(attempts)},
         theirs={"refund_id": last and last.provider_refund_id, "reason": last and last.failure_reason},
-    )
-
-
-def _open_mispaid(
-    change: CheckoutChange, refund: Refund, attempts: list[RefundAttempt], owed_paise: int, paid_paise: int
-) -> None:
-    change.open_case(
-        CaseType.REFUND_MISPAID,
-        refund.id,
-        abs(paid_paise - owed_paise),
-        f"{refund.provider} paid a different amount for {refund.id} than we owed. What it paid is booked.",
-        ours={"status": refund.status, "owed_paise": owed_paise},
-        theirs={"paid_paise": paid_paise, "refund_ids": [each.provider_refund_id for each in attempts]},
     )

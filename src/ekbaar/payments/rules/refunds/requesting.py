@@ -24,14 +24,14 @@ MAX_REFUNDS = 1000
 
 
 def request_refund(
-    change: CheckoutChange, payment_id: str, request: RefundRequest, origin: Origin = Origin.SHOP
+    change: CheckoutChange, payment: Payment, request: RefundRequest, origin: Origin = Origin.SHOP
 ) -> tuple[str, bool]:
     """Returns the refund's id, and whether the request is a replay.
 
     The database holds the limits again. The `within_capture` trigger on `refunds` caps them at the captured amount,
     and `approved` requires an approval for an operator's.
     """
-    aggregate, payment = change.aggregate, change.aggregate.get(Payment, payment_id)
+    aggregate = change.aggregate
     if earlier := change.replayed_id():
         return earlier, True
     if payment.status is not PaymentStatus.SUCCEEDED:
@@ -50,9 +50,8 @@ def request_refund(
         raise TooMany("refunds on one checkout", MAX_REFUNDS)
 
     if request.seller_order_id:
-        shares = validate_shares(
-            aggregate, "seller_order_id", {request.seller_order_id: request.amount_paise}
-        )
+        named = {request.seller_order_id: request.amount_paise}
+        shares = validate_shares(aggregate, "seller_order_id", named)
     elif not (shares := unambiguous_shares(aggregate, request.amount_paise)):
         raise Invalid("seller_order_id", "is needed for a part refund of a cart with several seller orders")
     refund_id = after_restore.new_refund_id(change)
@@ -99,31 +98,20 @@ def refund_surplus(change: CheckoutChange) -> None:
         for refund in change.aggregate.refunds_of(payment):
             is_unsent = refund.status is RefundStatus.PENDING and not change.aggregate.attempts_of(refund)
             if is_unsent and not refund.payout_id and change.aggregate.unclaimed_paise(payment) < 0:
-                cancel(change, refund.id)
-        if (unclaimed_paise := change.aggregate.unclaimed_paise(payment)) > 0:
-            refund_id = after_restore.new_surplus_refund_id(change)
-            create(
-                change,
-                payment,
-                unclaimed_paise,
-                Origin.AUTOMATIC,
-                Source.SURPLUS,
-                payment.surplus_reason,
-                refund_id,
-            )
+                cancel(change, refund)
+        if (paise := change.aggregate.unclaimed_paise(payment)) > 0:
+            refund_id, reason = after_restore.new_surplus_refund_id(change), payment.surplus_reason
+            create(change, payment, paise, Origin.AUTOMATIC, Source.SURPLUS, reason, refund_id)
 
 
-def cancel(change: CheckoutChange, refund_id: str) -> None:
+def cancel(change: CheckoutChange, refund: Refund) -> None:
     """The only way in which money that was promised to a buyer goes back to a seller."""
-    aggregate, refund = change.aggregate, change.aggregate.get(Refund, refund_id)
+    aggregate = change.aggregate
     if refund.status is RefundStatus.CANCELLED:
         return
     if not is_idle(aggregate, refund):
         raise WrongRefundState(refund, "the aggregator may have it, so it cannot be called back")
-    if (
-        refund.source is Source.SURPLUS
-        and aggregate.unclaimed_paise(aggregate.get(Payment, refund.payment_id)) >= 0
-    ):
+    if refund.source is Source.SURPLUS and aggregate.unclaimed_paise(aggregate.payment_of(refund)) >= 0:
         raise WrongRefundState(refund, "this money is the buyer's own")
 
     abandon_attempt(change, refund)
@@ -138,17 +126,16 @@ def cancel(change: CheckoutChange, refund_id: str) -> None:
     booking.book_cancelled(change, refund)
 
 
-def cancel_as_operator(change: CheckoutChange, refund_id: str) -> int:
+def cancel_as_operator(change: CheckoutChange, refund: Refund) -> int:
     """Returns the paise that the buyer will not get."""
-    refund = change.aggregate.get(Refund, refund_id)
     if refund.status is RefundStatus.CANCELLED:
         raise WrongRefundState(refund, "there is nothing left to cancel")
-    cancel(change, refund_id)
+    cancel(change, refund)
     return refund.amount_paise
 
 
-def refunded_by_operators(change: CheckoutChange, payment_id: str) -> int:
-    refunds = change.aggregate.refunds_of(change.aggregate.get(Payment, payment_id))
+def refunded_by_operators(change: CheckoutChange, payment: Payment) -> int:
+    refunds = change.aggregate.refunds_of(payment)
     return sum(refund.amount_paise for refund in refunds if refund.origin is Origin.OPERATOR)
 
 

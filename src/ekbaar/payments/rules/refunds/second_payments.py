@@ -18,13 +18,9 @@ RETURNED_WITHIN = timedelta(days=5)
 
 def on_order_of(aggregate: CheckoutAggregate, payment: Payment) -> list[Payment]:
     """Every capture on its order but the one that the aggregator should let us keep."""
-    captures = [
-        each for each in aggregate.all(Payment) if each.attempt_id == payment.attempt_id and each.is_captured
-    ]
-    kept_id = next(
-        (each.id for each in captures if each.status is PaymentStatus.SUCCEEDED), payment.attempt_id
-    )
-    return [each for each in captures if each.id != kept_id]
+    captures = [p for p in aggregate.all(Payment) if p.attempt_id == payment.attempt_id and p.is_captured]
+    kept_id = next((p.id for p in captures if p.status is PaymentStatus.SUCCEEDED), payment.attempt_id)
+    return [p for p in captures if p.id != kept_id]
 
 
 def unreturned(aggregate: CheckoutAggregate, payment: Payment) -> list[Payment]:
@@ -39,11 +35,11 @@ def deadline(aggregate: CheckoutAggregate, payment: Payment) -> datetime:
 
 def is_overdue(aggregate: CheckoutAggregate, refund: Refund, now: datetime) -> bool:
     is_awaited = refund.is_left_to_aggregator and is_idle(aggregate, refund)
-    return is_awaited and now >= deadline(aggregate, aggregate.get(Payment, refund.payment_id))
+    return is_awaited and now >= deadline(aggregate, aggregate.payment_of(refund))
 
 
 def operator_advice(aggregate: CheckoutAggregate, refund: Refund) -> str:
-    charge_id = aggregate.get(Payment, refund.payment_id).charge_id
+    charge_id = aggregate.payment_of(refund).charge_id
     return (
         f"Ask {refund.provider} to return its payment {charge_id}. If it says that it will not, refund that "
         "payment on its dashboard, or pay this refund by transfer"
@@ -66,7 +62,7 @@ def candidates_for(aggregate: CheckoutAggregate, refund: Refund, now: datetime) 
     """
     seconds = [
         each
-        for each in on_order_of(aggregate, aggregate.get(Payment, refund.payment_id))
+        for each in on_order_of(aggregate, aggregate.payment_of(refund))
         if refund.is_automatic or _is_with_operator(aggregate, each, refund.amount_paise, now)
     ]
     return sorted(seconds, key=lambda each: each.id != refund.payment_id)
@@ -74,14 +70,14 @@ def candidates_for(aggregate: CheckoutAggregate, refund: Refund, now: datetime) 
 
 def has_room_for(aggregate: CheckoutAggregate, payment: Payment, refund: Refund) -> bool:
     """A dispute returns nothing to the buyer until it is lost."""
-    others = [each for each in aggregate.refunds_of(payment) if each.id != refund.id]
-    gone_paise = sum(
-        each.amount_paise
-        for each in others
-        if each.status is not RefundStatus.CANCELLED and not is_idle(aggregate, each)
-    )
+    others = [
+        r
+        for r in aggregate.refunds_of(payment)
+        if r.id != refund.id and r.status is not RefundStatus.CANCELLED
+    ]
+    gone_paise = sum(each.amount_paise for each in others if not is_idle(aggregate, each))
     lost_paise = sum(
-        each.at_stake_paise for each in aggregate.disputes_of(payment) if each.status is DisputeState.LOST
+        d.at_stake_paise for d in aggregate.disputes_of(payment) if d.status is DisputeState.LOST
     )
     return refund.amount_paise <= payment.amount_paise - gone_paise - lost_paise
 
@@ -96,7 +92,5 @@ def _is_with_operator(
 
 
 def _unreturned_paise(aggregate: CheckoutAggregate, payment: Payment) -> int:
-    owed = [each for each in aggregate.refunds_of(payment) if each.status is not RefundStatus.CANCELLED]
-    return aggregate.unclaimed_paise(payment) + sum(
-        each.amount_paise for each in owed if is_idle(aggregate, each)
-    )
+    idle = [each for each in aggregate.refunds_of(payment) if is_idle(aggregate, each)]
+    return aggregate.unclaimed_paise(payment) + sum(each.amount_paise for each in idle)

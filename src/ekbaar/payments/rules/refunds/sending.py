@@ -1,17 +1,17 @@
 """Sending a refund to the aggregator. A resend always follows a status check, and has the same body and key."""
 
-from collections.abc import Callable
 from datetime import datetime, timedelta
 
+from msgspec.structs import replace
+
 from ekbaar.payments.aggregate import CheckoutAggregate
-from ekbaar.payments.change import CaseType, CheckoutChange
+from ekbaar.payments.change import CaseType, CheckoutChange, ReceivedUpdate
 from ekbaar.payments.errors import WrongRefundState
 from ekbaar.payments.records import Payment, Refund, RefundAttempt, RefundStatus, WaitReason
 from ekbaar.payments.rules import call_outcomes, results
-from ekbaar.payments.rules.received_update import ReceivedUpdate
 from ekbaar.payments.rules.refunds import provider_results, requesting, second_payments
 from ekbaar.providers.interface.errors import ProviderError, Rejected, RetryableError
-from ekbaar.providers.interface.gateway import RefundState
+from ekbaar.providers.interface.gateway import GatewayConnector, RefundState
 from ekbaar.providers.retries import KEY_MARGIN
 
 # Two digits of an attempt's number are all that fit in the shortest reference of any aggregator.
@@ -32,32 +32,29 @@ def must_check_first(aggregate: CheckoutAggregate, refund: Refund) -> bool:
 
 def is_of_order_paid_twice(aggregate: CheckoutAggregate, refund: Refund) -> bool:
     """The aggregator may then have returned either payment by itself."""
-    return bool(second_payments.on_order_of(aggregate, aggregate.get(Payment, refund.payment_id)))
+    return bool(second_payments.on_order_of(aggregate, aggregate.payment_of(refund)))
 
 
 def prepare_send(
     change: CheckoutChange,
-    refund_id: str,
+    refund: Refund,
     lease: datetime,
     check: ReceivedUpdate | None,
-    body_for: Callable[[str, int], str],
-    key_lifetime: timedelta,
-    returns_second_payments: bool,
+    connector: GatewayConnector,
 ) -> RefundAttempt | None:
-    """Apply the status check, if there was one, and return the attempt to send now, if any.
+    """Apply the status check, if there was one, and return the attempt to send, if any. This makes no call.
 
-    The attempt is committed before it is sent, so a crash in between leads to a status check and not a second
-    refund.
+    The attempt is committed before it is sent, so a crash in between leads to a check and not a second refund.
     """
-    aggregate, refund = change.aggregate, change.aggregate.get(Refund, refund_id)
-    payment = aggregate.get(Payment, refund.payment_id)
+    aggregate, payment = change.aggregate, change.aggregate.payment_of(refund)
     if check is not None:
         results.apply(change, payment.attempt_id, check)
-    refund, in_flight = aggregate.get(Refund, refund_id), aggregate.attempt_in_flight(refund)
-    resend_by = in_flight.sent_at + key_lifetime - KEY_MARGIN if in_flight and in_flight.sent_at else None
-    awaited = (
-        second_payments.unreturned(aggregate, payment) if returns_second_payments and not resend_by else []
-    )
+    refund, in_flight = aggregate.get(Refund, refund.id), aggregate.attempt_in_flight(refund)
+    resend_by, awaited = None, []
+    if in_flight and in_flight.sent_at:
+        resend_by = in_flight.sent_at + connector.key_lifetime - KEY_MARGIN
+    elif connector.returns_second_payments:
+        awaited = second_payments.unreturned(aggregate, payment)
 
     if not call_outcomes.holds_lease(refund, lease):
         pass
@@ -76,7 +73,7 @@ def prepare_send(
     elif awaited:
         _wait_for_second_payment(change, refund, awaited[0])
     else:
-        to_send = in_flight or _new_attempt(change, refund, payment, body_for)
+        to_send = in_flight or _new_attempt(change, refund, connector)
         reason = WaitReason.RESENDING if to_send.sent_at else WaitReason.SENDING
         change.update(refund, status=RefundStatus.PENDING, pending_reason=reason)
         return change.update(to_send, sent_at=to_send.sent_at or change.now)
@@ -84,20 +81,20 @@ def prepare_send(
     return None
 
 
-def finish_send(change: CheckoutChange, sent: RefundAttempt, lease: datetime, reply: ReceivedUpdate) -> None:
-    refund = change.aggregate.get(Refund, sent.refund_id)
+def finish_send(
+    change: CheckoutChange, refund: Refund, sent: RefundAttempt, lease: datetime, reply: ReceivedUpdate
+) -> None:
     call_outcomes.clear_errors(change, refund)
-    results.apply(change, change.aggregate.get(Payment, refund.payment_id).attempt_id, reply)
+    results.apply(change, change.aggregate.payment_of(refund).attempt_id, reply)
     refund = change.aggregate.get(Refund, sent.refund_id)
     if call_outcomes.holds_lease(refund, lease):
         _await_result(change, refund, sent)
 
 
-def fail_send(change: CheckoutChange, sent: RefundAttempt, lease: datetime, error: ProviderError) -> None:
-    refund, attempt = (
-        change.aggregate.get(Refund, sent.refund_id),
-        change.aggregate.get(RefundAttempt, sent.reference),
-    )
+def fail_send(
+    change: CheckoutChange, refund: Refund, sent: RefundAttempt, lease: datetime, error: ProviderError
+) -> None:
+    attempt = change.aggregate.get(RefundAttempt, sent.reference)
     if not call_outcomes.holds_lease(refund, lease):
         return
     if isinstance(error, Rejected) and attempt.provider_refund_id is None:
@@ -112,22 +109,19 @@ def fail_send(change: CheckoutChange, sent: RefundAttempt, lease: datetime, erro
         _open_low_balance(change, refund)
 
 
-def fail_check(change: CheckoutChange, refund_id: str, lease: datetime, error: ProviderError) -> None:
-    refund = change.aggregate.get(Refund, refund_id)
+def fail_check(change: CheckoutChange, refund: Refund, lease: datetime, error: ProviderError) -> None:
     if call_outcomes.holds_lease(refund, lease):
         _retry_later(change, refund, error)
 
 
-def requeue(change: CheckoutChange, refund_id: str, lease: datetime) -> None:
+def requeue(change: CheckoutChange, refund: Refund, lease: datetime) -> None:
     """Money out is frozen. The refund goes as soon as the freeze is lifted."""
-    refund = change.aggregate.get(Refund, refund_id)
     if call_outcomes.holds_lease(refund, lease):
         change.update(refund, due_at=change.now)
 
 
-def retry(change: CheckoutChange, refund_id: str) -> None:
+def retry(change: CheckoutChange, refund: Refund) -> None:
     """A person asks for the refund to be sent again, under a new reference. A status check still comes first."""
-    refund = change.aggregate.get(Refund, refund_id)
     if refund.is_left_to_aggregator or refund.pending_reason == WaitReason.SECOND_PAYMENT:
         raise WrongRefundState(refund, f"{refund.provider} might then return both payments of the order")
     if not requesting.is_idle(change.aggregate, refund):
@@ -145,13 +139,12 @@ def retry(change: CheckoutChange, refund_id: str) -> None:
 
 
 def resume_held(change: CheckoutChange) -> None:
-    for refund in change.aggregate.all(Refund):
-        aggregate, payment = change.aggregate, change.aggregate.get(Payment, refund.payment_id)
-        if refund.pending_reason == WaitReason.OVER_CAPTURE and aggregate.unclaimed_paise(payment) >= 0:
+    aggregate = change.aggregate
+    for refund in aggregate.all(Refund):
+        payment, reason = aggregate.payment_of(refund), refund.pending_reason
+        if reason == WaitReason.OVER_CAPTURE and aggregate.unclaimed_paise(payment) >= 0:
             _resume(change, refund, "There is room for the refund again.")
-        elif refund.pending_reason == WaitReason.SECOND_PAYMENT and not second_payments.unreturned(
-            aggregate, payment
-        ):
+        elif reason == WaitReason.SECOND_PAYMENT and not second_payments.unreturned(aggregate, payment):
             _resume(change, refund, "The order's second payment has gone back.")
 
 
@@ -187,32 +180,18 @@ def _wait_for_second_payment(change: CheckoutChange, refund: Refund, second: Pay
         _open_stuck(change, refund, f"will go once {second.id}, a second payment on its order, is returned")
 
 
-def _new_attempt(
-    change: CheckoutChange, refund: Refund, payment: Payment, body_for: Callable[[str, int], str]
-) -> RefundAttempt:
-    reference, number = provider_results.next_reference(change.aggregate, refund)
-    return change.add(
-        RefundAttempt(
-            reference=reference,
-            checkout_id=refund.checkout_id,
-            refund_id=refund.id,
-            number=number,
-            provider=refund.provider,
-            charge_id=payment.captured_charge_id,
-            amount_paise=refund.amount_paise,
-            body=body_for(reference, refund.amount_paise),
-            changed_at=change.now,
-        )
-    )
+def _new_attempt(change: CheckoutChange, refund: Refund, connector: GatewayConnector) -> RefundAttempt:
+    charge_id = change.aggregate.payment_of(refund).captured_charge_id
+    attempt = provider_results.draft_attempt(change, refund, charge_id, refund.amount_paise)
+    return change.add(replace(attempt, body=connector.refund_body(attempt.reference, refund.amount_paise)))
 
 
 def _await_result(change: CheckoutChange, refund: Refund, in_flight: RefundAttempt) -> None:
     since = in_flight.sent_at or in_flight.changed_at
     waited, due_at = change.now - since, _next_check(change, since)
     is_held = refund.pending_reason == WaitReason.LOW_BALANCE
-    change.update(
-        refund, pending_reason=refund.pending_reason if is_held else WaitReason.AT_AGGREGATOR, due_at=due_at
-    )
+    reason = WaitReason.LOW_BALANCE if is_held else WaitReason.AT_AGGREGATOR
+    change.update(refund, pending_reason=reason, due_at=due_at)
     if is_held:
         _open_low_balance(change, refund)
     elif waited >= _STUCK_AFTER:
@@ -222,16 +201,13 @@ def _await_result(change: CheckoutChange, refund: Refund, in_flight: RefundAttem
 def _next_check(change: CheckoutChange, since: datetime) -> datetime | None:
     waited = change.now - since
     pause = min(max(waited, _LEAST_BETWEEN_CHECKS), _MOST_BETWEEN_CHECKS)
-    return change.now + change.runtime.jittered(pause.total_seconds()) if waited < _CHECKS_END_AFTER else None
+    return change.jittered(pause) if waited < _CHECKS_END_AFTER else None
 
 
 def _retry_later(change: CheckoutChange, refund: Refund, error: ProviderError) -> None:
     call_outcomes.retry_later(change, refund, error)
-    if (
-        isinstance(error, RetryableError)
-        and refund.pending_reason != WaitReason.AT_AGGREGATOR
-        and change.now - refund.created_at >= _UNSENT_TOO_LONG
-    ):
+    is_unsent = isinstance(error, RetryableError) and refund.pending_reason != WaitReason.AT_AGGREGATOR
+    if is_unsent and change.now - refund.created_at >= _UNSENT_TOO_LONG:
         _open_stuck(change, refund, f"has been put off for days, lately with {error.reason}")
 
 
@@ -240,7 +216,7 @@ def _open_low_balance(change: CheckoutChange, refund: Refund) -> None:
 
 
 def _open_stuck(change: CheckoutChange, refund: Refund, why: str) -> None:
-    payment = change.aggregate.get(Payment, refund.payment_id)
+    payment = change.aggregate.payment_of(refund)
     in_flight = change.aggregate.attempt_in_flight(refund)
     change.open_case(
         CaseType.REFUND_STUCK,
