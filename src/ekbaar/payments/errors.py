@@ -16,9 +16,7 @@ class KeyReused(Conflict):
 
 class RequestInProgress(Conflict):
     code = "request_in_progress"
-
-    def __init__(self) -> None:
-        super().__init__("The first request is still running. Send this one again shortly.")
+    message = "The first request is still running. Send this one again shortly."
 
 
 class OrderIdReused(Conflict):

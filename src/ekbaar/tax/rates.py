@@ -50,11 +50,7 @@ class RateRequest(Request):
 
 class RateNeedsApproval(Conflict):
     code = "needs_approval"
-
-    def __init__(self) -> None:
-        super().__init__(
-            "An operator changes a rate with a checker. Ask for a `tax_rate` approval, with these fields."
-        )
+    message = "An operator changes a rate with a checker. Ask for a `tax_rate` approval, with these fields."
 
 
 _RATES = Table("tax_rates", Rate)
