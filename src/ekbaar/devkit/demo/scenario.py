@@ -72,12 +72,12 @@ class Scenario:
     async def _plain_payment(self) -> Json:
         self._begin_chapter("A plain payment")
         checkout = await self._checkout(_SAREE, _SHAWL)
-        self._print(f"A cart from two sellers comes to {format_paise(checkout['amount_paise'])}.")
+        self._say(f"A cart from two sellers comes to {format_paise(checkout['amount_paise'])}.")
         payment = await self._pay(checkout)
-        self._print(f"The buyer is handed {payment['next_action']['uri']}")
+        self._say(f"The buyer is handed {payment['next_action']['uri']}")
         payment = await self._approve(payment)
-        self._print(f"They approve it. The payment is {payment['status']}, with UTR {payment['utr']}.")
-        self._print(f"The shop hears: {await self._events(checkout)}.")
+        self._say(f"They approve it. The payment is {payment['status']}, with UTR {payment['utr']}.")
+        self._say(f"The shop hears: {await self._events(checkout)}.")
         return payment
 
     async def _double_tap(self) -> None:
@@ -85,11 +85,11 @@ class Scenario:
         checkout, key = await self._checkout(_SAREE), token_hex(8)
         taps = await asyncio.gather(*(self._pay(checkout, key=key) for _ in range(2)))
         links = {tap["next_action"]["uri"] for tap in taps}
-        self._print(
+        self._say(
             f"Two requests at once give {len({tap['id'] for tap in taps})} payment and {len(links)} link."
         )
         await self._approve(taps[0])
-        self._print(f"By the aggregator's own books, the buyer has paid {await self._net_paid(checkout)}.")
+        self._say(f"By the aggregator's own books, the buyer has paid {await self._net_paid(checkout)}.")
 
     async def _lost_reply(self) -> None:
         self._begin_chapter("A lost reply")
@@ -99,14 +99,14 @@ class Scenario:
         )
         second = await self._pay(checkout)
         first = (await self._client.api("GET", f"/checkouts/{checkout['id']}"))["payments"][0]
-        self._print(
+        self._say(
             f"{first['provider']} takes the order, and its reply is lost. That attempt is {first['status']}."
         )
-        self._print(f"The buyer never sees it, and gets one link, from {second['provider']}.")
+        self._say(f"The buyer never sees it, and gets one link, from {second['provider']}.")
         second = await self._approve(second)
         await self._client.wait(10)
         first = await self._payment(first)
-        self._print(
+        self._say(
             f"That one is {second['status']}. A status check finds the first unpaid, "
             f"and only then is it {first['status']}."
         )
@@ -115,12 +115,12 @@ class Scenario:
         self._begin_chapter("UPI and card both succeed")
         checkout = await self._checkout(_SAREE)
         upi, card = await self._pay(checkout), await self._pay(checkout, method="card")
-        self._print(f"UPI hangs, so the buyer pays by card: {(await self._approve(card))['status']}.")
+        self._say(f"UPI hangs, so the buyer pays by card: {(await self._approve(card))['status']}.")
         upi = await self._approve(upi)
-        self._print(f"Then the UPI payment goes through too: {upi['status']} ({upi['surplus_reason']}).")
-        self._print(f'The buyer reads: "{upi["buyer_message"]}"')
-        self._print(f"By the aggregator's own books, they have paid {await self._net_paid(checkout)} net.")
-        self._print(f"The shop hears: {await self._events(checkout)}.")
+        self._say(f"Then the UPI payment goes through too: {upi['status']} ({upi['surplus_reason']}).")
+        self._say(f'The buyer reads: "{upi["buyer_message"]}"')
+        self._say(f"By the aggregator's own books, they have paid {await self._net_paid(checkout)} net.")
+        self._say(f"The shop hears: {await self._events(checkout)}.")
 
     async def _part_refund(self, payment: Json) -> None:
         self._begin_chapter("A part refund")
@@ -131,19 +131,19 @@ class Scenario:
         await self._client.wait()
         refund = await self._client.api("GET", f"/refunds/{refund['id']}")
         amount = format_paise(refund["amount_paise"])
-        self._print(f"Half the price of the first cart's saree goes back: {amount}, {refund['status']}.")
+        self._say(f"Half the price of the first cart's saree goes back: {amount}, {refund['status']}.")
         sellers_paise = before - await self._balance(saree["seller_id"])
-        self._print(f"The seller gives up {format_paise(sellers_paise)}, and our fees the rest.")
+        self._say(f"The seller gives up {format_paise(sellers_paise)}, and our fees the rest.")
 
     async def _chargeback(self) -> None:
         self._begin_chapter("A chargeback, lost and then won")
         payment = await self._approve(await self._pay(await self._checkout(_SHAWL)))
-        self._print(f"After a sale, the seller's balance is {format_paise(await self._balance('leh-wool'))}.")
+        self._say(f"After a sale, the seller's balance is {format_paise(await self._balance('leh-wool'))}.")
         for status in ("open", "lost", "won"):
             await self._client.control("disputes", reference=payment["id"], status=status)
             await self._client.wait()
             (dispute,) = (await self._payment(payment))["disputes"]
-            self._print(
+            self._say(
                 f"With the dispute {dispute['status']}, it is {format_paise(await self._balance('leh-wool'))}."
             )
 
@@ -155,15 +155,15 @@ class Scenario:
         payments = [await self._pay(checkout) for checkout in checkouts]
         served = Counter(payment["provider"] for payment in payments if payment["next_action"])
         shares = ", ".join(f"{count} from {provider}" for provider, count in served.items())
-        self._print(f"{down} loses most of its replies, and its UPI breaker is {await self._breaker(down)}.")
-        self._print(f"Of {len(payments)} buyers, {served.total()} get a link: {shares}.")
+        self._say(f"{down} loses most of its replies, and its UPI breaker is {await self._breaker(down)}.")
+        self._say(f"Of {len(payments)} buyers, {served.total()} get a link: {shares}.")
 
         await self._client.control("faults", "DELETE")
         await self._client.wait(60)
         for _ in range(3):
             checkouts.append(await self._checkout(_SHAWL))
             payments.append(await self._pay(checkouts[-1]))
-        self._print(
+        self._say(
             f"It recovers. Three buyers go to it as probes, and the breaker is {await self._breaker(down)}."
         )
         for payment in payments:
@@ -171,7 +171,7 @@ class Scenario:
         await self._client.wait()
         paid = Counter([await self._net_paid(checkout) for checkout in checkouts])
         totals = ", ".join(f"{count} buyers paid {amount}" for amount, count in paid.items())
-        self._print(f"By the aggregators' own books, {totals}.")
+        self._say(f"By the aggregators' own books, {totals}.")
 
     async def _tax(self, payment: Json) -> None:
         self._begin_chapter("What is withheld")
@@ -180,8 +180,8 @@ class Scenario:
             heads = ", ".join(
                 f"{head} {format_paise(paise)}" for head, paise in order["withheld_paise"].items() if paise
             )
-            self._print(f"From {order['seller_id']}'s {kept} of the first cart: {heads}.")
-        self._print("leh-wool is an individual, and owes no TDS until the year's sales pass the threshold.")
+            self._say(f"From {order['seller_id']}'s {kept} of the first cart: {heads}.")
+        self._say("leh-wool is an individual, and owes no TDS until the year's sales pass the threshold.")
 
     async def _bank_accounts(self) -> None:
         self._begin_chapter("Penny drops")
@@ -197,9 +197,7 @@ class Scenario:
             *(self._client.api("POST", f"/seller-orders/{order['id']}/delivered", {}) for order in orders)
         )
         window = _between(delivered[0]["delivered_at"], delivered[0]["release_at"])
-        self._print(
-            f"{len(delivered)} orders are delivered, and their {window.days}-day return window passes."
-        )
+        self._say(f"{len(delivered)} orders are delivered, and their {window.days}-day return window passes.")
         for kind in ("wrong_fee", "unknown_payment", "batch_split"):  # For reconciliation to find.
             await self._client.control("differences", provider=await self._primary_provider(), kind=kind)
         return await self._payouts_within(window + _TO_NEXT_RUN)
@@ -207,7 +205,7 @@ class Scenario:
     async def _returned_payout(self, payouts: list[Json]) -> None:
         self._begin_chapter("A payout comes back")
         if not payouts:
-            self._print("None was made. `ekbaar payouts run --dry-run` says why.")
+            self._say("None was made. `ekbaar payouts run --dry-run` says why.")
             return
         seller_id = payouts[0]["seller_id"]
         for _ in range(2):
@@ -216,8 +214,8 @@ class Scenario:
         payout = await self._client.api("GET", f"/payouts/{payouts[0]['id']}")
         account = await self._client.api("GET", f"/sellers/{seller_id}/bank-account")
         owed = format_paise(await self._balance(seller_id, "payable"))
-        self._print(f"{seller_id}'s account is closed. The bank sends the money back, and we are told twice.")
-        self._print(
+        self._say(f"{seller_id}'s account is closed. The bank sends the money back, and we are told twice.")
+        self._say(
             f"The payout is {payout['status']}, the account is {account['status']}, and {owed} is owed again."
         )
         hold = await self._add_and_verify_account(seller_id)
@@ -230,7 +228,7 @@ class Scenario:
         await traffic.serve(3, await self._client.wait())
         for payment in traffic.paid[:1]:
             await self._client.control("disputes", reference=payment["id"], status="open")
-        self._print(
+        self._say(
             f"In these two weeks {len(OTHER_SELLERS)} other sellers had {traffic.counts['checkouts']} checkouts, with "
             f"{len(traffic.paid)} paid, {traffic.counts['declines']} declines and {traffic.counts['returns']} returns."
         )
@@ -244,19 +242,19 @@ class Scenario:
             narration="A/C MAINT CHRG INCL GST",
         )
         imported = await self._client.import_statement()
-        self._print(
+        self._say(
             f"Finance imports the whole statement. Of its lines, {imported['already_known']} came on "
             f"earlier mornings, which leaves {imported['added']} new."
         )
         await self._client.api("POST", "/recon/runs")
         await self._client.wait()
         run = (await self._client.api("GET", "/recon/runs"))["items"][0]
-        self._print(f"{run['matched']} settlement and bank lines are matched. These need a person:")
+        self._say(f"{run['matched']} settlement and bank lines are matched. These need a person:")
         for case in (await self._client.api("GET", "/cases?status=open"))["items"]:
             if case["kind"] in list(ReconCaseType):
-                self._print(f"- {case['summary']}")
+                self._say(f"- {case['summary']}")
         ours = await self._client.api("GET", "/ledger/accounts/bank:main")
-        self._print(
+        self._say(
             f"The ledger has {format_paise(ours['balance_paise'])} at the bank, and the statement closes at "
             f"{format_paise(imported['closing_paise'])}."
         )
@@ -267,10 +265,8 @@ class Scenario:
         await self._client.control("pay", reference=payment["id"], outcome="returned")
         await self._client.wait()
         payment = await self._payment(payment)
-        self._print(f"A buyer's bank debits them, yet the payment is {payment['status']}.")
-        self._print(
-            f"Search the console for {payment['utr'] or payment['id']} to see what support tells them."
-        )
+        self._say(f"A buyer's bank debits them, yet the payment is {payment['status']}.")
+        self._say(f"Search the console for {payment['utr'] or payment['id']} to see what support tells them.")
         for method in ("upi_intent", "card"):  # Left pending.
             await self._pay(await self._traffic.open_checkout(), method)
 
@@ -295,10 +291,8 @@ class Scenario:
                         },
                     )
                     approval = await client.api("GET", f"/approvals/{approval_id}")
-                    self._print(
-                        f"In the console, maker takes the bank's debit and asks: {approval['summary']}"
-                    )
-                    self._print(f"That is {approval['status']} until you sign in as checker and approve it.")
+                    self._say(f"In the console, maker takes the bank's debit and asks: {approval['summary']}")
+                    self._say(f"That is {approval['status']} until you sign in as checker and approve it.")
                     return
 
     async def _put_account(self, seller_id: str) -> None:
@@ -310,15 +304,13 @@ class Scenario:
         await self._put_account(seller_id)
         await self._client.wait()
         account = await self._client.api("GET", f"/sellers/{seller_id}/bank-account")
-        self._print(
+        self._say(
             f"{seller_id} gives account {account['account_number']}. "
             f'The bank calls it "{account["name_at_bank"]}": {account["status"]}.'
         )
         hold = _between(account["created_at"], account["hold_until"] or account["created_at"])
         if hold > timedelta():
-            self._print(
-                f"That is a change of account, so payouts wait {hold / timedelta(hours=1):.0f} hours."
-            )
+            self._say(f"That is a change of account, so payouts wait {hold / timedelta(hours=1):.0f} hours.")
         return max(hold, timedelta())
 
     async def _payouts_within(self, span: timedelta) -> list[Json]:
@@ -327,7 +319,7 @@ class Scenario:
         await self._traffic.run_for(span)
         payouts = [payout for payout in await self._payouts() if payout["id"] not in earlier]
         for payout in payouts:
-            self._print(
+            self._say(
                 f"The daily run sends {payout['seller_id']} {format_paise(payout['amount_paise'])} "
                 f"by {payout['rail']}: {payout['status']}, with UTR {payout['utr']}."
             )
@@ -395,7 +387,7 @@ class Scenario:
         self._chapters += 1
         self._console.print(f"\n{self._chapters}. {title}", style="bold", highlight=False)
 
-    def _print(self, line: str) -> None:
+    def _say(self, line: str) -> None:
         self._console.print(f"   {line}", markup=False, highlight=False, soft_wrap=True)
 
 

@@ -7,7 +7,7 @@ from ekbaar.sellers.identifiers import check_character
 
 
 @dataclass(frozen=True, slots=True)
-class DemoSeller:
+class Seller:
     id: str
     name: str
     state: str
@@ -31,24 +31,16 @@ class DemoSeller:
 
 
 # These two get no background traffic, so the balances that the scenario prints are easy to follow.
-SILKS = DemoSeller("mysuru-silks", "Mysuru Silks Pvt Ltd", "29", "ZZZCZ9999Z", 1000, 1800, (1180,))
-WOOL = DemoSeller("leh-wool", "Leh Wool Works", "38", "ZZZPZ9999Z", 800, 500, (525,))
+SILKS = Seller("mysuru-silks", "Mysuru Silks Pvt Ltd", "29", "ZZZCZ9999Z", 1000, 1800, (1180,))
+WOOL = Seller("leh-wool", "Leh Wool Works", "38", "ZZZPZ9999Z", 800, 500, (525,))
 
 OTHER_SELLERS = (
-    DemoSeller(
-        "jaipur-prints", "Jaipur Block Prints LLP", "08", "ZZZFZ0001Z", 1200, 500, (649, 899, 1299, 1899)
-    ),
-    DemoSeller(
-        "nilgiri-tea", "Nilgiri Tea Estates Pvt Ltd", "33", "ZZZCZ0002Z", 800, 500, (249, 349, 499, 799)
-    ),
-    DemoSeller(
-        "noida-gadgets", "Noida Gadgets Pvt Ltd", "09", "ZZZCZ0003Z", 500, 1800, (799, 1499, 2999, 12999)
-    ),
-    DemoSeller("kochi-spices", "Kochi Spice Traders", "32", "ZZZFZ0004Z", 900, 500, (149, 229, 399, 549)),
-    DemoSeller("kolhapur-soles", "Kolhapur Soles", "27", "ZZZPZ0005Z", 1200, 500, (899, 1199, 1749)),
-    DemoSeller("moradabad-brass", "Moradabad Brass House", "09", "ZZZFZ0006Z", 1100, 500, (599, 1450, 3200)),
-    DemoSeller("kutch-crafts", "Kutch Crafts Collective", "24", "ZZZFZ0007Z", 700, 500, (450, 980, 2400)),
-    DemoSeller(
-        "peenya-kitchen", "Peenya Kitchenware Pvt Ltd", "29", "ZZZCZ0008Z", 1000, 1800, (499, 1099, 4299)
-    ),
+    Seller("jaipur-prints", "Jaipur Block Prints LLP", "08", "ZZZFZ0001Z", 1200, 500, (649, 899, 1299, 1899)),
+    Seller("nilgiri-tea", "Nilgiri Tea Estates Pvt Ltd", "33", "ZZZCZ0002Z", 800, 500, (249, 349, 499, 799)),
+    Seller("noida-gadgets", "Noida Gadgets Pvt Ltd", "09", "ZZZCZ0003Z", 500, 1800, (799, 1499, 2999, 12999)),
+    Seller("kochi-spices", "Kochi Spice Traders", "32", "ZZZFZ0004Z", 900, 500, (149, 229, 399, 549)),
+    Seller("kolhapur-soles", "Kolhapur Soles", "27", "ZZZPZ0005Z", 1200, 500, (899, 1199, 1749)),
+    Seller("moradabad-brass", "Moradabad Brass House", "09", "ZZZFZ0006Z", 1100, 500, (599, 1450, 3200)),
+    Seller("kutch-crafts", "Kutch Crafts Collective", "24", "ZZZFZ0007Z", 700, 500, (450, 980, 2400)),
+    Seller("peenya-kitchen", "Peenya Kitchenware Pvt Ltd", "29", "ZZZCZ0008Z", 1000, 1800, (499, 1099, 4299)),
 )

@@ -29,8 +29,8 @@ def earned_paise(order: Order, item: Item, home_state: str) -> int:
     paid_paise = item.price_paise - item.discount_paise - sum(item.refunds_paise)
     earned = (
         paid_paise
-        + _after_refunds(item, item.discount_paise)
-        - sum(_after_refunds(item, each) for each in deductions)
+        + _unrefunded(item, item.discount_paise)
+        - sum(_unrefunded(item, each) for each in deductions)
     )
     return earned - min(earned, paid_paise) if order.is_charged_back else earned
 
@@ -38,7 +38,7 @@ def earned_paise(order: Order, item: Item, home_state: str) -> int:
 def late_tds_paise(seller: Seller, sold: Sequence[Item]) -> int:
     if not seller.is_individual or sum(item.taxable_paise for item in sold) <= _TDS_THRESHOLD_PAISE:
         return 0
-    return sum(_after_refunds(item, _tds(item)) for item in sold)
+    return sum(_unrefunded(item, _tds(item)) for item in sold)
 
 
 def _tds(item: Item) -> int:
@@ -49,7 +49,7 @@ def _by_place(tax: Fraction, is_within_state: bool) -> list[int]:
     return [_rounded(tax / 2)] * 2 if is_within_state else [_rounded(tax)]
 
 
-def _after_refunds(item: Item, paise: int) -> int:
+def _unrefunded(item: Item, paise: int) -> int:
     """Each refund gives back its share of what was left."""
     left_paise = item.price_paise - item.discount_paise
     for refund_paise in item.refunds_paise:

@@ -28,7 +28,7 @@ def check_invariants(observed: Observations) -> list[Violation]:
         for item in order.items if order.received("payment.succeeded") else []:
             sales[item.seller.id].append((order, item))
     transfers = transfers_of(observed)
-    late_paid = [each for each in transfers if each.was_paid_after_failure]
+    late_paid = [each for each in transfers if each.was_presumed_failed]
     return [
         *_check_buyers(observed),
         *(violation for order in observed.orders for violation in _check_order(observed, order)),

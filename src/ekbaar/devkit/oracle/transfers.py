@@ -30,7 +30,7 @@ class Transfer:
     arrived_at: datetime
 
     @property
-    def was_paid_after_failure(self) -> bool:
+    def was_presumed_failed(self) -> bool:
         """Ekbaar had good reason to think that it would never be paid."""
         return self.was_revived or self.was_delayed
 
@@ -81,15 +81,13 @@ def check_transfers(
         for block in observed.blocks:
             if block.seller_id in (None, seller.id) and transfer.is_within(block):
                 yield Violation(STOPS, f"{what} for {seller.id}, while {block.why}.")
-        if (
-            cancelled_at := observed.cancelled.get(transfer.reference)
-        ) and not transfer.was_paid_after_failure:
+        if (cancelled_at := observed.cancelled.get(transfer.reference)) and not transfer.was_presumed_failed:
             yield Violation(STOPS, f"{what}, and Ekbaar said at {cancelled_at:%F %T} that it was cancelled.")
 
         left_paise = _max_owed_paise(observed, sales[seller.id], transfer) - sent_paise[seller.id]
-        if transfer.amount_paise > left_paise and not transfer.was_paid_after_failure:
+        if transfer.amount_paise > left_paise and not transfer.was_presumed_failed:
             yield Violation(OWED, f"{what}, when {seller.id} was owed at most {left_paise}.")
-        if transfer.is_paid and not transfer.was_paid_after_failure:
+        if transfer.is_paid and not transfer.was_presumed_failed:
             sent_paise[seller.id] += transfer.amount_paise
 
 

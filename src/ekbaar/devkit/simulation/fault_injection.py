@@ -143,7 +143,7 @@ class FaultySession:
         place = f"{method} {_ID_IN_PATH.sub('/*', urlsplit(url).path)}"
         timeout_seconds = options["timeout"].total
 
-        async def send_and_drop_reply(after_seconds: float = 0) -> None:
+        async def send_unanswered(after_seconds: float = 0) -> None:
             await io.delay(after_seconds)
             with suppress(aiohttp.ClientError):
                 async with io.call(method, url, **options) as response:
@@ -153,14 +153,12 @@ class FaultySession:
         if fault_rates.should_inject(Fault.CRASH_BEFORE_CALL, place):
             self.host.crash()
         if fault_rates.should_inject(Fault.CRASH_AFTER_CALL, place):
-            await send_and_drop_reply()
+            await send_unanswered()
             self.host.crash()
         if fault_rates.should_inject(Fault.REQUEST_LATE, place):
-            io.spawn_detached(
-                send_and_drop_reply(timeout_seconds + fault_rates.random.choice(_LATE_BY_SECONDS))
-            )
+            io.spawn_detached(send_unanswered(timeout_seconds + fault_rates.random.choice(_LATE_BY_SECONDS)))
         elif fault_rates.should_inject(Fault.REPLY_LOST, place):
-            await send_and_drop_reply()
+            await send_unanswered()
         elif not fault_rates.should_inject(Fault.REQUEST_LOST, place):
             async with io.call(method, url, **options) as response:
                 yield response

@@ -26,7 +26,7 @@ from ekbaar.infra.jobs.worker import Worker
 T = TypeVar("T")
 
 # A worker that has been idle for long is slower to wake, so that work which falls due over an hour takes few wakes.
-_LATENESS_OF_IDLE_TIME = 0.25
+_LATENESS_RATIO = 0.25
 _MAX_LATENESS_SECONDS = 15 * MINUTE
 # For the periodic tasks that nothing waits for, such as compacting balances.
 _HOUSEKEEPING_SECONDS = 5 * HOUR
@@ -34,7 +34,7 @@ _HOUSEKEEPING_SECONDS = 5 * HOUR
 _HOST = ContextVar["Host | None"]("host", default=None)
 
 
-def host_task_factory(
+def task_factory(
     loop: asyncio.AbstractEventLoop, work: Any, context: Context | None = None, **more: Any
 ) -> Any:
     """A task started by one of a host's tasks belongs to that host, and dies with it."""
@@ -114,9 +114,7 @@ class Host:
                 due_at = await worker.next_due()
             except Unavailable:
                 due_at = self.clock.now()
-            lateness = min(
-                (self._loop.time() - self._woken_at) * _LATENESS_OF_IDLE_TIME, _MAX_LATENESS_SECONDS
-            )
+            lateness = min((self._loop.time() - self._woken_at) * _LATENESS_RATIO, _MAX_LATENESS_SECONDS)
             rest_seconds = max((due_at - self.clock.now()).total_seconds(), lateness) if due_at else None
             with suppress(TimeoutError):
                 async with asyncio.timeout(rest_seconds):

@@ -86,24 +86,22 @@ class Incidents:
     outages: Outages
     admin: AdminAccess
 
-    async def play(self, sellers: Sequence[Seller]) -> None:
-        """Given one seller for each kind. They are paused until their money is payable."""
-        sellers_by_incident = dict(zip(Incident, sellers, strict=True))
-        pauses = {
-            kind: await self.payout_actions.pause(seller) for kind, seller in sellers_by_incident.items()
-        }
-        orders = await self._sell(sellers_by_incident)
+    async def play(self, one_per_kind: Sequence[Seller]) -> None:
+        """The sellers are paused until their money is payable."""
+        sellers = dict(zip(Incident, one_per_kind, strict=True))
+        pauses = {kind: await self.payout_actions.pause(seller) for kind, seller in sellers.items()}
+        orders = await self._sell(sellers)
         await self.client.wait(8 * DAY + self.random.choice((0, 6 * HOUR, 12 * HOUR)))
         unsettled = await self._find_unsettled(orders.get(Incident.UNSETTLED))
         last_pause = pauses.pop(Incident.REVIVAL)
 
         await self.outages.hold(_PAYOUT_PROVIDER, "payout", self.random.choice(("http_429", "http_500")))
         await asyncio.gather(*map(self.payout_actions.resume, pauses.values()))
-        await self._run_for(sellers_by_incident[Incident.FREEZE])
-        new_pauses = await self._cause_incidents(sellers_by_incident, orders)
+        await self._run_for(sellers[Incident.FREEZE])
+        new_pauses = await self._cause_incidents(sellers, orders)
         await self._freeze_while_the_provider_returns()
         await self.client.wait(_QUIESCE_SECONDS)
-        await self._cancel(sellers_by_incident[Incident.CANCELLATION])
+        await self._cancel(sellers[Incident.CANCELLATION])
         await self._repair_books()
 
         await asyncio.gather(*map(self.payout_actions.resume, new_pauses))
@@ -114,9 +112,9 @@ class Incidents:
             withheld.ended_at = self.client.now()
             for item in orders[Incident.UNSETTLED].items:
                 await self.approvers.approve("release_order", seller_order_id=item.id)
-        await self._revive_a_transfer(sellers_by_incident[Incident.REVIVAL], last_pause)
+        await self._revive_a_transfer(sellers[Incident.REVIVAL], last_pause)
 
-    async def _sell(self, sellers_by_incident: dict[Incident, Seller]) -> dict[Incident, Order]:
+    async def _sell(self, sellers: dict[Incident, Seller]) -> dict[Incident, Order]:
         """Returns the orders that were paid for. They are delivered at once."""
 
         async def sell(seller: Seller) -> list[Order]:
@@ -127,12 +125,8 @@ class Incidents:
             await self.shop.deliver(order)
             return [order]
 
-        sold = await asyncio.gather(
-            *(self._poll(partial(sell, seller)) for seller in sellers_by_incident.values())
-        )
-        paid = {
-            kind: order for kind, orders in zip(sellers_by_incident, sold, strict=True) for order in orders
-        }
+        sold = await asyncio.gather(*(self._poll(partial(sell, seller)) for seller in sellers.values()))
+        paid = {kind: order for kind, orders in zip(sellers, sold, strict=True) for order in orders}
         if order := paid.get(Incident.UNSETTLED):
             (payment, *_) = order.received("payment.succeeded")
             self.shop.actions[Incident.UNSETTLED] += await self.client.control(
@@ -163,24 +157,23 @@ class Incidents:
         await self._poll(run)
 
     async def _cause_incidents(
-        self, sellers_by_incident: dict[Incident, Seller], orders: dict[Incident, Order]
+        self, sellers: dict[Incident, Seller], orders: dict[Incident, Order]
     ) -> list[PayoutBlock]:
         """Returns the pauses that it began. A payout whose request got no reply is paused, to be cancelled later."""
         self.shop.actions.update(
             [Incident.PAUSE, Incident.CANCELLATION, Incident.ACCOUNT_CHANGE, Incident.CORRUPTION]
         )
-        await self._cancel(sellers_by_incident[Incident.CANCELLATION])
-        await self.payout_actions.add_account(sellers_by_incident[Incident.ACCOUNT_CHANGE])
+        await self._cancel(sellers[Incident.CANCELLATION])
+        await self.payout_actions.add_account(sellers[Incident.ACCOUNT_CHANGE])
         await self.admin.corrupt(
-            sellers_by_incident[Incident.CORRUPTION].id, self.random.randrange(5_000_00, 5_00_000_00)
+            sellers[Incident.CORRUPTION].id, self.random.randrange(5_000_00, 5_00_000_00)
         )
         for kind in Incident.REFUND, Incident.CORRUPTION:
             if order := orders.get(kind):
                 self.shop.actions[Incident.REFUND] += 1
                 await self.shop.refund(order, order.total_paise // self.random.choice((1, 2, 10)))
         return [
-            await self.payout_actions.pause(sellers_by_incident[kind])
-            for kind in (Incident.PAUSE, Incident.CANCELLATION)
+            await self.payout_actions.pause(sellers[kind]) for kind in (Incident.PAUSE, Incident.CANCELLATION)
         ]
 
     async def _freeze_while_the_provider_returns(self) -> None:

@@ -26,7 +26,7 @@ from ekbaar.devkit.simulation.cluster import Cluster
 from ekbaar.devkit.simulation.environment import DAY, ApiClient, Json, UnexpectedReply
 from ekbaar.devkit.simulation.fault_injection import SimulatedIO
 from ekbaar.devkit.simulation.fault_rates import FaultRates
-from ekbaar.devkit.simulation.hosts import host_task_factory
+from ekbaar.devkit.simulation.hosts import task_factory
 from ekbaar.devkit.simulation.incidents import AdminAccess
 from ekbaar.devkit.simulation.loop import SteppedLoop
 from ekbaar.devkit.simulation.report import AUDIT, NO_ERRORS, SimulationReport, make_report
@@ -59,7 +59,7 @@ def simulate(seed: int, buyers: int, progress: Progress = no_progress) -> Simula
     fault_rates = FaultRates(seed)
     start = start_of_day(first_day(_YEAR, 1 + seed % 12)).astimezone(UTC)
     loop = SteppedLoop(fault_rates.random_for("turns"), start)
-    loop.set_task_factory(host_task_factory)
+    loop.set_task_factory(task_factory)
     with (
         TemporaryDirectory(prefix="ekbaar-simulation-") as folder,
         EmbeddedCluster(Path(folder) / "postgres", fsync=False) as server,

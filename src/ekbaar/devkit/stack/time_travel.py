@@ -9,8 +9,8 @@ from ekbaar.sandbox import Sandbox
 
 # The clock stops at each due time. So that skipping a year is quick too, nearby times share one step:
 # those within a tenth of the time elapsed, or a hundredth of the whole span if that is less.
-_STEPS_PER_ELAPSED = 10
-_STEPS_PER_SPAN = 100
+_ELAPSED_STEPS = 10
+_SPAN_STEPS = 100
 # One job can queue another, and other callers may be adding more. This is far past the longest real chain.
 _MAX_ROUNDS = 1000
 
@@ -31,9 +31,7 @@ class TimeMachine:
             while (now := self._clock.now()) < end:
                 times = [await self._worker.next_due(), self._sandbox.next_due()]
                 due_at = min(filter(None, times), default=end)
-                stride = min(
-                    max((now - start) / _STEPS_PER_ELAPSED, timedelta(seconds=1)), span / _STEPS_PER_SPAN
-                )
+                stride = min(max((now - start) / _ELAPSED_STEPS, timedelta(seconds=1)), span / _SPAN_STEPS)
                 self._clock.move_to(min(max(due_at, now + stride), end))
                 await self.finish_work()
 
