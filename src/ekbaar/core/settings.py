@@ -31,6 +31,7 @@ from ekbaar.core.methods import Method
 
 Url = Annotated[str, Field(pattern=r"^https?://[^\s?#]*[^\s?#/]$")]
 Positive = Annotated[int, Field(gt=0)]
+_HostAndPort = Annotated[str, Field(pattern=r"^([\w.-]+|\[[\da-fA-F:]+\]):\d{1,5}$")]
 
 SERVICE_ROLE = "ekbaar_service"
 BANK_FILE = "bank_file"  # the payout provider that has no API: finance uploads a file to the bank
@@ -172,9 +173,7 @@ class RiskSettings(_Section):
 
 
 class KafkaSettings(_Section):
-    brokers: list[Annotated[str, Field(pattern=r"^([\w.-]+|\[[\da-fA-F:]+\]):\d{1,5}$")]] = Field(
-        min_length=1
-    )
+    brokers: list[_HostAndPort] = Field(min_length=1)
     topic: str = Field(default="ekbaar.events", pattern=r"^[A-Za-z0-9._-]{1,249}$")
     tls: bool = True
     ca_file: Path | None = None  # the system's authorities when absent
@@ -306,15 +305,9 @@ class Settings(BaseSettings):
                 secrets[f"{section}.key_secret"] = [provider.key_secret]
                 if provider.webhook_secrets:
                     secrets[f"{section}.webhook_secrets"] = provider.webhook_secrets
+            if self.penny_drops and self.penny_drops.key_secret:
+                secrets["penny_drops.key_secret"] = [self.penny_drops.key_secret]
         problems = [f"{name} {fault}" for name, values in secrets.items() if (fault := _weakness(values))]
-        drops = self.penny_drops
-        if (
-            drops
-            and drops.key_secret
-            and not self.is_sandbox_only
-            and (fault := _weakness([drops.key_secret]))
-        ):
-            problems.append(f"penny_drops.key_secret {fault}")
         if not self.providers:
             problems.append("providers is missing: give an aggregator's key_id and secrets")
         if self.public_url is None:
@@ -342,12 +335,10 @@ def load_settings() -> Settings:
         return Settings()
     except ValidationError as error:
         # Built by hand, because pydantic's own message quotes the value, which may be a secret.
-        problems = [
-            ": ".join(
-                filter(None, (".".join(map(str, each["loc"])), each["msg"].removeprefix("Value error, ")))
-            )
-            for each in error.errors()
-        ]
+        problems = []
+        for each in error.errors():
+            name, problem = ".".join(map(str, each["loc"])), each["msg"].removeprefix("Value error, ")
+            problems.append(f"{name}: {problem}" if name else problem)
         raise SetupError("Bad settings:\n  " + "\n  ".join(problems)) from None
     except SettingsError as error:
         raise SetupError(f"Bad settings: {error}. Write a list or a table as JSON.") from None

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from typing import Generic, TypeVar
 
 from ekbaar.core.runtime import Runtime
@@ -45,23 +46,15 @@ class ProviderJobs(Generic[C]):
         self, name: str, table: QueueTable, endpoint: Endpoint, handle: Callable[[Claim[C]], Awaitable[None]]
     ) -> list[Job[Claim[C]]]:
         """Rows are claimed no faster than the rate limit for `endpoint` allows."""
+        queue_of = partial(Queue, self.database, self.scheduler, table.name)
 
         def job(provider: str, connector: C, limiter: RateLimiter) -> Job[Claim[C]]:
-            queue = Queue(
-                self.database,
-                self.scheduler,
-                table.name,
-                provider=provider,
-                where=table.where,
-                returning="id, due_at",
-            )
+            queue = queue_of(provider=provider, where=table.where, returning="id, due_at")
 
             async def claim(at_most: int) -> list[Claim[C]]:
-                if not await queue.poller.is_due() or not (
-                    calls := await limiter.available(endpoint, at_most)
-                ):
-                    return []
-                return [Claim(row_id, lease, connector) for row_id, lease in await queue.claim_now(calls)]
+                if await queue.poller.is_due() and (calls := await limiter.available(endpoint, at_most)):
+                    return [Claim(row_id, lease, connector) for row_id, lease in await queue.claim_now(calls)]
+                return []
 
             async def next_due() -> datetime | None:
                 due_at = await queue.poller.next_due()

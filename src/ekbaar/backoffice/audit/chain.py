@@ -87,6 +87,5 @@ class ChainHead:
 
 
 async def read_head(database: Database) -> ChainHead | None:
-    async with database.connection() as connection:
-        last = await connection.fetchrow("SELECT number, hash FROM seals ORDER BY number DESC LIMIT 1")
-    return ChainHead(*last) if last else None
+    last = await database.fetch("SELECT number, hash FROM seals ORDER BY number DESC LIMIT 1")
+    return ChainHead(*last[0]) if last else None

@@ -9,6 +9,19 @@ class Invariant:
     faults: str  # SQL that gives one sentence for each violation
 
 
+def same_amounts(noun: str, expected: str, cause: str, journals: str) -> str:
+    """`expected` gives an id, an account and paise. The `journals` whose column `cause` is that id must match it."""
+    return f"""
+        SELECT format('{noun} %s has %s in %s, not %s', id, sum(booked), account, sum(due))
+        FROM (
+            SELECT id, account COLLATE "C", due, 0 AS booked FROM ({expected}) AS expected (id, account, due)
+            UNION ALL
+            SELECT {cause}, account, 0, amount_paise FROM journals JOIN entries ON journal_id = id WHERE {journals}
+        ) AS each_side
+        GROUP BY id, account HAVING sum(due) <> sum(booked)
+    """
+
+
 def one_journal_each(records: str, journals: str) -> str:
     """Both queries give ids. Each must be in both, as often in one as in the other."""
     return f"""

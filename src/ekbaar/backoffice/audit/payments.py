@@ -1,6 +1,6 @@
 """Invariants between checkouts, payments, refunds and disputes, and the ledger. A debit is positive."""
 
-from ekbaar.backoffice.audit.invariant import Invariant, one_journal_each
+from ekbaar.backoffice.audit.invariant import Invariant, one_journal_each, same_amounts
 from ekbaar.backoffice.audit.tax import DEDUCTIONS, TAX_ACCOUNT
 
 # What each checkout's records say that it has put into each account.
@@ -108,16 +108,7 @@ INVARIANTS = [
     ),
     Invariant(
         "Each checkout's journals hold exactly what its payments, refunds and disputes say",
-        f"""
-        SELECT format('checkout %s has %s in %s, not %s', checkout_id, sum(booked), account, sum(due))
-        FROM (
-            SELECT checkout_id, account COLLATE "C", paise AS due, 0 AS booked FROM ({_EXPECTED}) AS expected
-            UNION ALL
-            SELECT checkout_id, account, 0, amount_paise FROM journals JOIN entries ON journal_id = id
-            WHERE checkout_id IS NOT NULL
-        ) AS each_side
-        GROUP BY checkout_id, account HAVING sum(due) <> sum(booked)
-        """,
+        same_amounts("checkout", _EXPECTED, "checkout_id", "checkout_id IS NOT NULL"),
     ),
     Invariant(
         "Each paid checkout has told the shop so, once",

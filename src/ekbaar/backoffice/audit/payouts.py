@@ -3,36 +3,32 @@
 The trigger `after_checkpoint` on `entries`, defined in `60_gate.sql`, fills `entries_after_checkpoint`.
 """
 
-from ekbaar.backoffice.audit.invariant import Invariant
+from ekbaar.backoffice.audit.invariant import Invariant, same_amounts
+
+# What each payout's record says that it has put into each account.
+_EXPECTED = """
+    SELECT id, account, due FROM payouts, LATERAL (VALUES
+        (
+            coalesce('seller_payable:' || seller_id, 'buyer_payable'),
+            amount_paise * (status IN ('PENDING', 'PAID'))::int
+        ),
+        (concat('payout_in_transit', ':' || seller_id), -amount_paise * (status = 'PENDING')::int),
+        ('bank:' || paid_from, -amount_paise * (status = 'PAID')::int),
+        (
+            CASE WHEN is_fee_billed_later THEN 'provider_payable:' || provider ELSE 'bank:' || paid_from END,
+            -fee_paise - fee_gst_paise
+        ),
+        ('bank:' || paid_from, -amount_paise * (repeats - repeats_returned)),
+        (coalesce('seller_payable:' || seller_id, 'suspense'), amount_paise * (repeats - repeats_returned)),
+        ('provider_fees', fee_paise),
+        ('gst_input', fee_gst_paise)
+    ) AS lines (account, due)
+"""
 
 INVARIANTS = [
     Invariant(
         "Each payout's journals hold exactly what it says, and each payout journal has its payout",
-        """
-        SELECT format('payout %s has %s in %s, not %s', id, sum(booked), account, sum(due))
-        FROM (
-            SELECT id, account COLLATE "C", due, 0 AS booked FROM payouts, LATERAL (VALUES
-                (
-                    coalesce('seller_payable:' || seller_id, 'buyer_payable'),
-                    amount_paise * (status IN ('PENDING', 'PAID'))::int
-                ),
-                (concat('payout_in_transit', ':' || seller_id), -amount_paise * (status = 'PENDING')::int),
-                ('bank:' || paid_from, -amount_paise * (status = 'PAID')::int),
-                (
-                    CASE WHEN is_fee_billed_later THEN 'provider_payable:' || provider ELSE 'bank:' || paid_from END,
-                    -fee_paise - fee_gst_paise
-                ),
-                ('bank:' || paid_from, -amount_paise * (repeats - repeats_returned)),
-                (coalesce('seller_payable:' || seller_id, 'suspense'), amount_paise * (repeats - repeats_returned)),
-                ('provider_fees', fee_paise),
-                ('gst_input', fee_gst_paise)
-            ) AS lines (account, due)
-            UNION ALL
-            SELECT cause_id, account, 0, amount_paise FROM journals JOIN entries ON journal_id = id
-            WHERE kind LIKE 'payout%'
-        ) AS each_side
-        GROUP BY id, account HAVING sum(due) <> sum(booked)
-        """,
+        same_amounts("payout", _EXPECTED, "cause_id", "kind LIKE 'payout%'"),
     ),
     Invariant(
         "Each seller's checkpoint, with the entries after it, equals all of its entries",

@@ -21,28 +21,16 @@ async def apply_results(connection: Connection, runtime: Runtime, results: Seque
     await set_actor(connection, SYSTEM_ACTOR, now)
     if failures := [result for result in results if result.faults]:
         await stop_for_audit(connection, now)
-        case = queue.Case(
-            id=runtime.new_id("case"),
-            kind=_KIND,
-            subject=_SUBJECT,
-            summary=f"The audit of {day_of(now)} failed: {failures[0].faults[0]}. Payouts are stopped. {HOW_TO_RESUME}",
-            ours={"failures": to_builtins(failures)},
-            opened_at=now,
-        )
-        await queue.record(connection, [case])
+        summary = f"The audit of {day_of(now)} failed: {failures[0].faults[0]}. Payouts are stopped. {HOW_TO_RESUME}"
+        ours = {"failures": to_builtins(failures)}
+        await queue.open_case(connection, runtime, _KIND, _SUBJECT, summary, ours=ours)
     elif await _covers_the_case(connection, results):
-        resolution = f"The audit of {day_of(now)} passed."
-        await queue.record(
-            connection,
-            [queue.CaseClosure(kind=_KIND, subject=_SUBJECT, closed_at=now, resolution=resolution)],
-        )
+        await queue.close_case(connection, _KIND, _SUBJECT, f"The audit of {day_of(now)} passed.", now)
     return bool(await PAUSES.select(connection, "WHERE id = $1 AND audit_failed_at IS NOT NULL", ALL_SELLERS))
 
 
 async def _covers_the_case(connection: Connection, results: Sequence[AuditResult]) -> bool:
     """Whether it checked all that had failed. One that was not given the same chain head proves nothing about it."""
-    page = await queue.list_cases(
-        connection, status="open", kind=_KIND, checkout_id=None, cursor=None, limit=1
-    )
+    page = await queue.list_cases(connection, status="open", kind=_KIND, limit=1)
     failed = {failure["claim"] for case in page.items for failure in case.ours["failures"]}
     return failed <= {result.claim for result in results}

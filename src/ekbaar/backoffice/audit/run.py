@@ -8,14 +8,7 @@ from ekbaar.backoffice.audit import ledger, payments, payouts, recon, tampering,
 from ekbaar.backoffice.audit.chain import ChainHead
 from ekbaar.infra.db.pool import Database
 
-INVARIANTS = [
-    *ledger.INVARIANTS,
-    *payments.INVARIANTS,
-    *tax.INVARIANTS,
-    *payouts.INVARIANTS,
-    *recon.INVARIANTS,
-    *tampering.INVARIANTS,
-]
+INVARIANTS = [each for area in (ledger, payments, tax, payouts, recon, tampering) for each in area.INVARIANTS]
 
 # Enough to see the pattern. The count is of all of them.
 _FAULTS_SHOWN = 20

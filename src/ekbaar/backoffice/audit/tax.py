@@ -1,6 +1,6 @@
 """Invariants of tax postings. `payments.py` checks that each sale's tax agrees with its journals."""
 
-from ekbaar.backoffice.audit.invariant import Invariant
+from ekbaar.backoffice.audit.invariant import Invariant, same_amounts
 
 # Not the view `tax_postings`, since the schema fingerprints would not show that it had been replaced.
 DEDUCTIONS = "assessments CROSS JOIN unnest(levies) AS levy"
@@ -11,6 +11,11 @@ TAX_ACCOUNT = """CASE
     WHEN head LIKE 'tcs%' THEN 'tcs_payable:' || right(head, 4)
     ELSE 'gst_payable:' || head
 END"""
+_TRUE_UPS = f"""
+    SELECT cause_id, account, due FROM {DEDUCTIONS}, LATERAL (VALUES
+        ('seller_payable:' || seller_id, paise), ({TAX_ACCOUNT}, -paise)
+    ) AS lines (account, due) WHERE kind = 'true_up'
+"""
 
 INVARIANTS = [
     Invariant(
@@ -51,18 +56,7 @@ INVARIANTS = [
     ),
     Invariant(
         "Each tax true-up has its journal, and each such journal its true-up",
-        f"""
-        SELECT format('true-up %s has %s in %s, not %s', cause_id, sum(booked), account, sum(due))
-        FROM (
-            SELECT cause_id, account COLLATE "C", due, 0 AS booked FROM {DEDUCTIONS}, LATERAL (VALUES
-                ('seller_payable:' || seller_id, paise), ({TAX_ACCOUNT}, -paise)
-            ) AS lines (account, due) WHERE kind = 'true_up'
-            UNION ALL
-            SELECT cause_id, account, 0, amount_paise FROM journals JOIN entries ON journal_id = id
-            WHERE kind = 'tax_true_up'
-        ) AS each_side
-        GROUP BY cause_id, account HAVING sum(due) <> sum(booked)
-        """,
+        same_amounts("true-up", _TRUE_UPS, "cause_id", "kind = 'tax_true_up'"),
     ),
     Invariant(
         "Each seller's tax totals equal its postings",

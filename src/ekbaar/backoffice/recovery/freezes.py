@@ -3,24 +3,15 @@
 After a loss, or if one cannot be ruled out, the freeze is held: only two operators can lift it.
 """
 
-from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from ekbaar.backoffice.recovery import records
 from ekbaar.backoffice.recovery.lost_bank_files import check_before_lifting
-from ekbaar.backoffice.recovery.records import (
-    RECOVERIES,
-    RECOVERY_ITEMS,
-    SEARCHES,
-    Recovery,
-    RecoveryCaseType,
-    RecoveryItem,
-    Search,
-    record_loss,
-)
+from ekbaar.backoffice.recovery.records import RECOVERIES, SEARCHES, Recovery, RecoveryCaseType, Search
 from ekbaar.backoffice.recovery.witness import Witness
 from ekbaar.core.clock import IST
 from ekbaar.core.errors import Conflict, Invalid
@@ -29,7 +20,6 @@ from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
 from ekbaar.infra.access.audit_log import SYSTEM_ACTOR, transaction_as
 from ekbaar.infra.cases import queue
-from ekbaar.infra.cases.queue import Case, CaseClosure
 from ekbaar.infra.db.pool import Connection, Database, advisory_lock
 from ekbaar.payouts.id_series import ensure_seed, load_series
 from ekbaar.providers.freeze import Alarm, Freeze, read_freeze
@@ -56,10 +46,17 @@ _HEARTBEAT = """
         vouched_at = excluded.vouched_at, server_started_at = excluded.server_started_at,
         database_oid = excluded.database_oid, written_by = excluded.written_by, written_at = excluded.written_at
 """
-_UNFINISHED_CHANNELS = """
+_CURRENT = "WHERE lifted_at IS NULL"
+_UNFINISHED = """
     SELECT id FROM searches WHERE due_at IS NOT NULL AND id = ANY($1)
     UNION SELECT channel FROM leads WHERE due_at IS NOT NULL AND channel = ANY($1)
     ORDER BY 1
+"""
+_LAST_ERRORS = f"""
+    SELECT id, coalesce(
+        (SELECT error FROM searches WHERE searches.id = unfinished.id),
+        (SELECT max(error) FROM leads WHERE channel = unfinished.id)
+    ) FROM ({_UNFINISHED}) AS unfinished
 """
 
 
@@ -107,24 +104,15 @@ class Freezes:
         async with transaction_as(self.database, actor, now) as connection:
             await self._heartbeat(connection, now)
             # A worker may have noticed first. If its freeze is already over, that period is searched again.
-            recent = await RECOVERIES.select(
-                connection, "WHERE wary_until > $1 ORDER BY vouched_at LIMIT 1", now
+            recent = await connection.fetchval(
+                "SELECT min(vouched_at) FROM recoveries WHERE wary_until > $1", now
             )
-            await self._begin(
-                connection, "by_hand", since or (recent[0].consistent_at if recent else now), hold, now
-            )
+            await self._begin(connection, "by_hand", since or recent or now, hold, now)
 
     async def find_searched(self) -> Recovery | None:
         """The freeze, if it is still marked as searching though every channel has finished."""
-        async with self.database.connection() as connection:
-            recovery = await _current(connection)
-            if (
-                recovery
-                and recovery.is_searching
-                and not await connection.fetch(_UNFINISHED_CHANNELS, self.channels)
-            ):
-                return recovery
-        return None
+        recovery = await RECOVERIES.first(self.database, f"{_CURRENT} AND is_searching")
+        return recovery if recovery and not await self.database.fetch(_UNFINISHED, self.channels) else None
 
     async def review(self, searched: Recovery | None) -> bool:
         """Lift the freeze if nothing blocks it, or else open a case. True if its state has changed.
@@ -134,24 +122,20 @@ class Freezes:
         now = self.runtime.now()
         async with transaction_as(self.database, SYSTEM_ACTOR, now) as connection:
             await advisory_lock(connection, "recovery")
-            if (before := await _current(connection)) is None:
+            if (before := await RECOVERIES.first(connection, _CURRENT)) is None:
                 return False
-            recovery, unfinished = before, await connection.fetch(_UNFINISHED_CHANNELS, self.channels)
+            recovery, unfinished = before, await connection.fetch(_UNFINISHED, self.channels)
             if searched and searched.began_at == recovery.began_at and not unfinished:
                 recovery = replace(recovery, is_searching=False)
-                await connection.execute(
-                    "UPDATE recoveries SET is_searching = false WHERE id = $1", recovery.id
-                )
+                await connection.execute(f"UPDATE recoveries SET is_searching = false {_CURRENT}")
             has_orphans = await connection.fetchval(
                 "SELECT EXISTS (SELECT FROM leads WHERE is_stray AND NOT is_excused)"
             )
             if not (recovery.is_searching or unfinished or recovery.is_held or has_orphans):
-                await self._lift(connection, recovery, "Nothing is left unexplained.", now)
+                await self._lift(connection, recovery, "Nothing is left unexplained.")
                 return True
             if recovery.has_lost and before.is_searching and not recovery.is_searching:
-                await self._open_case(
-                    connection, RecoveryCaseType.RESTORED, recovery, _loss_summary(recovery)
-                )
+                await self._open_loss_case(connection, recovery)
             is_search_done = not (recovery.is_searching or unfinished)
             if recovery.is_held or is_search_done or now - recovery.began_at >= _CASE_AFTER:
                 summary = "Payouts and refunds are frozen. `ekbaar recovery status` says what they wait for."
@@ -161,12 +145,12 @@ class Freezes:
     async def lift_by_hand(self, connection: Connection, last_at_bank: str | None = None) -> str:
         """For the approval `lift_freeze`. Returns its summary. It is refused while a payout could be paid twice."""
         await advisory_lock(connection, "recovery")
-        freeze, recovery = await read_freeze(connection), await _current(connection)
+        freeze, recovery = await read_freeze(connection), await RECOVERIES.first(connection, _CURRENT)
         if freeze is None:
             raise CannotLift("Nothing is frozen.")
         if recovery is None or freeze.stage == "unnoticed":
             raise CannotLift("No worker has taken the freeze up yet. Start one.")
-        unfinished = [channel for (channel,) in await connection.fetch(_UNFINISHED_CHANNELS, self.channels)]
+        unfinished = [channel for (channel,) in await connection.fetch(_UNFINISHED, self.channels)]
         if payout_channels := [each for each in unfinished if each not in self.settings.providers]:
             raise CannotLift(f"{' and '.join(payout_channels)} must first say what has been paid out.")
         if await connection.fetchval("SELECT EXISTS (SELECT FROM leads WHERE is_stray AND clue ? 'payout')"):
@@ -179,42 +163,26 @@ class Freezes:
             "SELECT count(*), coalesce(sum(amount_paise), 0)::bigint FROM leads WHERE is_stray"
         )
         await connection.execute("UPDATE leads SET is_excused = true WHERE is_stray")
-        await self._lift(
-            connection, recovery, "Two people lifted the freeze.", self.runtime.now(), unfinished
-        )
-        return " ".join(
-            [
-                f"Let payouts and refunds go again, ending freeze {recovery.id} of {_in_ist(recovery.began_at)}.",
-                f"Check that every pause, hold and change of bank account since {_in_ist(recovery.consistent_at)} "
-                "has been made again.",
-                *filter(None, [caution]),
-                *(
-                    [f"Forgotten payments that have no checkout: {count}, of {format_paise(paise)}."]
-                    if count
-                    else []
-                ),
-                *(f"{each} has not said what it took and refunded." for each in unfinished),
-            ]
-        )
+        await self._lift(connection, recovery, "Two people lifted the freeze.", is_early=bool(unfinished))
+        sentences = [
+            f"Let payouts and refunds go again, ending freeze {recovery.id} of {_in_ist(recovery.began_at)}.",
+            f"Check that every pause, hold and change of bank account since {_in_ist(recovery.consistent_at)} "
+            "has been made again.",
+            caution,
+            f"Forgotten payments that have no checkout: {count}, of {format_paise(paise)}." if count else "",
+            *(f"{each} has not said what it took and refunded." for each in unfinished),
+        ]
+        return " ".join(filter(None, sentences))
 
     async def status(self) -> RecoveryStatus:
         async with self.database.snapshot() as connection:
-            latest = await RECOVERIES.select(connection, "ORDER BY id DESC LIMIT 1")
-            errors = await connection.fetch(
-                f"""
-                SELECT id, coalesce(
-                    (SELECT error FROM searches WHERE searches.id = unfinished.id),
-                    (SELECT max(error) FROM leads WHERE channel = unfinished.id)
-                ) FROM ({_UNFINISHED_CHANNELS}) AS unfinished
-                """,
-                self.channels,
-            )
-            orphans = await RECOVERY_ITEMS.select(
+            errors = await connection.fetch(_LAST_ERRORS, self.channels)
+            orphans = await records.RECOVERY_ITEMS.select(
                 connection, "WHERE is_stray ORDER BY id LIMIT $1", _ORPHANS_SHOWN
             )
             return RecoveryStatus(
                 freeze=await read_freeze(connection),
-                latest=latest[0] if latest else None,
+                latest=await RECOVERIES.first(connection, "ORDER BY id DESC LIMIT 1"),
                 unfinished={row[0]: row[1] for row in errors},
                 orphans=[_orphan(each) for each in orphans],
             )
@@ -229,82 +197,49 @@ class Freezes:
             since = consistent_at - _BEFORE_ALARM * (cause in _SIGNS_OF_A_COPY)
             await self._begin(connection, cause, since, hold, now)
             if cause == Alarm.COMMITS_LOST:
-                await record_loss(connection)
+                await records.record_loss(connection)
             await connection.execute("DELETE FROM alarms WHERE cause = $1", cause)
         await connection.execute(_HEARTBEAT, now)
         await ensure_seed(connection, self.runtime)
         return bool(signals)
 
     async def _begin(
-        self, connection: Connection, cause: str, consistent_at: datetime, hold: bool, now: datetime
+        self, connection: Connection, cause: str, since: datetime, hold: bool, now: datetime
     ) -> None:
         """If there is a freeze already, its period is widened and its searches start again."""
-        recovery = Recovery(
-            id=self.runtime.new_id("rcv"),
-            cause=cause,
-            consistent_at=consistent_at,
-            began_at=now,
-            is_held=hold,
-        )
+        recovery = Recovery(id=self.runtime.new_id("rcv"), cause=cause, consistent_at=since, began_at=now)
+        if earlier := await RECOVERIES.first(connection, _CURRENT):
+            since, hold = min(since, earlier.consistent_at), hold or earlier.is_held
+            recovery = replace(earlier, cause=cause, consistent_at=since, began_at=now, is_searching=True)
+        await RECOVERIES.save(connection, [replace(recovery, is_held=hold)])
+
         issued = {
             payout_channel(name): (await load_series(connection, self.runtime, name)).issued
             for name in self.settings.payout_apis
         }
-        if earlier := await _current(connection):
-            recovery = replace(
-                earlier,
-                cause=cause,
-                consistent_at=min(earlier.consistent_at, consistent_at),
-                began_at=now,
-                is_held=earlier.is_held or hold,
-                is_searching=True,
-            )
-        await RECOVERIES.save(connection, [recovery])
-
         # A call that was made just before the signal may still be in flight.
         providers = [*self.settings.providers.values(), *self.settings.payout_apis.values()]
         start_at = now + timedelta(seconds=max((each.timeout_seconds for each in providers), default=0))
-        running = await SEARCHES.select(connection, "WHERE due_at IS NOT NULL")
-        searches = [
-            Search(
-                id=channel,
-                since=min(
-                    [
-                        recovery.consistent_at - _CLOCK_MARGIN,
-                        *(each.since for each in running if each.id == channel),
-                    ]
-                ),
-                until=start_at + _CLOCK_MARGIN,
-                payouts=min(
-                    [issued.get(channel, 0), *(each.payouts for each in running if each.id == channel)]
-                ),
-                due_at=start_at,
-            )
-            for channel in self.channels
-        ]
-        await SEARCHES.save(connection, searches)
+        for channel in self.channels:
+            first, last, payouts = since - _CLOCK_MARGIN, start_at + _CLOCK_MARGIN, issued.get(channel, 0)
+            if running := await SEARCHES.first(connection, "WHERE id = $1 AND due_at IS NOT NULL", channel):
+                first, payouts = min(first, running.since), min(payouts, running.payouts)
+            search = Search(id=channel, since=first, until=last, payouts=payouts, due_at=start_at)
+            await SEARCHES.save(connection, [search])
 
     async def _lift(
-        self,
-        connection: Connection,
-        recovery: Recovery,
-        why: str,
-        now: datetime,
-        unfinished: Collection[str] = (),
+        self, connection: Connection, recovery: Recovery, why: str, *, is_early: bool = False
     ) -> None:
-        is_serious = recovery.has_lost or recovery.is_held or bool(unfinished)
-        until = now + (_CHECK_AFTER_LOSS if is_serious else _LIST_LAG)
-        await RECOVERIES.save(
-            connection, [replace(recovery, is_searching=False, lifted_at=now, check_before_send_until=until)]
-        )
-        await queue.record(
-            connection,
-            [CaseClosure(kind=RecoveryCaseType.FROZEN, subject=recovery.id, closed_at=now, resolution=why)],
-        )
+        """`is_early` means that some gateway's search has not finished."""
+        now = self.runtime.now()
+        until = now + (_CHECK_AFTER_LOSS if recovery.has_lost or recovery.is_held or is_early else _LIST_LAG)
+        lifted = replace(recovery, is_searching=False, lifted_at=now, check_before_send_until=until)
+        await RECOVERIES.save(connection, [lifted])
+        await queue.close_case(connection, RecoveryCaseType.FROZEN, recovery.id, why, now)
         if not recovery.has_lost:
             return
         if recovery.is_searching:
-            await self._open_case(connection, RecoveryCaseType.RESTORED, recovery, _loss_summary(recovery))
+            await self._open_loss_case(connection, recovery)
         # Search once more, for what the lists did not show yet, and for buyers who still had a lost attempt's link.
         await connection.execute(
             "UPDATE searches SET cursor = NULL, until = $2, due_at = $2 WHERE id = ANY($1) AND due_at IS NULL",
@@ -312,34 +247,20 @@ class Freezes:
             now + _LIST_LAG,
         )
 
-    async def _open_case(
-        self, connection: Connection, kind: RecoveryCaseType, recovery: Recovery, summary: str
-    ) -> None:
-        case = Case(
-            id=self.runtime.new_id("case"),
-            kind=kind,
-            subject=recovery.id,
-            summary=summary,
-            ours={"cause": recovery.cause, "vouched_at": recovery.consistent_at},
-            opened_at=self.runtime.now(),
+    async def _open_case(self, connection: Connection, kind: str, recovery: Recovery, summary: str) -> None:
+        ours = {"cause": recovery.cause, "vouched_at": recovery.consistent_at}
+        await queue.open_case(connection, self.runtime, kind, recovery.id, summary, ours=ours)
+
+    async def _open_loss_case(self, connection: Connection, recovery: Recovery) -> None:
+        summary = (
+            f"The database lost what happened after {_in_ist(recovery.consistent_at)}. Payments, refunds and payouts "
+            "are found again. Deliveries, holds, pauses and changes to sellers and bank accounts are not: make them "
+            "again before the freeze is lifted."
         )
-        await queue.record(connection, [case])
+        await self._open_case(connection, RecoveryCaseType.RESTORED, recovery, summary)
 
 
-async def _current(connection: Connection) -> Recovery | None:
-    found = await RECOVERIES.select(connection, "WHERE lifted_at IS NULL")
-    return found[0] if found else None
-
-
-def _loss_summary(recovery: Recovery) -> str:
-    return (
-        f"The database lost what happened after {_in_ist(recovery.consistent_at)}. Payments, refunds and payouts are "
-        "found again. Deliveries, holds, pauses and changes to sellers and bank accounts are not: make them again "
-        "before the freeze is lifted."
-    )
-
-
-def _orphan(item: RecoveryItem) -> Orphan:
+def _orphan(item: records.RecoveryItem) -> Orphan:
     return Orphan(
         id=item.evidence.reference or "",
         channel=item.channel,

@@ -4,24 +4,16 @@ import re
 from dataclasses import dataclass
 from datetime import timedelta
 
+from asyncpg import Record
 from msgspec.structs import replace
 
-from ekbaar.backoffice.recovery.records import (
-    RECOVERY_ITEMS,
-    Evidence,
-    RecoveryCaseType,
-    RecoveryItem,
-    Search,
-    add_items,
-    item_id,
-    record_loss,
-)
+from ekbaar.backoffice.recovery import records
+from ekbaar.backoffice.recovery.records import Evidence, RecoveryCaseType, RecoveryItem, Search
 from ekbaar.core.methods import Method
 from ekbaar.core.money import format_paise
 from ekbaar.core.runtime import Runtime
 from ekbaar.infra.access.audit_log import SYSTEM_ACTOR, transaction_as
 from ekbaar.infra.cases import queue
-from ekbaar.infra.cases.queue import Case
 from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.infra.events.outbox import EventType
 from ekbaar.payments.attempt_lookup import attempt_id_sql
@@ -65,6 +57,11 @@ _HAS_OTHERS = f"""
     SELECT EXISTS (SELECT FROM leads WHERE due_at IS NOT NULL AND id <> $1 AND (error ^@ '{_DEFERRED}') IS NOT TRUE)
         OR EXISTS (SELECT FROM searches, recoveries WHERE due_at IS NOT NULL AND lifted_at IS NULL)
 """
+_MAKE_DUE = "UPDATE leads SET due_at = $2 WHERE channel = $1 AND due_at > $3"
+_AS_ORPHAN = """
+    ON CONFLICT (id) DO UPDATE SET clue = excluded.clue, is_stray = true, order_id = excluded.order_id,
+        amount_paise = excluded.amount_paise, errors = 0, error = NULL, due_at = NULL
+"""
 # Orphans whose checkout the shop has opened again.
 RETRY_ORPHANS = """
     UPDATE leads SET due_at = $1 WHERE due_at IS NULL
@@ -82,6 +79,7 @@ class PaymentRecovery:
     async def search(self, search: Search) -> str | None:
         """Store an item for each unbooked transaction on one page, and return the next page's cursor."""
         name, now = self.connector.name, self.runtime.now()
+        later = now + _UNTIL_LISTED
         page = await self.connector.list_transactions(search.since, search.until, search.cursor)
         async with transaction_as(self.database, SYSTEM_ACTOR, now) as connection:
             transactions = await self._not_booked(connection, page.items)
@@ -90,24 +88,19 @@ class PaymentRecovery:
                 rows = await connection.fetch(_ABOUT_TO_EXPIRE, name, search.until)
                 transactions += [ListedTransaction(order_id=order_id) for (order_id,) in rows]
             items = [
-                RecoveryItem(
-                    id=item_id(name, each.order_id or each.charge_id),
-                    channel=name,
-                    evidence=Evidence(transaction=each),
-                    due_at=now + _UNTIL_LISTED,
-                )
+                records.new_item(name, each.order_id or each.charge_id, Evidence(transaction=each), later)
                 for each in transactions
             ]
-            await add_items(connection, items)
+            await records.add_items(connection, items)
             if page.gap:
-                await queue.record(connection, [self._gap_case(search, page.gap)])
-            if page.cursor is None:
-                await connection.execute(
-                    "UPDATE leads SET due_at = $2 WHERE channel = $1 AND due_at > $3",
-                    name,
-                    now,
-                    now + _UNTIL_LISTED / 2,
+                summary = f"{page.gap} Compare its dashboard with the books for the time that was searched."
+                kind, ours = (
+                    RecoveryCaseType.SEARCH_INCOMPLETE,
+                    {"since": search.since, "until": search.until},
                 )
+                await queue.open_case(connection, self.runtime, kind, name, summary, ours=ours)
+            if page.cursor is None:
+                await connection.execute(_MAKE_DUE, name, now, now + _UNTIL_LISTED / 2)
         return page.cursor
 
     async def recover(self, item: RecoveryItem) -> None:
@@ -132,16 +125,6 @@ class PaymentRecovery:
             Payment, attempt_id, Cause.RECONCILIATION, _apply_update, ReceivedUpdate(update, asked_at)
         )
 
-    def _gap_case(self, search: Search, gap: str) -> Case:
-        return Case(
-            id=self.runtime.new_id("case"),
-            kind=RecoveryCaseType.SEARCH_INCOMPLETE,
-            subject=self.connector.name,
-            summary=f"{gap} Compare its dashboard with the books for the time that was searched.",
-            ours={"since": search.since, "until": search.until},
-            opened_at=self.runtime.now(),
-        )
-
     async def _not_booked(
         self, connection: Connection, transactions: list[ListedTransaction]
     ) -> list[ListedTransaction]:
@@ -152,21 +135,17 @@ class PaymentRecovery:
             _BOOKED, self.connector.name, [each.charge_id for each in transactions], list(references)
         )
         if references.difference(planned):
-            await record_loss(connection)
+            await records.record_loss(connection)
         return [
             each
             for each in transactions
             if (each.refund_reference not in refunds if each.is_return else each.charge_id not in charges)
         ]
 
-    async def _find_attempt(
-        self, transaction: ListedTransaction, reference: str | None
-    ) -> tuple[str, str | None] | None:
-        async with self.database.connection() as connection:
-            row = await connection.fetchrow(
-                _ATTEMPT, self.connector.name, transaction.order_id, transaction.charge_id, reference
-            )
-        return None if row is None else (row[0], row[1])
+    async def _find_attempt(self, listed: ListedTransaction, reference: str | None) -> Record | None:
+        """Its id, and the id of its order at the gateway."""
+        ids = listed.order_id, listed.charge_id, reference
+        return next(iter(await self.database.fetch(_ATTEMPT, self.connector.name, *ids)), None)
 
     async def _recover_attempt(self, current_id: str, metadata: OrderMetadata, *, in_full: bool) -> None:
         name, reference, asked_at = self.connector.name, metadata.reference or "", self.runtime.now()
@@ -176,7 +155,7 @@ class PaymentRecovery:
             return
         amount_paise = captures[0].amount_paise
         async with transaction_as(self.database, SYSTEM_ACTOR, self.runtime.now()) as connection:
-            await record_loss(connection)
+            await records.record_loss(connection)
             # One that was opened after the payment is the same order again, unless its total says otherwise.
             checkout_id = await connection.fetchval(
                 "SELECT id FROM checkouts WHERE order_id = $1 AND (id < $2 OR amount_paise = $3)",
@@ -188,14 +167,9 @@ class PaymentRecovery:
                 await self._store_orphan(connection, metadata, amount_paise)
                 return
         await self._defer_if_surplus(current_id, update)
+        received = ReceivedUpdate(update, asked_at)
         await self.unit_of_work.apply(
-            Checkout,
-            checkout_id,
-            Cause.RECONCILIATION,
-            _recreate_attempt,
-            name,
-            metadata,
-            ReceivedUpdate(update, asked_at),
+            Checkout, checkout_id, Cause.RECONCILIATION, _recreate_attempt, name, metadata, received
         )
 
     async def _defer_if_surplus(self, current_id: str, update: OrderUpdate) -> None:
@@ -203,41 +177,26 @@ class PaymentRecovery:
         if _surplus_charges(update) and await self.database.fetchval(_HAS_OTHERS, current_id):
             raise RetryableError(_DEFERRED, "it waits for the rest of the search", _DEFERRED_SECONDS)
 
-    async def _store_orphan(self, connection: Connection, metadata: OrderMetadata, amount_paise: int) -> None:
+    async def _store_orphan(self, connection: Connection, metadata: OrderMetadata, paise: int) -> None:
         """It is neither booked nor refunded: the order may have been shipped, and only the shop knows its sellers."""
-        name = self.connector.name
-        orphan = RecoveryItem(
-            id=item_id(name, metadata.order_id),
-            channel=name,
-            evidence=Evidence(
-                transaction=ListedTransaction(order_id=metadata.order_id, is_return=True),
-                reference=metadata.reference,
-            ),
-            is_orphan=True,
-            order_id=metadata.shop_order_id,
-            amount_paise=amount_paise,
-            due_at=None,
+        name, order_id, payment_id = self.connector.name, metadata.shop_order_id, metadata.reference or ""
+        listed = ListedTransaction(order_id=metadata.order_id, is_return=True)
+        item = records.new_item(
+            name, metadata.order_id, Evidence(transaction=listed, reference=payment_id), None
         )
-        case = Case(
-            id=self.runtime.new_id("case"),
-            kind=RecoveryCaseType.ORPHANED_PAYMENT,
-            subject=metadata.reference or "",
-            amount_paise=amount_paise,
-            summary=f"{name} took {format_paise(amount_paise)} for order {metadata.shop_order_id}, whose checkout the "
-            "database has forgotten. Have the shop open it again, with the same order_id and total, and it is paid.",
-            ours={"order_id": metadata.shop_order_id},
-            theirs={"order_id": metadata.order_id},
-            opened_at=self.runtime.now(),
-        )
-        await RECOVERY_ITEMS.insert(
+        orphan = replace(item, is_orphan=True, order_id=order_id, amount_paise=paise)
+        await records.RECOVERY_ITEMS.insert(connection, [orphan], _AS_ORPHAN)
+        await queue.open_case(
             connection,
-            [orphan],
-            """
-            ON CONFLICT (id) DO UPDATE SET clue = excluded.clue, is_stray = true, order_id = excluded.order_id,
-                amount_paise = excluded.amount_paise, errors = 0, error = NULL, due_at = NULL
-            """,
+            self.runtime,
+            RecoveryCaseType.ORPHANED_PAYMENT,
+            payment_id,
+            f"{name} took {format_paise(paise)} for order {order_id}, whose checkout the database has forgotten. "
+            "Have the shop open it again, with the same order_id and total, and it is paid.",
+            amount_paise=paise,
+            ours={"order_id": order_id},
+            theirs={"order_id": metadata.order_id},
         )
-        await queue.record(connection, [case])
 
 
 def defer_late_refunds(change: CheckoutChange, _: Payment) -> None:

@@ -8,23 +8,14 @@ from math import ceil, sqrt
 
 from msgspec.structs import replace
 
-from ekbaar.backoffice.recovery.records import (
-    RECOVERY_ITEMS,
-    Evidence,
-    RecoveryCaseType,
-    RecoveryItem,
-    Search,
-    add_items,
-    item_id,
-    record_loss,
-)
+from ekbaar.backoffice.recovery import records
+from ekbaar.backoffice.recovery.records import Evidence, RecoveryCaseType, RecoveryItem, Search
 from ekbaar.core.errors import Invalid, NotFound
 from ekbaar.core.money import format_paise
 from ekbaar.core.runtime import Runtime
 from ekbaar.core.vault import Vault
 from ekbaar.infra.access.audit_log import SYSTEM_ACTOR, transaction_as
 from ekbaar.infra.cases import queue
-from ekbaar.infra.cases.queue import Case, CaseClosure
 from ekbaar.infra.db.pool import Connection, Database, advisory_lock
 from ekbaar.ledger.journals import Journal
 from ekbaar.payouts.booking import rail_for
@@ -39,6 +30,7 @@ from ekbaar.providers.interface.payouts import PayoutConnector, PayoutState, Pay
 from ekbaar.providers.payout_providers import payout_channel
 from ekbaar.sellers.directory import lock_sellers
 
+_CASE_TYPE = RecoveryCaseType.ORPHANED_PAYOUT
 _PROBES_AT_ONCE = 25
 # As many as a worker sends at once. Times the square root of the minutes lost: 1,215 ids for a day.
 _MIN_MARGIN = 32
@@ -76,7 +68,7 @@ class PayoutRecovery:
     async def search(self, search: Search) -> str | None:
         """Store an item for each unconfirmed payout on one page, and return the next page's cursor."""
         async with self.database.connection() as connection:
-            series = await self._series(connection)
+            series = await load_series(connection, self.runtime, self.connector.name)
         listed = await self.connector.list_payouts(search.since, search.until, search.cursor)
         page = await self._probe_series(search, series) if listed is None else listed
         ours = {each.reference or "" for each in page.items if PAYOUT_ID.fullmatch(each.reference or "")}
@@ -94,18 +86,8 @@ class PayoutRecovery:
                     self.connector.name,
                 )
                 unconfirmed |= {payout_id for (payout_id,) in rows}
-            await add_items(
-                connection,
-                [
-                    RecoveryItem(
-                        id=item_id(channel, each),
-                        channel=channel,
-                        evidence=Evidence(reference=each),
-                        due_at=now,
-                    )
-                    for each in unconfirmed
-                ],
-            )
+            items = [records.new_item(channel, each, Evidence(reference=each), now) for each in unconfirmed]
+            await records.add_items(connection, items)
         return page.cursor
 
     async def recover(self, item: RecoveryItem) -> None:
@@ -116,9 +98,9 @@ class PayoutRecovery:
             return
         async with transaction_as(self.database, SYSTEM_ACTOR, self.runtime.now()) as connection:
             await advisory_lock(connection, "payouts")
-            known = await PAYOUTS.select(connection, "WHERE id = $1", payout_id)
-            if not known or known[0].sent_at is None:
-                await record_loss(connection)
+            known = await PAYOUTS.first(connection, "WHERE id = $1", payout_id)
+            if not known or known.sent_at is None:
+                await records.record_loss(connection)
             if known:
                 rule = partial(results.apply_update, update=update, asked_at=asked_at)
                 await self.payouts.unit_of_work.change_within(connection, [(payout_id, rule)])
@@ -143,10 +125,8 @@ class PayoutRecovery:
             raise Invalid("refund_id", "cannot be given with seller_id")
         if not seller_id and not refund_id:
             await self._close_case(connection, payout_id, "It was left to reconciliation.")
-            return (
-                f"Put {what}, down to nobody. If it paid a seller or a refund, that will be paid again.",
-                [],
-            )
+            warning = "If it paid a seller or a refund, that will be paid again."
+            return f"Put {what}, down to nobody. {warning}", []
         if seller_id and not await lock_sellers(connection, [seller_id]):
             raise NotFound("seller", seller_id)
         if refund_id:
@@ -187,9 +167,6 @@ class PayoutRecovery:
         is_done = numbers[-1] >= end
         return ProviderPage(list(found.values()), None if is_done else str(numbers[-1]))
 
-    async def _series(self, connection: Connection) -> Series:
-        return await load_series(connection, self.runtime, self.connector.name)
-
     async def _book(
         self, connection: Connection, update: PayoutUpdate, account: BankAccount, refund_id: str | None
     ) -> list[Journal]:
@@ -197,7 +174,7 @@ class PayoutRecovery:
         sent_at = update.created_at or effects.now
         payout = Payout(
             id=update.reference or "",
-            number=(await self._series(connection)).number_of(update.reference or ""),
+            number=(await load_series(connection, self.runtime, name)).number_of(update.reference or ""),
             is_recovered=True,
             seller_id=account.seller_id,
             refund_id=refund_id,
@@ -242,39 +219,24 @@ class PayoutRecovery:
         )
 
     async def _store_orphan(self, connection: Connection, item: RecoveryItem, update: PayoutUpdate) -> None:
-        evidence = Evidence(reference=item.evidence.reference, payout=update)
-        case = Case(
-            id=self.runtime.new_id("case"),
-            kind=RecoveryCaseType.ORPHANED_PAYOUT,
-            subject=evidence.reference or "",
-            amount_paise=update.amount_paise,
-            summary=f"The database has forgotten payout {evidence.reference}, and cannot tell whose account it went "
-            f"to. Find it on {self.connector.name}'s dashboard, and ask for `adopt_payout`.",
-            theirs={
-                "payout_id": update.id,
-                "payee_id": update.payee_id,
-                "state": update.state,
-                "utr": update.utr,
-            },
-            opened_at=self.runtime.now(),
+        payout_id, paise = item.evidence.reference or "", update.amount_paise
+        item = replace(
+            item, evidence=replace(item.evidence, payout=update), is_orphan=True, amount_paise=paise
         )
-        orphan = replace(
-            item,
-            evidence=evidence,
-            is_orphan=True,
-            amount_paise=update.amount_paise,
-            errors=0,
-            error=None,
-            due_at=None,
+        await records.RECOVERY_ITEMS.save(connection, [replace(item, errors=0, error=None, due_at=None)])
+        summary = (
+            f"The database has forgotten payout {payout_id}, and cannot tell whose account it went to. "
+            f"Find it on {self.connector.name}'s dashboard, and ask for `adopt_payout`."
         )
-        await RECOVERY_ITEMS.save(connection, [orphan])
-        await queue.record(connection, [case])
+        theirs = {
+            "payout_id": update.id,
+            "payee_id": update.payee_id,
+            "state": update.state,
+            "utr": update.utr,
+        }
+        await queue.open_case(
+            connection, self.runtime, _CASE_TYPE, payout_id, summary, amount_paise=paise, theirs=theirs
+        )
 
     async def _close_case(self, connection: Connection, payout_id: str, resolution: str) -> None:
-        closure = CaseClosure(
-            kind=RecoveryCaseType.ORPHANED_PAYOUT,
-            subject=payout_id,
-            closed_at=self.runtime.now(),
-            resolution=resolution,
-        )
-        await queue.record(connection, [closure])
+        await queue.close_case(connection, _CASE_TYPE, payout_id, resolution, self.runtime.now())

@@ -74,8 +74,12 @@ SEARCHES = Table("searches", Search)
 RECOVERY_ITEMS = Table("leads", RecoveryItem)
 
 
-def item_id(channel: str, reference: str | None) -> str:
-    return f"{channel} {reference}"
+def item_id(channel: str, key: str | None) -> str:
+    return f"{channel} {key}"
+
+
+def new_item(channel: str, key: str | None, evidence: Evidence, due_at: datetime | None) -> RecoveryItem:
+    return RecoveryItem(id=item_id(channel, key), channel=channel, evidence=evidence, due_at=due_at)
 
 
 async def add_items(connection: Connection, items: list[RecoveryItem]) -> None:

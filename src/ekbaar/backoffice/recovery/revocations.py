@@ -6,9 +6,9 @@ from msgspec import Struct
 
 from ekbaar.backoffice.recovery.records import RecoveryCaseType
 from ekbaar.core.runtime import Runtime, first_id_at
+from ekbaar.infra.access.keys import revoke_keys
 from ekbaar.infra.access.operators import disable_operators
 from ekbaar.infra.cases import queue
-from ekbaar.infra.cases.queue import Case
 from ekbaar.infra.db.pool import Connection
 
 # They are read every second. This is weeks of requests at a large marketplace.
@@ -38,23 +38,12 @@ async def read_revocations(connection: Connection, since: datetime) -> Revocatio
 
 async def revoke_again(connection: Connection, runtime: Runtime, saved: Revocations) -> None:
     now = runtime.now()
-    await connection.execute(
-        "UPDATE api_keys SET revoked_at = $2 WHERE id = ANY($1) AND revoked_at IS NULL", saved.keys, now
-    )
+    await revoke_keys(connection, "id", saved.keys, now)
     await disable_operators(connection, saved.operators, now)
     lost = await connection.fetch(
         'SELECT unnest($1::text[]) COLLATE "C" EXCEPT SELECT id FROM erasures WHERE id = ANY($1)',
         saved.erasures,
     )
-    cases = [
-        Case(
-            id=runtime.new_id("case"),
-            kind=RecoveryCaseType.LOST_ERASURE,
-            subject=erasure_id,
-            summary=f"The database has forgotten erasure {erasure_id}, so that buyer's details are back. "
-            "Ask for it again.",
-            opened_at=now,
-        )
-        for (erasure_id,) in lost
-    ]
-    await queue.record(connection, cases)
+    for (erasure,) in lost:
+        summary = f"The database has forgotten erasure {erasure}, so that buyer's details are back. Ask for it again."
+        await queue.open_case(connection, runtime, RecoveryCaseType.LOST_ERASURE, erasure, summary)

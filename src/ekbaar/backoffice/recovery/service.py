@@ -6,7 +6,7 @@ Every step is idempotent, and each is stored before the next, so any worker may 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import partial
 from typing import Any, TypeVar
 
@@ -44,9 +44,6 @@ _TABLES = {Search: SEARCHES.name, RecoveryItem: RECOVERY_ITEMS.name}
 
 # A restore signal stops money at once. This is only how soon the search begins.
 _HEARTBEAT_SECONDS = 5
-# Money waits for these calls, so they are retried sooner than others, and for as long as it takes.
-_FIRST_RETRY_SECONDS = 2
-_MAX_RETRY_SECONDS = 60
 # This many calls fit in one lease, at the usual timeout.
 _PAGES_PER_CLAIM = 8
 _ITEMS_AT_ONCE = 32
@@ -54,6 +51,11 @@ _CHANGES_AT_ONCE = 1000
 # Several times as long as a search that finds nothing. A person is waiting, and workers can do the rest.
 _CATCH_UP_SECONDS = 45
 _CATCH_UP_POLL_SECONDS = 0.25
+
+_SAVE_CURSOR = """
+    UPDATE searches SET cursor = $3, errors = 0, error = NULL, due_at = CASE WHEN $3::text IS NOT NULL THEN due_at END
+    WHERE id = $1 AND due_at = $2 RETURNING true
+"""
 
 
 class RecoveryService:
@@ -79,12 +81,10 @@ class RecoveryService:
             for name, connector in payouts.payout_providers.connectors.items()
         }
         self._channels: dict[str, PaymentRecovery | PayoutRecovery] = {
-            **{
-                name: PaymentRecovery(database, runtime, unit_of_work, each)
-                for name, each in router.connectors.items()
-            },
-            **self._payout_channels,
+            name: PaymentRecovery(database, runtime, unit_of_work, connector)
+            for name, connector in router.connectors.items()
         }
+        self._channels |= self._payout_channels
 
     @asynccontextmanager
     async def running(self, *others: Database, is_dev: bool, is_command: bool) -> AsyncIterator[None]:
@@ -112,13 +112,11 @@ class RecoveryService:
             return
         await self._heartbeat()
         if is_alone:
-            async with self._database.connection() as connection:
-                for table in (SEARCHES, RECOVERY_ITEMS):
-                    await connection.execute(
-                        f"UPDATE {table.name} SET due_at = $1 WHERE due_at < $1::timestamptz + $2::interval",
-                        self._runtime.now(),
-                        LEASE,
-                    )
+            now = self._runtime.now()
+            for table in _TABLES.values():
+                await self._database.execute(
+                    f"UPDATE {table} SET due_at = $1 WHERE due_at < $2", now, now + LEASE
+                )
         jobs, loop = self.jobs(), asyncio.get_running_loop()
         deadline = loop.time() + _CATCH_UP_SECONDS
         while await self.gate.read_state() is FreezeState.SEARCHING and loop.time() < deadline:
@@ -132,10 +130,9 @@ class RecoveryService:
         self, connection: Connection, payout_id: str, seller_id: str | None, refund_id: str | None
     ) -> tuple[str, list[Journal]]:
         await advisory_lock(connection, "payouts")
-        for orphan in await RECOVERY_ITEMS.select(
-            connection,
-            "WHERE id = ANY($1) AND is_stray FOR UPDATE",
-            [item_id(channel, payout_id) for channel in self._payout_channels],
+        ids = [item_id(channel, payout_id) for channel in self._payout_channels]
+        if orphan := await RECOVERY_ITEMS.first(
+            connection, "WHERE id = ANY($1) AND is_stray FOR UPDATE", ids
         ):
             return await self._payout_channels[orphan.channel].adopt(connection, orphan, seller_id, refund_id)
         raise NotFound("forgotten payout", payout_id)
@@ -143,15 +140,11 @@ class RecoveryService:
     async def _heartbeat(self) -> int:
         if has_begun := await self.freezes.heartbeat():
             log.warning("money frozen")
-        async with self._database.connection() as connection:
-            ((has_orphans, is_frozen),) = await connection.fetch(
-                """
-                SELECT EXISTS (SELECT FROM leads WHERE is_stray),
-                       EXISTS (SELECT FROM recoveries WHERE lifted_at IS NULL)
-                """
-            )
-            retries = (lost_payments.RETRY_ORPHANS, lost_payouts.RETRY_ORPHANS) if has_orphans else ()
-            retried = [await connection.execute(each, self._runtime.now()) != "UPDATE 0" for each in retries]
+        ((has_orphans, is_frozen),) = await self._database.fetch(
+            "SELECT EXISTS (SELECT FROM leads WHERE is_stray), EXISTS (SELECT FROM recoveries WHERE lifted_at IS NULL)"
+        )
+        retries = (lost_payments.RETRY_ORPHANS, lost_payouts.RETRY_ORPHANS) if has_orphans else ()
+        retried = [await self._database.execute(each, self._runtime.now()) != "UPDATE 0" for each in retries]
         return int(has_begun + sum(retried) + (is_frozen and await self._review()))
 
     async def _review(self) -> bool:
@@ -176,16 +169,7 @@ class RecoveryService:
         for _ in range(_PAGES_PER_CLAIM):
             cursor = await self._channels[search.id].search(search)
             search = replace(search, cursor=cursor, errors=0)
-            is_ours = await self._database.fetchval(
-                """
-                UPDATE searches SET cursor = $3, errors = 0, error = NULL,
-                                    due_at = CASE WHEN $3::text IS NOT NULL THEN due_at END
-                WHERE id = $1 AND due_at = $2 RETURNING true
-                """,
-                search.id,
-                search.due_at,
-                cursor,
-            )
+            is_ours = await self._database.fetchval(_SAVE_CURSOR, search.id, search.due_at, cursor)
             if cursor is None or not is_ours:
                 return
         await self._reschedule(search, self._runtime.now(), None)
@@ -211,11 +195,8 @@ class RecoveryService:
         async def claim(at_most: int) -> list[Row]:
             if not await queue.poller.is_due():
                 return []
-            await self._database.execute(
-                f"DELETE FROM {table} WHERE due_at <= $1 AND {channel} <> ALL($2)",
-                self._runtime.now(),
-                channels,
-            )
+            delete = f"DELETE FROM {table} WHERE due_at <= $1 AND {channel} <> ALL($2)"
+            await self._database.execute(delete, self._runtime.now(), channels)
             return [msgspec.json.decode(row, type=kind) for (row,) in await queue.claim_now(at_most)]
 
         return Job(name, claim, partial(self._handle, work), queue.poller.next_due, at_once)
@@ -224,28 +205,19 @@ class RecoveryService:
         try:
             await work(row)
         except ProviderError as error:
-            due_at = self._runtime.now() + self._retry_delay(error, row.errors + 1)
-            await self._reschedule(row, due_at, str(error))
+            if isinstance(error, RetryableError) and error.retry_after_seconds:
+                wait = self._runtime.jittered(error.retry_after_seconds)
+            else:
+                # Money waits for these calls, so they are retried sooner than others, and for as long as it takes.
+                wait = self._runtime.backoff(row.errors + 1, first_seconds=2, max_seconds=60)
+            await self._reschedule(row, self._runtime.now() + wait, str(error))
         else:
             if await self.freezes.find_searched():
                 await self._review()
 
-    def _retry_delay(self, error: ProviderError, errors: int) -> timedelta:
-        if isinstance(error, RetryableError) and error.retry_after_seconds:
-            return self._runtime.jittered(error.retry_after_seconds)
-        return self._runtime.backoff(
-            errors, first_seconds=_FIRST_RETRY_SECONDS, max_seconds=_MAX_RETRY_SECONDS
-        )
-
     async def _reschedule(self, row: Row, due_at: datetime, error: str | None) -> None:
-        await self._database.execute(
-            f"""
-            UPDATE {_TABLES[type(row)]}
-            SET due_at = $3, error = $4, errors = errors + ($4::text IS NOT NULL)::int
+        statement = f"""
+            UPDATE {_TABLES[type(row)]} SET due_at = $3, error = $4, errors = errors + ($4::text IS NOT NULL)::int
             WHERE id = $1 AND due_at = $2
-            """,
-            row.id,
-            row.due_at,
-            due_at,
-            error,
-        )
+        """
+        await self._database.execute(statement, row.id, row.due_at, due_at, error)

@@ -39,7 +39,7 @@ _LAST_MARKER_SECONDS = 2
 # A witness that stopped this long before another proves nothing about the time after. A normal shutdown is quicker.
 _STALE_AFTER = timedelta(seconds=15)
 # The row of a process that has ended is kept for longer than the age of any backup that would be restored.
-_RETENTION = timedelta(days=90)
+_KEPT = timedelta(days=90)
 # How far back to search if the start of the loss is unknown: as long as an aggregator retries a webhook.
 _UNKNOWN_LOSS = timedelta(days=1)
 
@@ -109,9 +109,7 @@ class Witness:
                 await self.check_database(connection)
         else:
             await self.commit_marker()
-            await self._database.execute(
-                "DELETE FROM marks WHERE written_at < now() - $1::interval", _RETENTION
-            )
+            await self._database.execute("DELETE FROM marks WHERE written_at < now() - $1::interval", _KEPT)
         writing = asyncio.create_task(self._renew_for_ever())
         try:
             with registered_witness(self.commit_marker, self._database, *others):
@@ -191,9 +189,8 @@ class Witness:
         if is_in_recovery and not has_more_payout_ids:
             await record_loss(connection)
         else:
-            await connection.execute(
-                _RAISE_ALARM, Alarm.COMMITS_LOST, marker.witness, marker.made_at - _UNKNOWN_LOSS
-            )
+            since = marker.made_at - _UNKNOWN_LOSS
+            await connection.execute(_RAISE_ALARM, Alarm.COMMITS_LOST, marker.witness, since)
 
     async def _write_marker(self, callers: list[None]) -> list[None]:
         async with self._writing:
@@ -205,7 +202,7 @@ class Witness:
                 issued = await connection.fetch(
                     "SELECT provider, greatest(issued, remembered) FROM payout_series"
                 )
-                revocations = await read_revocations(connection, self._runtime.now() - _RETENTION)
+                revocations = await read_revocations(connection, self._runtime.now() - _KEPT)
             self._last = Marker(**row, issued={each[0]: each[1] for each in issued})
             self._revocations = revocations
             if may_save:
@@ -247,6 +244,4 @@ class Witness:
 
 
 async def _is_lost(connection: Connection, marker: Marker) -> bool:
-    return bool(
-        await connection.fetchval(_IS_LOST, marker.witness, marker.number, marker.written_at, _RETENTION)
-    )
+    return bool(await connection.fetchval(_IS_LOST, marker.witness, marker.number, marker.written_at, _KEPT))

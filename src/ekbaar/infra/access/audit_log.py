@@ -36,11 +36,8 @@ _TRAIL = Table("trail", TrailEntry)
 
 async def set_actor(connection: Connection, actor: str, now: datetime) -> None:
     """Attribute this transaction's later changes to the actor."""
-    await connection.execute(
-        "SELECT set_config('ekbaar.actor', $1, true), set_config('ekbaar.now', $2, true)",
-        actor,
-        now.isoformat(),
-    )
+    statement = "SELECT set_config('ekbaar.actor', $1, true), set_config('ekbaar.now', $2, true)"
+    await connection.execute(statement, actor, now.isoformat())
 
 
 @asynccontextmanager

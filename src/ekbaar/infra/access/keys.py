@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import Collection
 from datetime import datetime
 from enum import StrEnum
+from hashlib import sha256
 
 from msgspec import Struct
 
 from ekbaar.core.errors import ApiError, NotFound
 from ekbaar.core.runtime import Runtime
 from ekbaar.infra.access.audit_log import transaction_as
-from ekbaar.infra.access.digests import digest
 from ekbaar.infra.db.batching import batched_read
 from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.infra.db.rows import KEYS_PARAM, Table
@@ -86,12 +86,9 @@ class ApiKeys:
 
     async def revoke(self, actor: str, key_id: str) -> None:
         """It waits for the caches to expire, so once it returns no process accepts the key."""
-        async with transaction_as(self._database, actor, self._runtime.now()) as connection:
-            if not await connection.fetchval(
-                "UPDATE api_keys SET revoked_at = coalesce(revoked_at, $2) WHERE id = $1 RETURNING true",
-                key_id,
-                self._runtime.now(),
-            ):
+        now = self._runtime.now()
+        async with transaction_as(self._database, actor, now) as connection:
+            if not await revoke_keys(connection, "id", [key_id], now):
                 raise NotFound("API key", key_id)
         await asyncio.sleep(_CACHE_SECONDS)
 
@@ -111,8 +108,19 @@ class ApiKeys:
         return key
 
 
-async def _load_active_keys(connection: Connection, hashes: list[str]) -> dict[str, ApiKey]:
-    keys = await _KEYS.select(
-        connection, f"WHERE key_hash = ANY({KEYS_PARAM}) AND revoked_at IS NULL", hashes
+async def revoke_keys(connection: Connection, column: str, ids: list[str], now: datetime) -> int:
+    """Those whose `id` or `operator_id` is given. Returns how many there are, revoked already or not."""
+    revoke = (
+        f"UPDATE api_keys SET revoked_at = coalesce(revoked_at, $2) WHERE {column} = ANY($1) RETURNING id"
     )
-    return {key.key_hash: key for key in keys}
+    return len(await connection.fetch(revoke, ids, now))
+
+
+def digest(text: str) -> str:
+    """How a key, a token or a name is stored, so that it can be looked up and not read back."""
+    return sha256(text.encode()).hexdigest()
+
+
+async def _load_active_keys(connection: Connection, hashes: list[str]) -> dict[str, ApiKey]:
+    where = f"WHERE key_hash = ANY({KEYS_PARAM}) AND revoked_at IS NULL"
+    return {key.key_hash: key for key in await _KEYS.select(connection, where, hashes)}

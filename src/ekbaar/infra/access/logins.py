@@ -16,7 +16,7 @@ from ekbaar.core.errors import ApiError, Invalid
 from ekbaar.core.runtime import Runtime
 from ekbaar.core.vault import Vault
 from ekbaar.infra.access.audit_log import transaction_as
-from ekbaar.infra.access.digests import digest
+from ekbaar.infra.access.keys import digest
 from ekbaar.infra.access.operators import active_operator
 from ekbaar.infra.db.pool import Database
 
@@ -29,7 +29,7 @@ _STEP_SECONDS = 30
 # After this many tries each further one must wait: a minute, then twice as long each time, up to an hour.
 _FREE_TRIES = 5
 _LONGEST_LOCK_MINUTES = 60
-_TRIES_RETENTION = timedelta(days=1)
+_TRIES_KEPT = timedelta(days=1)
 
 _HASHER = PasswordHasher()
 # A hash takes 64 MB and a core, so a flood of sign-ins gets one thread and leaves the rest to buyers.
@@ -45,6 +45,13 @@ _COUNT_TRY = f"""
     WHERE so_far.tries < {_FREE_TRIES} OR so_far.locked_until <= $2
     RETURNING true
 """
+_ENROL = """
+    UPDATE logins SET password_hash = $2, totp_step = $3, invitation_hash = NULL, invited_until = NULL
+    WHERE invitation_hash = $1 RETURNING true
+"""
+_USE_CODE = (
+    "UPDATE logins SET totp_step = $2 WHERE id = $1 AND totp_step < $2 AND password_hash = $3 RETURNING true"
+)
 
 
 class WrongLogin(ApiError):
@@ -123,18 +130,9 @@ class Logins:
         if (step := self._step_of(invitation.totp_secret, code)) is None:
             raise Invalid("code", "is not the one that your authenticator should be showing")
         password_hash = await asyncio.wrap_future(_HASHING.submit(_HASHER.hash, password))
-        async with transaction_as(
-            self.database, f"operator {invitation.operator_id}", self.runtime.now()
-        ) as connection:
-            if not await connection.fetchval(
-                """
-                UPDATE logins SET password_hash = $2, totp_step = $3, invitation_hash = NULL, invited_until = NULL
-                WHERE invitation_hash = $1 RETURNING true
-                """,
-                digest(token),
-                password_hash,
-                step,
-            ):
+        actor = f"operator {invitation.operator_id}"
+        async with transaction_as(self.database, actor, self.runtime.now()) as connection:
+            if not await connection.fetchval(_ENROL, digest(token), password_hash, step):
                 raise InvalidInvitation
         return invitation.operator_id
 
@@ -148,31 +146,17 @@ class Logins:
         if not await asyncio.wrap_future(_HASHING.submit(_matches, stored_hash, password)) or login is None:
             raise WrongLogin
         step = self._step_of(self.vault.decrypt(login["sealed_totp_secret"]), code)
-        async with self.database.connection() as connection:
-            if not await connection.fetchval(
-                """
-                UPDATE logins SET totp_step = $2 WHERE id = $1 AND totp_step < $2 AND password_hash = $3
-                RETURNING true
-                """,
-                name,
-                step,
-                stored_hash,
-            ):
-                raise WrongLogin
-            await connection.execute("DELETE FROM sign_in_tries WHERE name_hash = $1", digest(name))
+        if not await self.database.fetchval(_USE_CODE, name, step, stored_hash):
+            raise WrongLogin
+        await self.database.execute("DELETE FROM sign_in_tries WHERE name_hash = $1", digest(name))
         return name
 
     async def _count_try(self, name: str) -> None:
         now = self.runtime.now()
-        async with self.database.connection() as connection:
-            await connection.execute(
-                "DELETE FROM sign_in_tries WHERE locked_until < $1", now - _TRIES_RETENTION
-            )
-            if not await connection.fetchval(_COUNT_TRY, digest(name), now):
-                until = await connection.fetchval(
-                    "SELECT locked_until FROM sign_in_tries WHERE name_hash = $1", digest(name)
-                )
-                raise TooManySignIns((until or now) - now)
+        await self.database.execute("DELETE FROM sign_in_tries WHERE locked_until < $1", now - _TRIES_KEPT)
+        if not await self.database.fetchval(_COUNT_TRY, digest(name), now):
+            query = "SELECT locked_until FROM sign_in_tries WHERE name_hash = $1"
+            raise TooManySignIns((await self.database.fetchval(query, digest(name)) or now) - now)
 
     def _step_of(self, secret: str, code: str) -> int | None:
         """The code's TOTP time step. The previous and next steps are accepted too, for slow typing and clock drift."""

@@ -9,6 +9,7 @@ from msgspec import Struct
 from ekbaar.core.errors import ApiError, Invalid, NotFound
 from ekbaar.core.runtime import Runtime
 from ekbaar.infra.access.audit_log import transaction_as
+from ekbaar.infra.access.keys import revoke_keys
 from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.infra.db.rows import Table
 
@@ -59,11 +60,8 @@ class Operators:
             raise Invalid("name", "use up to 64 of a-z 0-9 . _ @ -")
         operator = Operator(id=operator_id, role=role, created_at=self._runtime.now())
         async with transaction_as(self._database, actor, operator.created_at) as connection:
-            await _OPERATORS.insert(
-                connection,
-                [operator],
-                "ON CONFLICT (id) DO UPDATE SET role = excluded.role, disabled_at = NULL",
-            )
+            on_conflict = "ON CONFLICT (id) DO UPDATE SET role = excluded.role, disabled_at = NULL"
+            await _OPERATORS.insert(connection, [operator], on_conflict)
             return await active_operator(connection, operator_id)
 
     async def disable(self, actor: str, operator_id: str) -> None:
@@ -76,15 +74,14 @@ class Operators:
     async def get(self, operator_id: str | None) -> Operator:
         if operator_id is None:
             raise NotAllowed("This needs an operator's own key, and not an application's.")
-        async with self._database.connection() as connection:
-            return await active_operator(connection, operator_id)
+        return await active_operator(self._database, operator_id)
 
     async def all(self) -> list[Operator]:
         return await _OPERATORS.select(self._database, "ORDER BY id")
 
 
-async def active_operator(connection: Connection, operator_id: str) -> Operator:
-    for operator in await _OPERATORS.select(connection, "WHERE id = $1 AND disabled_at IS NULL", operator_id):
+async def active_operator(source: Connection | Database, operator_id: str) -> Operator:
+    if operator := await _OPERATORS.first(source, "WHERE id = $1 AND disabled_at IS NULL", operator_id):
         return operator
     raise NotAllowed(f"There is no operator {operator_id}, or they are disabled.")
 
@@ -97,9 +94,5 @@ async def disable_operators(connection: Connection, operator_ids: list[str], now
         now,
     )
     await connection.execute("DELETE FROM logins WHERE id = ANY($1)", operator_ids)
-    await connection.execute(
-        "UPDATE api_keys SET revoked_at = $2 WHERE operator_id = ANY($1) AND revoked_at IS NULL",
-        operator_ids,
-        now,
-    )
+    await revoke_keys(connection, "operator_id", operator_ids, now)
     return len(found)

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 from ekbaar.core.errors import Conflict
 from ekbaar.core.runtime import Runtime
-from ekbaar.infra.access.digests import digest
+from ekbaar.infra.access.keys import digest
 from ekbaar.infra.access.operators import NotAllowed, Operator, active_operator
 from ekbaar.infra.db.pool import Database
 
@@ -16,6 +16,19 @@ IDLE_LIMIT = timedelta(minutes=30)
 ABSOLUTE_LIMIT = timedelta(hours=12)
 # A repeated form waits 15 seconds for the first to finish.
 _POLLS, _POLL_SECONDS = 150, 0.1
+
+_DELETE_IDLE = "DELETE FROM sessions WHERE operator_id = $1 AND seen_at < $2"
+_START = """
+    INSERT INTO sessions SELECT $1, id, $3, $3 FROM logins WHERE id = $2 AND password_hash IS NOT NULL RETURNING true
+"""
+_RESUME = """
+    UPDATE sessions SET seen_at = $2 WHERE token_hash = $1 AND seen_at > $3 AND started_at > $4
+    RETURNING operator_id, notice
+"""
+_BEGIN_FORM = "INSERT INTO submissions VALUES ($1, $2) ON CONFLICT DO NOTHING RETURNING true"
+_FORM_RESULT = "SELECT led_to FROM submissions WHERE token_hash = $1 AND key = $2"
+_FINISH_FORM = "UPDATE submissions SET led_to = $3 WHERE token_hash = $1 AND key = $2"
+_CANCEL_FORM = "DELETE FROM submissions WHERE token_hash = $1 AND key = $2"
 
 
 class StillWorking(Conflict):
@@ -38,36 +51,16 @@ class Sessions:
     async def start(self, operator_id: str) -> str:
         """The token for their cookie. Only its hash is stored."""
         now, token = self.runtime.now(), self.runtime.new_token()
-        async with self.database.connection() as connection:
-            await connection.execute(
-                "DELETE FROM sessions WHERE operator_id = $1 AND seen_at < $2", operator_id, now - IDLE_LIMIT
-            )
-            if not await connection.fetchval(
-                """
-                INSERT INTO sessions SELECT $1, id, $3, $3 FROM logins WHERE id = $2 AND password_hash IS NOT NULL
-                RETURNING true
-                """,
-                digest(token),
-                operator_id,
-                now,
-            ):
-                raise NotAllowed(f"{operator_id} is disabled, or has yet to set a password.")
+        await self.database.execute(_DELETE_IDLE, operator_id, now - IDLE_LIMIT)
+        if not await self.database.fetchval(_START, digest(token), operator_id, now):
+            raise NotAllowed(f"{operator_id} is disabled, or has yet to set a password.")
         return token
 
     async def resume(self, token: str) -> Session | None:
-        now = self.runtime.now()
-        async with self.database.connection() as connection:
-            for operator_id, notice in await connection.fetch(
-                """
-                UPDATE sessions SET seen_at = $2 WHERE token_hash = $1 AND seen_at > $3 AND started_at > $4
-                RETURNING operator_id, notice
-                """,
-                digest(token),
-                now,
-                now - IDLE_LIMIT,
-                now - ABSOLUTE_LIMIT,
-            ):
-                return Session(digest(token), await active_operator(connection, operator_id), notice)
+        token_hash, now = digest(token), self.runtime.now()
+        rows = await self.database.fetch(_RESUME, token_hash, now, now - IDLE_LIMIT, now - ABSOLUTE_LIMIT)
+        for operator_id, notice in rows:
+            return Session(token_hash, await active_operator(self.database, operator_id), notice)
         return None
 
     async def end(self, token: str) -> None:
@@ -82,32 +75,16 @@ class Sessions:
     async def begin_form(self, session: Session, key: str) -> str | None:
         """None if the caller is to carry the form out. For a repeat, the URL to which the first one redirected."""
         for _ in range(_POLLS):
-            async with self.database.connection() as connection:
-                if await connection.fetchval(
-                    "INSERT INTO submissions VALUES ($1, $2) ON CONFLICT DO NOTHING RETURNING true",
-                    session.token_hash,
-                    key,
-                ):
-                    return None
-                if led_to := await connection.fetchval(
-                    "SELECT led_to FROM submissions WHERE token_hash = $1 AND key = $2",
-                    session.token_hash,
-                    key,
-                ):
-                    return str(led_to)
+            if await self.database.fetchval(_BEGIN_FORM, session.token_hash, key):
+                return None
+            if led_to := await self.database.fetchval(_FORM_RESULT, session.token_hash, key):
+                return str(led_to)
             await asyncio.sleep(_POLL_SECONDS)
         raise StillWorking
 
     async def finish_form(self, session: Session, key: str, led_to: str) -> None:
-        await self.database.execute(
-            "UPDATE submissions SET led_to = $3 WHERE token_hash = $1 AND key = $2",
-            session.token_hash,
-            key,
-            led_to,
-        )
+        await self.database.execute(_FINISH_FORM, session.token_hash, key, led_to)
 
     async def cancel_form(self, session: Session, key: str) -> None:
         """For a form that was refused, so that it may be sent again."""
-        await self.database.execute(
-            "DELETE FROM submissions WHERE token_hash = $1 AND key = $2", session.token_hash, key
-        )
+        await self.database.execute(_CANCEL_FORM, session.token_hash, key)

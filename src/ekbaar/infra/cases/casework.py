@@ -33,13 +33,9 @@ class Casework:
     runtime: Runtime
 
     async def assign(self, case_id: str, owner_id: str | None) -> None:
-        async with self.database.connection() as connection:
-            if not await connection.fetchval(
-                "UPDATE cases SET owner_id = $2 WHERE id = $1 AND closed_at IS NULL RETURNING true",
-                case_id,
-                owner_id,
-            ):
-                raise CaseClosed(await get_case(connection, case_id))
+        assign = "UPDATE cases SET owner_id = $2 WHERE id = $1 AND closed_at IS NULL RETURNING true"
+        if not await self.database.fetchval(assign, case_id, owner_id):
+            raise CaseClosed(await get_case(self.database, case_id))
 
     async def add_note(self, case_id: str, author_id: str, request: NoteRequest) -> None:
         """A note is never changed or removed. A closed case takes them too."""

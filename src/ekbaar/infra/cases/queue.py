@@ -15,7 +15,7 @@ from ekbaar.core.errors import Conflict, NotFound
 from ekbaar.core.fields import Note, Request
 from ekbaar.core.paging import Page
 from ekbaar.core.runtime import Runtime
-from ekbaar.infra.db.pool import Connection
+from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.infra.db.rows import Table, as_json
 
 
@@ -117,22 +117,18 @@ async def revise(connection: Connection, cases: Sequence[Case]) -> None:
         )
 
 
-async def get_case(connection: Connection, case_id: str) -> Case:
-    for case in await _CASES.select(connection, "WHERE id = $1", case_id):
+async def get_case(source: Connection | Database, case_id: str) -> Case:
+    if case := await _CASES.first(source, "WHERE id = $1", case_id):
         return case
     raise NotFound("case", case_id)
 
 
 async def close_by_hand(connection: Connection, case_id: str, note: str, now: datetime) -> Case:
     """Take a case off the queue. This moves no money, whatever the case is about."""
-    closed = await connection.fetchval(
-        "UPDATE cases SET closed_at = $2, resolution = $3 WHERE id = $1 AND closed_at IS NULL RETURNING true",
-        case_id,
-        now,
-        note,
-    )
+    close = "UPDATE cases SET closed_at = $2, resolution = $3 WHERE id = $1 AND closed_at IS NULL"
+    await connection.execute(close, case_id, now, note)
     case = await get_case(connection, case_id)
-    if not closed and case.resolution != note:
+    if case.resolution != note:
         raise CaseClosed(case)
     return case
 
@@ -142,8 +138,8 @@ async def list_cases(
     *,
     status: Literal["open", "closed", "all"],
     kind: str | None,
-    checkout_id: str | None,
-    cursor: str | None,
+    checkout_id: str | None = None,
+    cursor: str | None = None,
     limit: int,
 ) -> Page[Case]:
     return await _CASES.page(

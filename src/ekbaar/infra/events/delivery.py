@@ -40,7 +40,7 @@ _MAX_RETRY_SECONDS = 3600
 _CLAIM = claim_statement(
     "deliveries",
     key="ctid",
-    for_each="unnest($4::text[], $3::int[]) AS share (subscriber, calls)",
+    per="unnest($4::text[], $3::int[]) AS share (subscriber, calls)",
     where="subscriber_id = share.subscriber",
     limit="share.calls",
     returning="subscriber_id, event_id, (SELECT body FROM events WHERE id = event_id), failures",
@@ -139,13 +139,12 @@ class WebhookDispatcher:
         # The receiver compares this with its own clock, so it is the real time even on a dev stack.
         signed_at = SystemClock().now()
         try:
+            signer = self._signer_of(subscriber.sealed_secret)
             headers = {
                 "content-type": "application/json",
                 "webhook-id": event_id,
                 "webhook-timestamp": str(int(signed_at.timestamp())),
-                "webhook-signature": self._signer_of(subscriber.sealed_secret).sign(
-                    event_id, signed_at, body
-                ),
+                "webhook-signature": signer.sign(event_id, signed_at, body),
             }
             async with self._session.post(
                 subscriber.url, data=body, headers=headers, timeout=_TIMEOUT, allow_redirects=False

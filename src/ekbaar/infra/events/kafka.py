@@ -93,14 +93,9 @@ class KafkaProducer:
         return PeriodicTask("poll the Kafka client", poll, interval_seconds=1)
 
     def _new_producer(self) -> Producer:
+        callbacks = {"logger": _Log(), "error_cb": partial(_record_fatal_error, self._fatal_errors)}
         try:
-            return Producer(
-                {
-                    **_configuration(self._settings),
-                    "logger": _Log(),
-                    "error_cb": partial(_record_fatal_error, self._fatal_errors),
-                }
-            )
+            return Producer(_configuration(self._settings) | callbacks)
         except KafkaException as error:
             raise SetupError(f"The kafka settings cannot be used: {error.args[0].str()}") from None
 
@@ -132,17 +127,15 @@ def _configuration(settings: KafkaSettings) -> dict[str, Any]:
     return {name: value for name, value in configuration.items() if value is not None}
 
 
-def _record_fatal_error(fatal_errors: list[str], error: KafkaError) -> None:
+def _record_fatal_error(errors: list[str], error: KafkaError) -> None:
     """Only the first is kept. Every error is in the library's log too."""
-    if fatal_errors:
+    if errors:
         return
     if error.code() == KafkaError._AUTHENTICATION:
-        fatal_errors.append(f"Kafka refused kafka.username, password or sasl_mechanism: {error.str()}")
+        errors.append(f"Kafka refused kafka.username, password or sasl_mechanism: {error.str()}")
     # Under TLS 1.3 our certificate is refused after the handshake, and the library calls that a lost connection.
     elif error.code() == KafkaError._SSL or "SSL alert" in error.str():
-        fatal_errors.append(
-            f"TLS to Kafka failed. Check kafka.tls, ca_file and certificate_file: {error.str()}"
-        )
+        errors.append(f"TLS to Kafka failed. Check kafka.tls, ca_file and certificate_file: {error.str()}")
 
 
 class _Log:

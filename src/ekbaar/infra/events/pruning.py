@@ -43,9 +43,7 @@ _PRUNE = """
 def prune_events_task(database: Database, runtime: Runtime, settings: Settings) -> PeriodicTask:
     async def prune() -> int:
         before = runtime.now() - timedelta(days=settings.keep_events_days)
-        async with database.connection() as connection:
-            oldest = await connection.fetchrow(_OLDEST, 1)
-        if oldest is None or oldest["created_at"] >= before:
+        if not any(oldest["created_at"] < before for oldest in await database.fetch(_OLDEST, 1)):
             return 0
         async with database.transaction() as connection:
             return await _prune(connection, before, expects_relay=settings.kafka is not None)
@@ -59,11 +57,8 @@ async def lock_pruning(connection: Connection) -> None:
 
 
 async def delete_deliveries(connection: Connection, subscriber_ids: list[str], event_ids: list[str]) -> None:
-    await connection.execute(
-        "DELETE FROM deliveries WHERE subscriber_id = ANY($1) AND event_id = ANY($2)",
-        subscriber_ids,
-        event_ids,
-    )
+    delete = "DELETE FROM deliveries WHERE subscriber_id = ANY($1) AND event_id = ANY($2)"
+    await connection.execute(delete, subscriber_ids, event_ids)
 
 
 async def _prune(connection: Connection, before: datetime, *, expects_relay: bool) -> int:

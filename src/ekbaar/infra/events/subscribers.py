@@ -4,7 +4,8 @@ from base64 import b64encode
 from datetime import datetime
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, convert
+from msgspec.structs import replace
 
 from ekbaar.core.errors import Conflict, Invalid, NotFound
 from ekbaar.core.fields import Name, OurId, Request, WebUrl
@@ -19,14 +20,13 @@ from ekbaar.infra.events.pruning import lock_pruning
 MAX_SUBSCRIBERS = 1000
 # One request replays this many, which takes well under a second. The reply says where to go on from.
 _REPLAY_AT_ONCE = 10_000
+_SOME_TYPES = Meta(min_length=1, description="Absent: every type.")
 
 
 class SubscriberRequest(Request):
     name: Name
     url: WebUrl
-    types: Annotated[frozenset[EventType], Meta(min_length=1, description="Absent: every type.")] | None = (
-        None
-    )
+    types: Annotated[frozenset[EventType], _SOME_TYPES] | None = None
     is_order_service: Annotated[
         bool, Meta(description="It must acknowledge each paid order. With none such, any subscriber may.")
     ] = False
@@ -119,7 +119,7 @@ class Subscribers:
             if await connection.fetchval("SELECT count(*) FROM subscribers") >= MAX_SUBSCRIBERS:
                 raise TooManySubscribers
             await SUBSCRIBERS.insert(connection, [subscriber])
-        return _view(subscriber, secret)
+        return replace(_view(subscriber), secret=secret)
 
     async def remove(self, subscriber_id: str) -> None:
         """Its pending deliveries are deleted with it. The events themselves stay."""
@@ -160,13 +160,5 @@ async def _require(connection: Connection, subscriber_id: str) -> None:
         raise NotFound("subscriber", subscriber_id)
 
 
-def _view(subscriber: Subscriber, secret: str | None = None) -> SubscriberView:
-    return SubscriberView(
-        id=subscriber.id,
-        name=subscriber.name,
-        url=subscriber.url,
-        types=subscriber.types,
-        is_order_service=subscriber.is_order_service,
-        created_at=subscriber.created_at,
-        secret=secret,
-    )
+def _view(subscriber: Subscriber) -> SubscriberView:
+    return convert(subscriber, SubscriberView, from_attributes=True)

@@ -54,29 +54,21 @@ class Scheduler:
 
 
 def claim_statement(
-    table: str,
-    key: str,
-    where: str,
-    returning: str,
-    *,
-    also_set: str = "",
-    limit: str = "$3",
-    for_each: str = "",
+    table: str, key: str, where: str, returning: str, also_set: str = "", limit: str = "$3", per: str = ""
 ) -> str:
     """Leases the oldest rows that are due at $1, until $2. Rows that another worker has locked are skipped.
 
-    `where` may call the row `due`. With `for_each`, a FROM item, `where` and `limit` apply to each of its rows.
+    `where` may call the row `due`. With `per`, a FROM item, `where` and `limit` apply to each of its rows.
     """
     oldest = f"""
         SELECT {key} AS claimed FROM {table} AS due WHERE due_at <= $1 AND {where}
         ORDER BY due_at LIMIT {limit} FOR NO KEY UPDATE SKIP LOCKED
     """
-    if for_each:
-        oldest = f"SELECT claimed FROM {for_each}, LATERAL ({oldest}) AS oldest"
+    if per:
+        oldest = f"SELECT claimed FROM {per}, LATERAL ({oldest}) AS oldest"
     # ANY(ARRAY(...)) and not a join, so that the rows are updated by key whatever the table's statistics say.
-    return (
-        f"UPDATE {table} SET due_at = $2{also_set} WHERE {key} = ANY(ARRAY({oldest})) RETURNING {returning}"
-    )
+    is_claimed = f"{key} = ANY(ARRAY({oldest}))"
+    return f"UPDATE {table} SET due_at = $2{also_set} WHERE {is_claimed} RETURNING {returning}"
 
 
 class Queue:

@@ -66,10 +66,8 @@ class _JobRunner:
         begin_trace(**{"subject_id": subject_id} if isinstance(subject_id, str) else {})
         try:
             await self.job.handle(item)
-        except Unavailable as error:
-            log.warning("work put off", work=self.job.name, reason=error.code)
-        except Exception:
-            _report_failure(self.job.name)
+        except Exception as error:
+            _report_failure(self.job.name, error)
 
 
 class Worker:
@@ -90,10 +88,8 @@ class Worker:
         try:
             yield
         finally:
-            await asyncio.gather(
-                _cancel(periodic_tasks),
-                *(runner.stop(loop, grace_seconds) for runner, loop in jobs.items()),
-            )
+            stops = [runner.stop(loop, grace_seconds) for runner, loop in jobs.items()]
+            await asyncio.gather(_cancel(periodic_tasks), *stops)
 
     async def run_due(self) -> int:
         """Run what is due, and wait for what is in flight. Returns 0 only if there was nothing to do."""
@@ -114,13 +110,8 @@ class Worker:
 
     async def _run_tasks(self, *, with_interval: bool) -> int:
         """Nothing waits for a task that has an interval, so those can be left until all else is done."""
-        return sum(
-            [
-                await self._run(task)
-                for task in self._periodic_tasks
-                if bool(task.interval_seconds) is with_interval
-            ]
-        )
+        tasks = [task for task in self._periodic_tasks if bool(task.interval_seconds) is with_interval]
+        return sum([await self._run(task) for task in tasks])
 
     async def _run(self, task: PeriodicTask) -> int:
         if not task.interval_seconds:
@@ -143,20 +134,20 @@ async def _repeat(name: str, step: Callable[[], Awaitable[int]], interval_second
                 poll_seconds = _SHORTEST_POLL_SECONDS
                 if interval_seconds:
                     continue
-        except Unavailable as error:
-            log.warning("work put off", work=name, reason=error.code)
-            poll_seconds = _PAUSE_AFTER_ERROR_SECONDS
-        except Exception:
-            _report_failure(name)
+        except Exception as error:
+            _report_failure(name, error)
             poll_seconds = _PAUSE_AFTER_ERROR_SECONDS
         # All loops wake at the same instants, so that the scheduler batches their polls into one statement.
         await asyncio.sleep(interval_seconds + poll_seconds - time.monotonic() % poll_seconds)
         poll_seconds = min(2 * poll_seconds, _LONGEST_POLL_SECONDS)
 
 
-def _report_failure(work: str) -> None:
-    _FAILURES.labels(work).inc()
-    log.exception("work failed", work=work)
+def _report_failure(work: str, error: Exception) -> None:
+    if isinstance(error, Unavailable):
+        log.warning("work put off", work=work, reason=error.code)
+    else:
+        _FAILURES.labels(work).inc()
+        log.exception("work failed", work=work)
 
 
 async def _cancel(tasks: list[asyncio.Task[None]]) -> None:
