@@ -21,3 +21,10 @@ async def test_a_transaction_cannot_be_started_in_a_way_that_a_pooler_would_brea
     async with database.connection() as connection:
         with pytest.raises(TypeError, match=r"Database\.transaction"):
             connection.transaction()
+
+
+async def test_an_aborted_connection_goes_back_to_the_pool_without_a_warning(database, recwarn):
+    async with database.connection() as connection:
+        connection._protocol.abort()  # as asyncpg does on a protocol error, without clearing its listeners
+    assert [str(each.message) for each in recwarn] == []
+    await database.ping()

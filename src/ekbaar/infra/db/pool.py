@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Iterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, nullcontext, suppress
 from typing import Any, cast
 
 import asyncpg
@@ -103,7 +103,7 @@ class Database:
                 raise self._unavailable(error) from error
             raise
         finally:
-            if not _is_lost(connection):
+            with suppress(asyncpg.InterfaceError):  # if the pool has already taken a dead connection back
                 connection.remove_log_listener(cancelled_wait)
             # Releasing rolls back a transaction that was left open.
             await self._pool.release(cast(Any, connection), timeout=CONNECT_SECONDS)
