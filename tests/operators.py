@@ -53,7 +53,7 @@ class Tab:
         return await self._send("GET", path, **options)
 
     async def post(self, path, fields=(), *, form_page=None, file=None, **options):
-        """`drawn` is the page whose form it is. Without it, a page is opened first."""
+        """`form_page` is the page that has the form. Without it, a page is opened first."""
         fields = {**(form_page or await self.get("/search")).hidden, **dict(fields)}
         data = aiohttp.FormData(fields)
         if file:

@@ -9,7 +9,7 @@ PAST_ARRIVAL = HOUR + MINUTE
 
 
 async def held_up(shop, fault, amount_paise=100_00):
-    """A sale and its payout, whose sends met the fault until the seller was paused. The fault is then mended."""
+    """A sale and its payout, whose sends met the fault until the seller was paused. The fault is then cleared."""
     payment = await shop.earn("silks", amount_paise)
     await shop.fault("payout", fault)
     (payout,) = await shop.run_payouts()

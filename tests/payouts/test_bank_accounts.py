@@ -40,7 +40,7 @@ async def test_a_penny_drop_verifies_rejects_or_asks_a_person_and_is_booked_once
     )
 
 
-async def test_a_slow_penny_drop_is_waited_for_and_one_with_no_verdict_is_not_made_for_ever(market):
+async def test_a_slow_penny_drop_is_waited_for_and_one_with_no_result_is_not_made_for_ever(market):
     assert verdict(await market.add_bank_account("silks", slow=True)) == ("VERIFYING", None)
     await market.add_bank_account("wool", status="no_verdict")
     for _ in range(5):

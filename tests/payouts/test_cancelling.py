@@ -37,7 +37,7 @@ async def test_a_payout_that_the_provider_holds_or_has_ended_cannot_be_cancelled
     assert (await shop.refused("POST", path({"id": "pyt_none"})))["status"] == 404
 
 
-async def test_one_with_no_answer_is_cancelled_only_once_the_provider_says_that_it_never_came(each_shop):
+async def test_a_payout_with_no_answer_is_cancelled_only_once_the_provider_says_that_it_never_came(each_shop):
     shop = each_shop
     _, payout = await held_up(shop, "drop_request")
     assert "may yet reach" in (await shop.refused("POST", path(payout)))["detail"]
@@ -52,7 +52,7 @@ async def test_one_with_no_answer_is_cancelled_only_once_the_provider_says_that_
     assert await shop.provider_amounts("payouts") == [100_00]
 
 
-async def test_cancelling_finds_a_payout_that_arrived_unheard(shop):
+async def test_cancelling_finds_a_payout_that_arrived_with_no_reply(shop):
     _, payout = await held_up(shop, "drop_request")
     await shop.skip(PAST_ARRIVAL)
     shop.stack.sandbox.webhook_url += "/nowhere/at/all"
@@ -77,7 +77,7 @@ async def test_nothing_is_sent_or_cancelled_while_money_is_frozen(shop):
     assert await shop.provider_amounts("payouts") == [100_00]
 
 
-async def test_one_too_old_to_resend_is_not_cancelled_by_one_person_even_during_a_pause(open_shop):
+async def test_a_payout_too_old_to_resend_is_not_cancelled_by_one_person_even_during_a_pause(open_shop):
     shop = await open_shop(only="cashfree")
     await shop.earn("silks", 100_00)
     await shop.fault("payout", "http_500")

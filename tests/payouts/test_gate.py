@@ -82,7 +82,7 @@ async def test_a_refused_resend_frees_nothing_while_the_first_request_may_yet_ar
     assert (await state(shop, payout))[0] == "FAILED"
 
 
-async def test_one_that_lands_after_it_was_failed_is_found_with_no_webhook_and_stops_its_successor(shop):
+async def test_a_payout_that_lands_after_it_was_failed_is_found_with_no_webhook_and_stops_its_successor(shop):
     payment, payout = await held_up(shop, "drop_request")
     await shop.refund(payment, 10_00)
     await shop.skip(PAST_ARRIVAL)
@@ -106,9 +106,9 @@ async def test_one_that_lands_after_it_was_failed_is_found_with_no_webhook_and_s
 async def test_a_worker_that_stalls_after_the_gate_does_not_send_what_was_cancelled_meanwhile(
     shop, monkeypatch
 ):
-    desk, clock = shop.stack.services.payouts.unit_of_work, shop.stack.services.runtime.clock
+    unit_of_work, clock = shop.stack.services.payouts.unit_of_work, shop.stack.services.runtime.clock
     await shop.earn("silks", 100_00)
-    change = desk.change
+    change = unit_of_work.change
 
     async def change_and_stall(payout_id, rule):
         monkeypatch.undo()
@@ -118,7 +118,7 @@ async def test_a_worker_that_stalls_after_the_gate_does_not_send_what_was_cancel
         await shop.post(f"/payouts/{payout_id}/cancel")
         return planned
 
-    monkeypatch.setattr(desk, "change", change_and_stall)
+    monkeypatch.setattr(unit_of_work, "change", change_and_stall)
     (payout,) = await shop.run_payouts()
     assert (await state(shop, payout), await shop.calls("payout")) == (("FAILED", "cancelled"), [])
 

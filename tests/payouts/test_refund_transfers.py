@@ -46,7 +46,7 @@ async def cases_about(shop, refund):
     return [each["kind"] for each in await shop.cases() if each["subject"] == refund["id"]]
 
 
-async def test_a_failed_transfer_that_proves_paid_settles_its_refund(shop, refund, failed):
+async def test_a_failed_transfer_that_proves_paid_completes_its_refund(shop, refund, failed):
     await prove_paid(shop, failed)
     assert (await status(shop, refund), await cases_about(shop, refund)) == ("SUCCEEDED", [])
     assert (await shop.events(refund)).count("refund.succeeded") == 1
@@ -55,7 +55,7 @@ async def test_a_failed_transfer_that_proves_paid_settles_its_refund(shop, refun
     assert (await shop.refused("POST", f"/refunds/{refund['id']}/retry"))["code"] == "wrong_refund_state"
 
 
-async def test_it_stops_a_second_transfer_that_is_booked(shop, refund, failed):
+async def test_a_revived_transfer_stops_a_second_transfer_that_is_booked(shop, refund, failed):
     second = await held_up_transfer(shop, refund)
     await prove_paid(shop, failed)
     assert await shop.audit_faults() == []
@@ -67,7 +67,7 @@ async def test_it_stops_a_second_transfer_that_is_booked(shop, refund, failed):
     assert (await shop.provider_amounts("payouts"), await cases_about(shop, refund)) == ([40_00], [])
 
 
-async def test_it_stops_a_retry_that_has_yet_to_reach_the_aggregator(shop, refund, failed):
+async def test_a_revived_transfer_stops_a_retry_that_has_yet_to_reach_the_aggregator(shop, refund, failed):
     await shop.fault("refund", "http_429")
     await shop.post(f"/refunds/{refund['id']}/retry")
     assert await status(shop, refund) == "PENDING"

@@ -10,12 +10,12 @@ async def kinds_of_journal(shop, payout):
     ]
 
 
-async def hear(shop, payout, state, **when):
-    report = PayoutUpdate(
+async def apply_update(shop, payout, state, **when):
+    update = PayoutUpdate(
         id="theirs", reference=payout["id"], state=state, amount_paise=payout["amount_paise"]
     )
     await shop.stack.services.payouts.unit_of_work.change(
-        payout["id"], lambda transfer: results.apply_update(transfer, report, **when)
+        payout["id"], lambda transfer: results.apply_update(transfer, update, **when)
     )
 
 
@@ -76,7 +76,7 @@ async def test_an_unknown_result_stays_in_transit_and_is_resent_only_unchanged(e
     assert payout["id"] in sent[3][1]
 
 
-async def test_a_payout_pending_for_days_becomes_a_case_and_the_statement_can_settle_it(shop):
+async def test_a_payout_pending_for_days_becomes_a_case_and_the_statement_can_resolve_it(shop):
     await shop.earn("silks", 100_00)
     await shop.control("payouts/mode", provider="razorpay", outcome="pending")
     (payout,) = await shop.run_payouts()
@@ -87,12 +87,12 @@ async def test_a_payout_pending_for_days_becomes_a_case_and_the_statement_can_se
     )
     assert (await shop.approval_refused("give_up_payout", payout_id=payout["id"]))["code"] == "cannot_pay"
 
-    await hear(shop, payout, PayoutState.PAID, at=shop.now())
+    await apply_update(shop, payout, PayoutState.PAID, at=shop.now())
     assert ((await shop.reload(payout))["status"], await shop.cases()) == ("PAID", [])
     assert len(await shop.calls("payout")) == 1
 
 
-async def test_one_too_old_to_resend_goes_nowhere_else_until_two_people_give_it_up(shop):
+async def test_a_payout_too_old_to_resend_goes_nowhere_else_until_two_people_give_it_up(shop):
     await shop.earn("silks", 100_00)
     await shop.earn("wool", 200_00)
     await shop.fault("payout", "drop_request", times=2)
@@ -101,12 +101,12 @@ async def test_one_too_old_to_resend_goes_nowhere_else_until_two_people_give_it_
     assert (await shop.case_kinds(), await shop.provider_amounts("payouts")) == (["payout_stuck"] * 2, [])
     assert {call["provider"] for call in await shop.calls("payout")} == {"razorpay"}
 
-    await hear(shop, found, PayoutState.PENDING)
+    await apply_update(shop, found, PayoutState.PENDING)
     assert (await shop.approval_refused("give_up_payout", payout_id=found["id"]))["code"] == "cannot_pay"
     await shop.approved("give_up_payout", payout_id=lost["id"])
     assert [each["status"] for each in await shop.run_payouts()] == ["PAID"]
 
-    await hear(shop, lost, PayoutState.PAID, asked_at=shop.now())
+    await apply_update(shop, lost, PayoutState.PAID, asked_at=shop.now())
     assert await shop.seller_balance("silks") == (0, -100_00, 0, 200_00)
     assert await shop.case_kinds() == ["payout_contradicted", "payout_stuck"]
 

@@ -102,7 +102,7 @@ async def test_a_run_that_dies_halfway_is_finished_by_a_worker(shop, monkeypatch
     )
 
 
-async def test_two_runs_and_two_checkers_at_once_and_a_death_after_the_bank_accepts_make_one_transfer(
+async def test_two_runs_and_two_checkers_at_once_and_a_crash_after_the_bank_accepts_make_one_transfer(
     each_shop,
 ):
     shop = each_shop
@@ -190,7 +190,7 @@ async def test_funding_counts_fees_at_the_price_that_the_provider_last_charged(s
 
 
 @pytest.mark.parametrize(("answers_later", "status"), [(True, "UNFUNDED"), (False, "DONE")])
-async def test_a_balance_that_is_not_told_is_asked_for_again_before_the_run_goes_ahead(
+async def test_a_balance_that_cannot_be_fetched_is_asked_for_again_before_the_run_goes_ahead(
     each_shop, answers_later, status
 ):
     shop = each_shop

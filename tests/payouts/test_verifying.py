@@ -62,7 +62,7 @@ def paying_by(*names, **changes):
     return adjust
 
 
-async def test_a_current_account_is_seen_to_refuse_drops_and_naming_lite_mends_every_account(restart):
+async def test_a_current_account_is_seen_to_refuse_drops_and_naming_lite_fixes_every_account(restart):
     async with restart() as market:
         await market.control("quirks", provider="razorpay", current_account=True)
         await market.add_bank_account("silks")
@@ -118,7 +118,7 @@ async def test_a_bank_file_leaves_verifying_to_another_provider_or_to_people(res
         assert (await verdict(market), [each["call"] for each in await market.calls()]) == (outcome, calls)
 
 
-async def test_the_first_provider_that_can_drop_pennies_does(restart):
+async def test_the_first_provider_that_supports_penny_drops_makes_them(restart):
     adjust = paying_by("cashfree", "razorpay", verification_key_id=None, verification_key_secret=None)
     async with restart(adjust) as market:
         assert (await market.add_bank_account("silks"))["status"] == "VERIFIED"
@@ -187,7 +187,7 @@ async def test_support_verifies_an_account_in_the_console_and_finance_checks_it(
 
 
 @pytest.mark.parametrize("at_bank", [{"status": "invalid"}, {"name_at_bank": "ACME TOOLS"}, {"slow": True}])
-async def test_people_cannot_verify_an_account_over_the_banks_head(market, at_bank):
+async def test_people_cannot_verify_an_account_against_the_banks_answer(market, at_bank):
     account = await market.add_bank_account("silks", NUMBER, **at_bank)
     problem = await market.approval_refused("verify_account", bank_account_id=account["id"], **CHEQUE)
     assert problem["code"] == "wrong_bank_account_state"

@@ -11,7 +11,6 @@ import aiohttp
 
 from ekbaar.backoffice.approvals.actions import Actions
 from ekbaar.backoffice.approvals.bank_files import BankFileActions
-from ekbaar.backoffice.approvals.manual_journals import ManualJournals
 from ekbaar.backoffice.approvals.service import Approvals
 from ekbaar.backoffice.audit.nightly import NightlyAudit
 from ekbaar.backoffice.audit.sealing import Sealer, final_through
@@ -24,7 +23,6 @@ from ekbaar.backoffice.recon.importing.reversal_webhooks import with_reversals
 from ekbaar.backoffice.recon.importing.service import Imports
 from ekbaar.backoffice.recon.importing.source_files import SourceFiles
 from ekbaar.backoffice.recon.matching_bank.bank_files import BankFileConfirmer
-from ekbaar.backoffice.recon.matching_bank.manual import ManualMatches
 from ekbaar.backoffice.recon.overdue_captures import OverdueCaptures
 from ekbaar.backoffice.recon.runs import ReconRuns
 from ekbaar.backoffice.recon.withdrawing.service import ImportWithdrawals
@@ -179,7 +177,7 @@ class Services:
         self.source_files = SourceFiles(runtime, vault)
         self.imports = Imports(bulk, runtime, settings, self.source_files)
         self.bank_responses = BankResponses(bulk, runtime, self.source_files, bank_files)
-        bank_file_confirmer = BankFileConfirmer(bulk, runtime, settings, bank_files)
+        bank_file_confirmer = BankFileConfirmer(bulk, runtime, bank_files)
         self.previews = Previews(bulk, runtime, vault, self.imports)
         overdue_captures = OverdueCaptures(bulk, scheduler, self.seller_orders)
         self.recon = ReconRuns(
@@ -209,17 +207,16 @@ class Services:
             bulk, runtime, self.source_files, bank_files, bank_file_recovery
         )
         actions = Actions(
+            runtime,
+            settings,
             self.sellers,
             self.bank_accounts,
             self.payouts,
-            self.runs,
             self.pauses,
             self.refunds,
             self.disputes,
             self.seller_orders,
-            ManualJournals(runtime, settings),
-            ManualMatches(runtime, settings),
-            ImportWithdrawals(runtime, settings, self.source_files, payout_uow, bank_files, self.recon),
+            ImportWithdrawals(runtime, settings, self.source_files, bank_files, self.recon),
             self.opening_balances,
             recovery,
             self.bank_file_actions,

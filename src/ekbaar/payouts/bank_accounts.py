@@ -3,6 +3,7 @@
 The triggers `override_approved` and `early_end_approved` on `bank_accounts` require those approvals.
 """
 
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from msgspec.structs import replace
@@ -43,31 +44,23 @@ class WrongAccountState(Conflict):
         super().__init__(f"Bank account {account.id} is {account.status}: {why}.", reason=account.reason)
 
 
+@dataclass(frozen=True, slots=True)
 class BankAccounts:
-    def __init__(
-        self,
-        database: Database,
-        runtime: Runtime,
-        settings: Settings,
-        vault: Vault,
-        hasher: Hasher,
-        payout_providers: PayoutProviders,
-    ) -> None:
-        self._database = database
-        self._runtime = runtime
-        self._hold = timedelta(hours=settings.account_change_hold_hours)
-        self._vault = vault
-        self._hasher = hasher
-        self._payout_providers = payout_providers
+    database: Database
+    runtime: Runtime
+    settings: Settings
+    vault: Vault
+    hasher: Hasher
+    payout_providers: PayoutProviders
 
     async def put(self, actor: str, seller_id: str, request: BankAccountRequest) -> BankAccountView:
         """The same account again changes nothing, unless it was rejected or its verification gave no result."""
         account = await self.draft(seller_id, "", request)
-        async with transaction_as(self._database, actor, account.created_at) as connection:
+        async with transaction_as(self.database, actor, account.created_at) as connection:
             return account_view(await self.put_within(connection, account))
 
     async def put_within(self, connection: Connection, account: BankAccount) -> BankAccount:
-        seller_id, effects = account.seller_id or "", PayoutEffects(self._runtime, account.created_at)
+        seller_id, effects = account.seller_id or "", PayoutEffects(self.runtime, account.created_at)
         seller = (await lock_sellers(connection, [seller_id])).get(seller_id)
         if seller is None:
             raise NotFound("seller", seller_id)
@@ -81,9 +74,8 @@ class BankAccounts:
                 return old
             # Correcting a first account that the bank refused needs no hold, since nothing was ever paid to it.
             is_correction = seller.verified_at is None and old.status is AccountStatus.REJECTED
-            account = replace(
-                account, hold_until=old.hold_until if is_correction else effects.now + self._hold
-            )
+            hold_until = effects.now + timedelta(hours=self.settings.account_change_hold_hours)
+            account = replace(account, hold_until=old.hold_until if is_correction else hold_until)
             # A penny drop in progress still has to be booked, so the old account keeps its `due_at`.
             await BANK_ACCOUNTS.save(connection, [replace(old, is_current=False)])
             effects.emit(EventType.BANK_ACCOUNT_CHANGED, seller_id, account_view(account))
@@ -92,14 +84,12 @@ class BankAccounts:
         if account.provider == NO_PENNY_DROPS:
             account = stop_for_review(account, NO_PENNY_DROP, effects)
         await BANK_ACCOUNTS.insert(connection, [account])
-        await ensure_seed(connection, self._runtime)  # so that any backup which can pay somebody has the seed
+        await ensure_seed(connection, self.runtime)  # so that any backup which can pay somebody has the seed
         await effects.write(connection)
         return account
 
     async def get(self, seller_id: str) -> BankAccountView:
-        async with self._database.connection() as connection:
-            account = await current_account(connection, seller_id)
-        if account is None:
+        if (account := await current_account(self.database, seller_id)) is None:
             raise NotFound("bank account of the seller", seller_id)
         return account_view(account)
 
@@ -108,15 +98,15 @@ class BankAccounts:
     ) -> BankAccount:
         number = normalize_identifier(request.account_number)
         return BankAccount(
-            id=self._runtime.new_id("ban"),
+            id=self.runtime.new_id("ban"),
             seller_id=seller_id,
             holder_name=holder_name,
-            sealed_number=self._vault.encrypt(number),
+            sealed_number=self.vault.encrypt(number),
             masked_number=mask_identifier(number),
-            number_hash=await self._hasher.hash(number),
+            number_hash=await self.hasher.hash(number),
             ifsc=normalize_identifier(request.ifsc),
-            provider=self._payout_providers.verifiers.chosen,
-            created_at=self._runtime.now(),
+            provider=self.payout_providers.verifiers.chosen,
+            created_at=self.runtime.now(),
         )
 
     async def override_name(self, connection: Connection, account_id: str) -> BankAccount:
@@ -136,7 +126,7 @@ class BankAccounts:
             raise WrongAccountState(account, "only one that waits for people can be verified by hand")
         if account.reason is None:
             raise WrongAccountState(account, "its penny drop is under way")
-        if normalize_identifier(evidence.account_number) != self._vault.decrypt(account.sealed_number):
+        if normalize_identifier(evidence.account_number) != self.vault.decrypt(account.sealed_number):
             raise Invalid("account_number", "is not the number that the seller gave")
         if normalize_identifier(evidence.ifsc) != account.ifsc:
             raise Invalid("ifsc", "is not the one that the seller gave")
@@ -147,25 +137,24 @@ class BankAccounts:
         # An unverified seller may have been renamed since, and the checker must see the current name.
         (seller,) = (await lock_sellers(connection, [account.seller_id or ""])).values()
         account = replace(account, holder_name=seller.name)
-        effects = PayoutEffects(self._runtime, self._runtime.now())
+        effects = PayoutEffects(self.runtime, self.runtime.now())
         await verify(connection, account, effects.now)
         effects.close_case(PayoutCaseType.ACCOUNT_DOUBTFUL, account.seller_id or "", resolution)
         await effects.write(connection)
         return account
 
     async def end_hold(self, connection: Connection, account_id: str) -> BankAccount:
-        account, now = await _lock_current(connection, account_id), self._runtime.now()
+        account, now = await _lock_current(connection, account_id), self.runtime.now()
         if account.hold_until is None or account.hold_until <= now:
             raise WrongAccountState(account, "it is not on hold")
         await BANK_ACCOUNTS.save(connection, [replace(account, hold_until=now)])
         return account
 
 
-async def current_account(connection: Connection, seller_id: str, locking: str = "") -> BankAccount | None:
-    found = await BANK_ACCOUNTS.select(
-        connection, f"WHERE seller_id = $1 AND is_current {locking}", seller_id
-    )
-    return found[0] if found else None
+async def current_account(
+    source: Connection | Database, seller_id: str, locking: str = ""
+) -> BankAccount | None:
+    return await BANK_ACCOUNTS.first(source, f"WHERE seller_id = $1 AND is_current {locking}", seller_id)
 
 
 async def lock_account(connection: Connection, account_id: str) -> BankAccount:

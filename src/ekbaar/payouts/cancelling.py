@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 
-from ekbaar.core.errors import NotFound
 from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import BANK_FILE
 from ekbaar.infra.access.audit_log import transaction_as
@@ -27,7 +26,7 @@ class PayoutCanceller:
 
     async def cancel(self, actor: str, payout_id: str) -> PayoutView:
         """Its money is owed again. Cancelling it again changes nothing."""
-        payout = await self._get(payout_id)
+        payout = await self.unit_of_work.get(payout_id)
         is_unknown = (
             payout.status is PayoutStatus.PENDING and payout.sent_at and not payout.provider_payout_id
         )
@@ -42,7 +41,7 @@ class PayoutCanceller:
                 await connection.execute("INSERT INTO deeds VALUES ($1, 'Cancelled it.')", payout_id)
             if payout.provider == BANK_FILE:
                 await drafts.recount(connection)
-        return payout_view(await self._get(payout_id))
+        return payout_view(await self.unit_of_work.get(payout_id))
 
     async def _require_not_at_provider(self, payout: Payout) -> datetime:
         """Return when the provider said that it has no such payout. If it has one, record that and raise."""
@@ -58,8 +57,3 @@ class PayoutCanceller:
             return asked_at
         record = partial(cancelling.record_found, update=update, asked_at=asked_at)
         raise CannotCancel(await self.unit_of_work.change(payout.id, record), f"{payout.provider} has it")
-
-    async def _get(self, payout_id: str) -> Payout:
-        if (found := await self.unit_of_work.find(payout_id)) is None:
-            raise NotFound("payout", payout_id)
-        return found[0]

@@ -26,11 +26,8 @@ async def read_facts(
     connection: Connection, payouts: Iterable[Payout], paused: set[str], refunds: Refunds
 ) -> dict[str, GateFacts]:
     """For those that could still be sent. `booked_for` and `proved_after` are SQL functions, in `60_gate.sql`."""
-    waiting = {
-        each.id: each
-        for each in payouts
-        if each.status is PayoutStatus.PENDING and not each.provider_payout_id
-    }
+    pending = (each for each in payouts if each.status is PayoutStatus.PENDING)
+    waiting = {each.id: each for each in pending if not each.provider_payout_id}
     if not waiting:
         return {}
     is_frozen = await read_freeze(connection) is not None

@@ -24,6 +24,7 @@ ALL_SELLERS = "*"
 _AUDIT_FAILED = "The audit failed."
 WHO_RESUMES = "Two people resume them, by a `resume_payouts` approval."
 HOW_TO_RESUME = f"Find the cause with `ekbaar audit`, and mend it. {WHO_RESUMES}"
+STOPPED_BY_AUDIT = f"Payouts are stopped because the audit failed. {HOW_TO_RESUME}"
 
 
 class ResumeRequest(Request):
@@ -46,15 +47,9 @@ class Pause(Struct, frozen=True):
 class ResumeNeedsApproval(Conflict):
     code = "needs_approval"
 
-    def __init__(self) -> None:
-        super().__init__(f"Payouts are stopped because the audit failed. {HOW_TO_RESUME}")
-
 
 class NotStopped(Conflict):
     code = "not_stopped"
-
-    def __init__(self) -> None:
-        super().__init__("No failed audit has stopped payouts. One person can end any other pause.")
 
 
 PAUSES = Table("payout_pauses", Pause)
@@ -87,22 +82,18 @@ class Pauses:
         subject, now = await self._subject(request.seller_id), self.runtime.now()
         async with transaction_as(self.database, actor, now) as connection:
             if (pause := await _lock(connection, subject)) and pause.audit_failed_at:
-                raise ResumeNeedsApproval
+                raise ResumeNeedsApproval(STOPPED_BY_AUDIT)
             await _end_pause(connection, request.seller_id, now)
 
     async def resume_after_audit(self, connection: Connection) -> str:
         """Return the checker's summary. Another audit failure changes it, and so needs a new request."""
         pause, now = await _lock(connection, ALL_SELLERS), self.runtime.now()
         if pause is None or pause.audit_failed_at is None:
-            raise NotStopped
+            raise NotStopped("No failed audit has stopped payouts. One person can end any other pause.")
         await _end_pause(connection, None, now)
-        closing = queue.CaseClosure(
-            kind=PayoutCaseType.STOPPED,
-            subject=ALL_SELLERS,
-            closed_at=now,
-            resolution="Two people resumed payouts.",
+        await queue.close_case(
+            connection, PayoutCaseType.STOPPED, ALL_SELLERS, "Two people resumed payouts.", now
         )
-        await queue.record(connection, [closing])
         is_unexplained = await connection.fetchval(
             "SELECT true FROM cases WHERE subject = 'books' AND kind = 'audit_failed' AND closed_at IS NULL"
         )
@@ -113,15 +104,14 @@ class Pauses:
         )
 
     async def page(self, cursor: str | None, limit: int) -> Page[Pause]:
-        async with self.database.connection() as connection:
-            return await PAUSES.page(connection, cursor, limit)
+        return await PAUSES.page(self.database, cursor, limit)
 
     async def _subject(self, seller_id: str | None) -> str:
         return (await self.sellers.require(seller_id)).id if seller_id else ALL_SELLERS
 
 
 async def find_global_pause(connection: Connection) -> Pause | None:
-    return next(iter(await PAUSES.select(connection, "WHERE id = $1", ALL_SELLERS)), None)
+    return await PAUSES.first(connection, "WHERE id = $1", ALL_SELLERS)
 
 
 async def stop_for_audit(connection: Connection, now: datetime) -> None:
@@ -140,7 +130,7 @@ async def stop_for_audit(connection: Connection, now: datetime) -> None:
 
 
 async def _lock(connection: Connection, subject: str) -> Pause | None:
-    return next(iter(await PAUSES.select(connection, "WHERE id = $1 FOR UPDATE", subject)), None)
+    return await PAUSES.first(connection, "WHERE id = $1 FOR UPDATE", subject)
 
 
 async def _end_pause(connection: Connection, seller_id: str | None, now: datetime) -> None:

@@ -15,17 +15,8 @@ from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.infra.jobs.definitions import Job, PeriodicTask
 from ekbaar.ledger import accounts
 from ekbaar.ledger.journals import credit, debit
-from ekbaar.payouts.bank_accounts import (
-    NAME_DIFFERENT,
-    NAME_DOUBTFUL,
-    NAME_MISSING,
-    NO_PENNY_DROP,
-    destination_of,
-    lock_account,
-    open_review_case,
-    stop_for_review,
-    verify,
-)
+from ekbaar.payouts import bank_accounts
+from ekbaar.payouts.bank_accounts import NO_PENNY_DROP, destination_of, lock_account, stop_for_review
 from ekbaar.payouts.effects import PayoutCaseType, PayoutEffects
 from ekbaar.payouts.records import BANK_ACCOUNTS, AccountStatus, BankAccount
 from ekbaar.payouts.rules.cases import open_if_bad_credentials
@@ -50,7 +41,7 @@ _RETRY_WAIT = timedelta(minutes=30)
 _MIN_CHECK_INTERVAL = timedelta(seconds=5)
 _DROP_TIMEOUT = timedelta(days=3)
 # There is work only after a change of settings, or an import of opening balances.
-_REASSIGN_INTERVAL_SECONDS = 60
+_REASSIGN_SECONDS = 60
 _REASSIGNED_AT_ONCE = 1000
 
 # With `IS TRUE`, a plan that is made for an empty table cannot walk the index of all current accounts.
@@ -83,9 +74,7 @@ class PennyDrops:
         return verifiers.jobs.for_each_provider("penny drops", queue, Endpoint.PENNY_DROP, self._work)
 
     def periodic_task(self) -> PeriodicTask:
-        return PeriodicTask(
-            "accounts without a verifier", self._reassign_accounts, _REASSIGN_INTERVAL_SECONDS
-        )
+        return PeriodicTask("accounts without a verifier", self._reassign_accounts, _REASSIGN_SECONDS)
 
     async def _reassign_accounts(self) -> int:
         """Reassign accounts whose verifier is not in the settings, or that have none. No job would claim them."""
@@ -116,11 +105,8 @@ class PennyDrops:
         except ProviderError as error:
             outcome, is_made = error, is_made and not isinstance(error, RetryableError | Rejected)
 
-        valid = (
-            outcome
-            if isinstance(outcome, PennyDropUpdate) and outcome.state is PennyDropState.VALID
-            else None
-        )
+        update = outcome if isinstance(outcome, PennyDropUpdate) else None
+        valid = update if update and update.state is PennyDropState.VALID else None
         effects = PayoutEffects(self.runtime, self.runtime.now())
         async with transaction_as(self.database, SYSTEM_ACTOR, effects.now) as connection:
             account = await lock_account(connection, claim.id)
@@ -139,10 +125,8 @@ class PennyDrops:
 
         While the bank is being asked, the account is stored with no reason, so operators cannot verify it.
         """
-        effects, chosen = (
-            PayoutEffects(self.runtime, self.runtime.now()),
-            self.payout_providers.verifiers.chosen,
-        )
+        effects = PayoutEffects(self.runtime, self.runtime.now())
+        chosen = self.payout_providers.verifiers.chosen
         async with transaction_as(self.database, SYSTEM_ACTOR, effects.now) as connection:
             account = await lock_account(connection, claim.id)
             if account.due_at != claim.lease:
@@ -163,16 +147,15 @@ class PennyDrops:
 
     async def _register(self, account_id: str) -> None:
         """Register the payee well before its first payout, so that a restored database can tell whose that was."""
-        payer = self.payout_providers.connectors.get(next(iter(self.payout_providers.names), ""))
-        async with self.database.connection() as connection:
-            (account,) = await BANK_ACCOUNTS.select(connection, "WHERE id = $1", account_id)
-        if payer is None or not account.is_current or account.status is AccountStatus.REJECTED:
+        provider = self.payout_providers.connectors.get(next(iter(self.payout_providers.names), ""))
+        (account,) = await BANK_ACCOUNTS.select(self.database, "WHERE id = $1", account_id)
+        if provider is None or not account.is_current or account.status is AccountStatus.REJECTED:
             return
         with suppress(ProviderError):  # Its first payout tries again, and reports what goes wrong.
-            payee_id = await payer.register(account.id, destination_of(account, self.vault))
+            payee_id = await provider.register(account.id, destination_of(account, self.vault))
             async with transaction_as(self.database, SYSTEM_ACTOR, self.runtime.now()) as connection:
                 account = await lock_account(connection, account_id)
-                payee_ids = {payer.name: payee_id} | account.payee_ids
+                payee_ids = {provider.name: payee_id} | account.payee_ids
                 await BANK_ACCOUNTS.save(connection, [replace(account, payee_ids=payee_ids)])
 
     async def _apply_valid(
@@ -198,16 +181,14 @@ class PennyDrops:
         if not account.is_current:
             await BANK_ACCOUNTS.save(connection, [account])
         elif name_match is names.NameMatch.SAME:
-            await verify(connection, account, effects.now)
+            await bank_accounts.verify(connection, account, effects.now)
         elif name_match is names.NameMatch.DIFFERENT:
-            await BANK_ACCOUNTS.save(
-                connection, [replace(account, status=AccountStatus.REJECTED, reason=NAME_DIFFERENT)]
-            )
+            account = replace(account, status=AccountStatus.REJECTED, reason=bank_accounts.NAME_DIFFERENT)
+            await BANK_ACCOUNTS.save(connection, [account])
         else:
-            reason = NAME_DOUBTFUL if name_match else NAME_MISSING
-            await BANK_ACCOUNTS.save(
-                connection, [stop_for_review(replace(account, holder_name=seller.name), reason, effects)]
-            )
+            reason = bank_accounts.NAME_DOUBTFUL if name_match else bank_accounts.NAME_MISSING
+            account = stop_for_review(replace(account, holder_name=seller.name), reason, effects)
+            await BANK_ACCOUNTS.save(connection, [account])
 
 
 def _apply_other(
@@ -239,7 +220,7 @@ def _apply_error(account: BankAccount, error: ProviderError, effects: PayoutEffe
     if retry.due_at is None:
         return stop_for_review(account, reason, effects)
     if retry.needs_person:
-        open_review_case(account, reason, effects)
+        bank_accounts.open_review_case(account, reason, effects)
     if retry.needs_person or isinstance(error, BadCredentials):
         account = replace(account, reason=reason, drop_id=None if is_refused else account.drop_id)
     # The first lost drop may be a blip, so it is retried soon. The rest must outlast an outage.

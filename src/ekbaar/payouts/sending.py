@@ -108,9 +108,8 @@ class PayoutSender:
             await self._alarm_if_not_issued(connector.name, update.reference)
         if found is None or found[0].provider != connector.name:
             raise Deferred("it names no payout of ours", matters=update.state is PayoutState.PAID)
-        await self._unit_of_work.change(
-            found[0].id, partial(results.apply_webhook, update=update, is_trusted=is_trusted)
-        )
+        rule = partial(results.apply_webhook, update=update, is_trusted=is_trusted)
+        await self._unit_of_work.change(found[0].id, rule)
         return found[0].id
 
     async def _alarm_if_not_issued(self, provider: str, reference: str) -> None:

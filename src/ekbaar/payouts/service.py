@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ekbaar.core.errors import Invalid, NotFound
+from ekbaar.core.errors import Invalid
 from ekbaar.core.money import format_paise
 from ekbaar.core.paging import Page
 from ekbaar.core.runtime import Runtime
@@ -18,20 +18,12 @@ from ekbaar.ledger import accounts
 from ekbaar.ledger.balances import read_balances
 from ekbaar.ledger.checkpoints import read_payable
 from ekbaar.ledger.journals import Journal
+from ekbaar.payouts import records
 from ekbaar.payouts.booking import book_payout
 from ekbaar.payouts.effects import PayoutEffects
 from ekbaar.payouts.id_series import issue_ids
 from ekbaar.payouts.owed import Owed, check_sellers
-from ekbaar.payouts.records import (
-    BANK_ACCOUNTS,
-    PAYOUTS,
-    AccountStatus,
-    BankAccount,
-    Payout,
-    PayoutStatus,
-    PayoutView,
-    payout_view,
-)
+from ekbaar.payouts.records import PAYOUTS, AccountStatus, BankAccount, Payout, PayoutStatus, PayoutView
 from ekbaar.payouts.rules import cancelling, cases
 from ekbaar.payouts.rules.cancelling import CannotPay
 from ekbaar.payouts.unit_of_work import PayoutUnitOfWork
@@ -62,9 +54,7 @@ class Payouts:
     begin_transfer: BeginTransfer
 
     async def get(self, payout_id: str) -> PayoutView:
-        if (found := await self.unit_of_work.find(payout_id)) is None:
-            raise NotFound("payout", payout_id)
-        return payout_view(found[0])
+        return records.payout_view(await self.unit_of_work.get(payout_id))
 
     async def page(
         self,
@@ -91,7 +81,8 @@ class Payouts:
             raise Invalid("cursor", f"there is no payout {cursor}")
         clauses = f"WHERE {' AND '.join(tests) or 'true'} ORDER BY serial DESC LIMIT $1"
         found = await PAYOUTS.select(connection, clauses, limit + 1, *given.values())
-        return Page(list(map(payout_view, found[:limit])), found[limit - 1].id if found[limit:] else None)
+        views = list(map(records.payout_view, found[:limit]))
+        return Page(views, views[-1].id if found[limit:] else None)
 
     async def balance(self, seller_id: str) -> SellerBalance:
         stages = (accounts.seller_held, accounts.seller_payable, accounts.payout_in_transit)
@@ -118,7 +109,7 @@ class Payouts:
         await advisory_lock(connection, "payouts")
         await require_no_freeze(connection)
         await true_up(connection, self.runtime)
-        effects = PayoutEffects(self.runtime, self.runtime.now())
+        effects = self.unit_of_work.new_effects()
         payable = (await read_payable(connection, [seller_id]))[seller_id]
         if amount_paise > payable.safe_paise:
             basis = "by the ledger's entries" if payable.is_overstated else "once tax is trued up"
@@ -141,13 +132,12 @@ class Payouts:
         """The maker and the checker vouch for the buyer's account, in place of a penny drop."""
         await advisory_lock(connection, "payouts")
         await require_no_freeze(connection)
-        effects = PayoutEffects(self.runtime, self.runtime.now())
+        effects = self.unit_of_work.new_effects()
         (payout_id,) = await issue_ids(connection, self.runtime, self.payout_providers.first.name, 1)
         amount_paise = await self.begin_transfer(connection, refund_id, payout_id, False)
         owed = Owed(None, amount_paise, None, account.id, True)
-        await BANK_ACCOUNTS.insert(
-            connection, [replace(account, is_current=False, status=AccountStatus.VERIFIED)]
-        )
+        account = replace(account, is_current=False, status=AccountStatus.VERIFIED)
+        await records.BANK_ACCOUNTS.insert(connection, [account])
         payout = book_payout(
             self.payout_providers, effects, owed, payout_id, approval_id=approval_id, refund_id=refund_id
         )

@@ -38,13 +38,21 @@ class Changed:
 class PayoutUnitOfWork:
     def __init__(self, database: Database, runtime: Runtime, refunds: Refunds) -> None:
         self._database = database
-        self._runtime = runtime
+        self.runtime = runtime
         self._refunds = refunds
         self._changer = Batcher(self._run)
         self._reader = batched_read(database, _read, durable=True)
 
+    def new_effects(self) -> PayoutEffects:
+        return PayoutEffects(self.runtime, self.runtime.now())
+
     async def find(self, payout_id: str) -> tuple[Payout, BankAccount] | None:
         return await self._reader(payout_id)
+
+    async def get(self, payout_id: str) -> Payout:
+        if (found := await self.find(payout_id)) is None:
+            raise NotFound("payout", payout_id)
+        return found[0]
 
     async def change(self, payout_id: str, rule: Callable[[Transfer], T]) -> T:
         return cast(T, await self._changer.submit((payout_id, rule)))
@@ -67,7 +75,7 @@ class PayoutUnitOfWork:
 
     async def _run(self, tasks: list[Task]) -> list[Any]:
         async with self._database.transaction() as connection:
-            await set_actor(connection, SYSTEM_ACTOR, self._runtime.now())
+            await set_actor(connection, SYSTEM_ACTOR, self.runtime.now())
             return (await self._decide(connection, tasks)).results
 
     async def _decide(self, connection: Connection, tasks: Sequence[Task]) -> Changed:
@@ -85,7 +93,7 @@ class PayoutUnitOfWork:
         payouts, accounts, results = dict(stored), dict(stored_accounts), []
         # By payee: what earlier tasks have returned to its balance, less what they have taken.
         freed_paise = Counter[str]()
-        effects = PayoutEffects(self._runtime, self._runtime.now())
+        effects = self.new_effects()
         for payout_id, rule in tasks:
             try:
                 if (payout := payouts.get(payout_id)) is None:
@@ -95,7 +103,7 @@ class PayoutUnitOfWork:
                     payout,
                     accounts[payout.bank_account_id],
                     facts[payout_id].after(freed_paise[payee]) if payout_id in facts else None,
-                    PayoutEffects(self._runtime, effects.now),
+                    PayoutEffects(self.runtime, effects.now),
                 )
                 results.append(rule(transfer))
             except Exception as error:

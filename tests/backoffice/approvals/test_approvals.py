@@ -97,7 +97,7 @@ async def test_an_operators_refunds_need_a_checker_once_together_they_pass_the_l
     assert direct["code"] == "missing_scope"
 
 
-async def test_a_verified_sellers_name_or_pan_changes_only_by_approval_and_the_trail_says_who(market):
+async def test_a_verified_sellers_name_or_pan_changes_only_by_approval_and_the_audit_log_says_who(market):
     await market.add_bank_account("silks")
     await market.call_ok("PUT", "/sellers/silks", SELLERS["silks"] | {"commission_bps": 900})
     for change in (
@@ -148,7 +148,7 @@ async def test_money_moved_at_the_bank_is_booked_once_and_a_bad_journal_never(ma
         assert (await market.approval_refused(kind, **fields))["field"] == field
 
 
-async def test_the_database_itself_demands_two_people_and_keeps_the_trail(market):
+async def test_the_database_itself_demands_two_people_and_keeps_the_audit_log(market):
     maker, _ = await people(market, "finance", "support")
     await market.add_bank_account("silks")
     await market.add_bank_account("silks")
@@ -203,7 +203,7 @@ async def test_the_database_itself_demands_two_people_and_keeps_the_trail(market
     assert (await market.get("/trail?subject_id=person1"))["items"][0]["after"] == {"role": "admin"}
 
 
-async def test_after_resealing_the_old_encryption_key_can_be_retired(market):
+async def test_after_reencrypting_the_old_encryption_key_can_be_retired(market):
     (maker,) = await people(market, "finance")
     account = await market.add_bank_account("silks", "0011223344")
     asked = await market.post("/approvals", request("adjustment", lines=WRITE_OFF), **maker)

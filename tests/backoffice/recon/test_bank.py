@@ -54,8 +54,8 @@ async def test_with_the_aggregator_silent_the_statement_confirms_a_payout_and_th
     payout = await pay_out(finance, market)
     await market.fault("status", "http_500")
     await market.fault("payout", "http_500")
-    for cue, facts, status in ("settle", {"outcome": "success"}, "PAID"), ("return", {}, "RETURNED"):
-        await market.control(f"payouts/{cue}", reference=payout["id"], webhooks=False, **facts)
+    for action, facts, status in ("settle", {"outcome": "success"}, "PAID"), ("return", {}, "RETURNED"):
+        await market.control(f"payouts/{action}", reference=payout["id"], webhooks=False, **facts)
         await finance.morning()
         assert (await market.reload(payout))["status"] == status
     assert (await market.reload(payout))["reason"] == "returned_on_statement"
@@ -184,7 +184,7 @@ async def test_files_may_overlap_split_a_day_and_reorder_it_and_each_line_is_sto
 async def test_a_gap_another_accounts_file_and_an_opening_balance_that_we_lack_are_reported(open_finance):
     finance, _ = await open_finance()
 
-    async def trouble():
+    async def findings():
         await finance.run()
         return [each for each in await finance.found() if each[0] != "bank_line_unknown"]
 
@@ -193,11 +193,11 @@ async def test_a_gap_another_accounts_file_and_an_opening_balance_that_we_lack_a
     assert "in the future" in (await finance.refused(statement(finance, 0, (-30, 5, "X"))))["detail"]
 
     await finance.upload(statement(finance, 40, (9, 10, "A")))
-    assert await trouble() == [("opening_balance_differs", 40_00), ("statement_overdue", None)]
+    assert await findings() == [("opening_balance_differs", 40_00), ("statement_overdue", None)]
     assert "gap" in str((await finance.upload(statement(finance, 75, (0, 5, "C"))))["notes"])
-    assert await trouble() == [("opening_balance_differs", 40_00), ("statement_gap", 25_00)]
+    assert await findings() == [("opening_balance_differs", 40_00), ("statement_gap", 25_00)]
     await finance.upload(statement(finance, 0, (12, 40, "OPENING"), (9, 10, "A"), (5, 25, "B")))
-    assert await trouble() == []
+    assert await findings() == []
 
 
 async def test_a_challan_is_matched_by_its_number_and_no_account_number_or_pan_stays_readable(open_finance):
@@ -238,7 +238,7 @@ async def test_nothing_is_missed_at_the_bank_on_days_that_fall_in_a_gap(open_fin
     assert {kind for kind, _ in await finance.found()} == {"bank_line_unknown", "statement_gap"}
 
 
-async def test_a_line_keeps_its_case_as_a_crowd_forms_around_it_and_thins_out(open_finance, monkeypatch):
+async def test_a_line_keeps_its_case_as_its_group_grows_and_shrinks(open_finance, monkeypatch):
     monkeypatch.setattr("ekbaar.backoffice.recon.checks.findings.GROUP_ABOVE", 2)
     finance, market = await open_finance()
     lines = [(0, -rupees, f"CHQ 00000{rupees}") for rupees in (1, 2, 4)]

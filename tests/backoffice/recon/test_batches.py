@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from ekbaar.providers.interface.settlements import SettlementBatch
-from ekbaar.sandbox.cashfree import settlements as cashfree_twin
+from ekbaar.sandbox.cashfree import settlements as cashfree_fake
 from tests.market import order
 
 EACH = pytest.mark.parametrize("provider", ["razorpay", "cashfree"])
@@ -38,14 +38,14 @@ async def test_a_row_that_cannot_be_read_is_a_case_until_the_report_gives_it(ope
     finance, market = await open_finance(only="cashfree")
     await market.paid(order("silks", 500_00))
     await market.paid()
-    event = cashfree_twin._event
+    event = cashfree_fake._event
 
     def spoilt(state, line):
         row = event(state, line)
         row["event_details"] |= {"event_amount": "a hundred"} if line.paise == 100_00 else {}
         return row
 
-    monkeypatch.setattr(cashfree_twin, "_event", spoilt)
+    monkeypatch.setattr(cashfree_fake, "_event", spoilt)
     await finance.pass_working_days(2)
     assert (await finance.morning()).waiting == 1
     assert await finance.found() == [("batch_sum_differs", 97_64), ("settlement_line_unreadable", 0)]
@@ -81,7 +81,7 @@ async def test_a_failed_batch_that_is_sent_again_under_its_own_id_is_booked(open
     finance, market = await open_finance(only="cashfree")
     await market.paid()
     await finance.pass_working_days(2)
-    apis = market.stack.services.recon._pulls._apis
+    apis = market.stack.services.recon.pulls._apis
     api = apis["cashfree"]
 
     class Failing:
@@ -107,14 +107,14 @@ async def test_with_no_list_of_batches_the_lines_are_booked_and_a_case_says_so(o
         await finance.pass_working_days(1)
     await finance.pass_working_days(1)
     with monkeypatch.context() as patch:
-        patch.setattr(cashfree_twin, "_in_list", lambda batch: {"batch": batch.id})
+        patch.setattr(cashfree_fake, "_in_list", lambda batch: {"batch": batch.id})
         assert ((await finance.morning()).waiting, await statuses(market)) == (0, ["RECEIVED"] * 2)
         (case,) = await finance.cases()
         assert (case["kind"], "no list of batches" in case["summary"]) == ("settlements_not_fetched", True)
     assert (await finance.run()).open_cases == 0
 
 
-async def test_cashfrees_webhook_tells_of_a_batch_that_comes_back_after_we_have_stopped_looking(open_finance):
+async def test_cashfrees_webhook_reports_a_batch_that_comes_back_after_we_have_stopped_polling(open_finance):
     finance, market = await open_finance(only="cashfree")
     await finance.plant("cashfree", "batch_reversed", await market.paid(), working_days=10)
     await finance.pass_working_days(2)

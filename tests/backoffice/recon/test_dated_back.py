@@ -21,11 +21,11 @@ def mt940(finance, opens, closes, opening, *entries):
 @pytest.mark.parametrize(
     ("dated", "is_first", "lag"), [(4, False, 0), (4, True, 0), (8, False, 0), (4, False, 1)]
 )
-async def test_it_raises_no_gap_and_hides_none(open_finance, dated, is_first, lag):
+async def test_a_backdated_line_raises_no_gap_and_hides_none(open_finance, dated, is_first, lag):
     """`lag` is 1 at a bank that dates an opening balance by the day before."""
     finance, _ = await open_finance()
 
-    async def trouble():
+    async def findings():
         await finance.run()
         return [
             each
@@ -42,6 +42,6 @@ async def test_it_raises_no_gap_and_hides_none(open_finance, dated, is_first, la
     ):
         imported = await finance.upload(file)
         assert (imported["added"], imported["notes"]) == (file.count(":61:"), [])
-    assert await trouble() == []
+    assert await findings() == []
     await finance.upload(mt940(finance, 0, 0, 195, (0, 1), (3, 2)))
-    assert await trouble() == [("statement_gap", 25_00)]
+    assert await findings() == [("statement_gap", 25_00)]

@@ -135,7 +135,9 @@ async def test_a_refund_with_no_net_is_not_taken_as_paid_from_credits(
 @pytest.mark.parametrize(
     ("provider", "columns"), [("cashfree", ["Event Settlement Amount"]), ("razorpay", ["debit", "credit"])]
 )
-async def test_nor_is_one_whose_net_is_blank_in_the_report(open_finance, provider, columns):
+async def test_a_refund_with_a_blank_net_in_the_report_is_not_taken_as_paid_from_credits(
+    open_finance, provider, columns
+):
     finance, market = await open_finance(only=provider, each_provider={"pull_settlements": False})
     await market.reload(await market.refund(await market.paid(order("silks", 500_00)), 100_00))
     await finance.pass_working_days(3)

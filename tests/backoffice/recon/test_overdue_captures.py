@@ -10,11 +10,11 @@ async def order_of(market, payment):
     return (await market.checkout_of(payment))["seller_orders"][0]
 
 
-@pytest.mark.parametrize("crowd", [50, 1])
+@pytest.mark.parametrize("group_above", [50, 1])
 async def test_an_order_is_withheld_while_its_capture_is_overdue_and_released_when_it_settles(
-    open_finance, monkeypatch, crowd
+    open_finance, monkeypatch, group_above
 ):
-    monkeypatch.setattr("ekbaar.backoffice.recon.checks.findings.GROUP_ABOVE", crowd)
+    monkeypatch.setattr("ekbaar.backoffice.recon.checks.findings.GROUP_ABOVE", group_above)
     finance, market = await open_finance(only="razorpay", each_provider=BY_FILE)
     await market.add_bank_account("silks")
     first = await market.earn("silks", 100_00)
@@ -70,7 +70,7 @@ async def test_closing_its_case_frees_nothing_and_two_people_release_the_order(l
     assert await owed_after_a_run(finance, market) == (0, 2_100_00, 0, 0)
 
 
-async def test_an_adjustment_that_settles_its_case_frees_the_order(left_out):
+async def test_an_adjustment_that_closes_its_case_frees_the_order(left_out):
     finance, market, order = left_out
     lines = [
         {"account": "provider_fees", "debit_paise": 100_00},

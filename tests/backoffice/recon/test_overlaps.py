@@ -41,7 +41,7 @@ async def test_a_sweep_that_comes_by_itself_is_stored_once(open_finance):
     assert [(await finance.upload(each))["added"] for each in (evening, evening, evening + "\n")] == [1, 0, 0]
 
 
-async def test_lines_that_nothing_tells_apart_are_never_settled_silently(open_finance):
+async def test_lines_that_nothing_tells_apart_are_never_paired_silently(open_finance):
     finance, _ = await open_finance()
     twice = (1, 70, "CASH"), (1, -70, "SWEEP OUT")
     await finance.upload(statement(finance, 0, *twice))

@@ -51,7 +51,7 @@ async def test_a_statement_with_no_number_must_continue_the_balance(open_finance
 
 @pytest.mark.parametrize("days_ago", [7, 5, 2, 1])
 @pytest.mark.parametrize("last_rupees", [50, -250])
-async def test_a_stranger_is_not_ours_for_closing_at_a_balance_that_we_once_had(
+async def test_another_accounts_statement_is_not_ours_for_closing_at_a_balance_that_we_once_had(
     open_finance, days_ago, last_rupees
 ):
     finance, _ = await open_finance()
@@ -80,7 +80,9 @@ async def test_a_report_with_nothing_of_ours_is_refused_until_the_bank_shows_its
 
 @pytest.mark.parametrize("provider", ["razorpay", "cashfree"])
 @pytest.mark.parametrize("receivable", ["4960", "100"])
-async def test_a_report_from_before_moving_in_must_fit_what_was_owed_then(open_market, provider, receivable):
+async def test_a_report_from_before_the_opening_day_must_fit_what_was_owed_then(
+    open_market, provider, receivable
+):
     books, market = await trade_the_old_way(open_market, provider)
     await move_in(market, books.today, bank="980", receivable=receivable)
     await books.pass_working_days(3)

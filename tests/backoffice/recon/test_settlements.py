@@ -12,7 +12,7 @@ async def test_the_api_and_the_report_give_the_same_books_and_both_together_book
     open_finance, provider, ways
 ):
     finance, market = await open_finance(only=provider)
-    pulls = market.stack.services.recon._pulls._apis
+    pulls = market.stack.services.recon.pulls._apis
     api = pulls.pop(provider)
     payment = await market.paid(order("silks", 159_20))
     await market.reload(await market.refund(payment, 59_20))
@@ -38,7 +38,7 @@ async def test_the_api_and_the_report_give_the_same_books_and_both_together_book
     ] == [("RECEIVED", 96_25)]
 
 
-async def test_a_fraction_of_a_paisa_refuses_the_whole_report_and_the_original_is_kept(open_finance):
+async def test_a_fraction_of_a_paisa_refuses_the_whole_report_and_the_source_file_is_kept(open_finance):
     finance, market = await open_finance(only="razorpay", each_provider=BY_FILE)
     empty = await finance.download("razorpay")
     await market.paid(order("silks", 100_00))
@@ -80,7 +80,7 @@ async def test_a_row_listed_twice_is_a_duplicate_and_a_changed_one_keeps_its_fir
 
 
 @EACH
-async def test_a_success_that_no_webhook_or_check_told_of_is_found_booked_and_refunded_once(
+async def test_a_success_that_no_webhook_or_check_reported_is_found_booked_and_refunded_once(
     open_finance, provider
 ):
     finance, market = await open_finance(only=provider)
@@ -104,7 +104,7 @@ async def test_a_success_that_no_webhook_or_check_told_of_is_found_booked_and_re
 
 
 @EACH
-async def test_a_refund_and_a_chargeback_that_no_webhook_told_of_are_found(open_finance, provider):
+async def test_a_refund_and_a_chargeback_that_no_webhook_reported_are_found(open_finance, provider):
     finance, market = await open_finance(only=provider)
     payment = await market.paid(order("silks", 500_00))
     await market.control("refunds", reference=payment["id"], amount_paise=40_00, webhooks=False)

@@ -1,4 +1,4 @@
-"""Paid orders that the shop has not heard of, where no subscriber says that it is the order service."""
+"""Paid orders that the shop has not acknowledged, where no subscriber says that it is the order service."""
 
 from tests.market import DAY, HOUR, MINUTE
 

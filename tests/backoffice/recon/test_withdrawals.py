@@ -20,13 +20,13 @@ async def withdraw(finance, imported):
     return approval
 
 
-async def take(finance, content):
+async def import_file(finance, content):
     imported = await finance.upload(content)
     await finance.run()
     return imported
 
 
-async def settle(market, case, account):
+async def adjust_away(market, case, account):
     paise = case["theirs"]["amount_paise"]
     sides = ("debit_paise", "credit_paise") if paise > 0 else ("credit_paise", "debit_paise")
     lines = [
@@ -35,7 +35,7 @@ async def settle(market, case, account):
     await market.approved("adjustment", lines=lines, case_id=case["id"])
 
 
-async def assert_ties(finance, *days):
+async def assert_control_totals_agree(finance, *days):
     market = finance.market
     for day in days:
         found = await market.get(f"/reports/bank-reconciliation?day={day}")
@@ -68,10 +68,10 @@ async def test_a_wrong_statement_is_undone_with_its_matches_rules_and_adjustment
         (0, 7, "GIFT"),
         (0, 3, "ODD"),
     )
-    wrong = await take(finance, statement(finance, 0, (5, 1, "START"), *lines))
+    wrong = await import_file(finance, statement(finance, 0, (5, 1, "START"), *lines))
     cases = {case["amount_paise"]: case for case in await finance.cases()}
     await market.approved("match", bank_line=cases[20_00]["subject"], to="AXISP00000000042")
-    await settle(market, cases[7_00], "other_income")
+    await adjust_away(market, cases[7_00], "other_income")
     await finance.noon_of(date(day.year, day.month + 1, 3))
     month, maker = {"month": f"{day:%Y-%m}"}, bearer(await market.operator("maker", "finance"))
     if is_locked:
@@ -86,10 +86,10 @@ async def test_a_wrong_statement_is_undone_with_its_matches_rules_and_adjustment
     assert (await market.approval_refused("withdraw_import", file_id=wrong["file_id"]))[
         "code"
     ] == "cannot_withdraw"
-    assert (await take(finance, true))["added"] == 2
+    assert (await import_file(finance, true))["added"] == 2
     assert await finance.found() == []
     assert (await market.balances())["bank:main"] == await finance.bank_balance()
-    await assert_ties(finance, day, finance.today)
+    await assert_control_totals_agree(finance, day, finance.today)
     await market.post("/month-locks", month, **maker)
 
 
@@ -100,9 +100,9 @@ async def test_a_later_file_keeps_the_lines_that_it_shared_and_the_same_file_can
             "tax_deposit", amount_paise=15_00, utr="27062900012345", account=f"gst_payable:{head}"
         )
     content = statement(finance, 0, (2, 100, "A"), (1, -10, "GST/27062900012345"))
-    first = await take(finance, content)
+    first = await import_file(finance, content)
     later = statement(finance, 100, (1, -10, "GST/27062900012345"), (0, -20, "GST/27062900012345"))
-    assert (await take(finance, later))["added"] == 1
+    assert (await import_file(finance, later))["added"] == 1
     before = await market.balances()
 
     assert "stay: 1" in (await withdraw(finance, first))["summary"]
@@ -113,12 +113,12 @@ async def test_a_later_file_keeps_the_lines_that_it_shared_and_the_same_file_can
         (-10_00, "journal"),
         (-20_00, "journal"),
     ]
-    again = await take(finance, content)
+    again = await import_file(finance, content)
     assert (again["added"], again["file_id"] == first["file_id"]) == (1, False)
     await withdraw(finance, again)
-    await take(finance, content)
+    await import_file(finance, content)
     assert await market.balances() == before
-    await assert_ties(finance, finance.today)
+    await assert_control_totals_agree(finance, finance.today)
 
 
 async def test_a_false_return_is_undone_and_a_true_one_is_booked_afterwards(open_finance):
@@ -126,7 +126,7 @@ async def test_a_false_return_is_undone_and_a_true_one_is_booked_afterwards(open
     await market.control("fees", provider="razorpay", payout_paise=0)
     payout = await market.reload(await pay_out(finance, market))
     lines = (0, -500, f"NEFT/{payout['utr']}"), (0, 500, f"NEFT RETURN/{payout['utr']}")
-    wrong = await take(finance, statement(finance, 0, *lines))
+    wrong = await import_file(finance, statement(finance, 0, *lines))
     assert await market.seller_balance("silks") == (0, 500_00, 0, 0)
 
     await withdraw(finance, wrong)
@@ -138,7 +138,7 @@ async def test_a_false_return_is_undone_and_a_true_one_is_booked_afterwards(open
     await market.control("payouts/return", reference=payout["id"], webhooks=False)
     await finance.morning()
     assert (await market.seller_balance("silks"), await finance.found()) == ((0, 500_00, 0, 0), [])
-    await assert_ties(finance, finance.today)
+    await assert_control_totals_agree(finance, finance.today)
 
 
 async def test_a_payout_that_a_statement_paid_is_never_freed_and_a_reversed_repeat_pauses_its_seller(
@@ -150,7 +150,7 @@ async def test_a_payout_that_a_statement_paid_is_never_freed_and_a_reversed_repe
     content = statement(
         bank, 0, (0, -500, f"NEFT/{silks}"), (0, -300, f"NEFT/{wool}"), (0, -300, f"NEFT/{wool}")
     )
-    wrong = await take(bank, content)
+    wrong = await import_file(bank, content)
     assert (await market.seller_balance("wool"))[1] == -300_00
 
     summary = (await withdraw(bank, wrong))["summary"]
@@ -159,20 +159,20 @@ async def test_a_payout_that_a_statement_paid_is_never_freed_and_a_reversed_repe
     assert [(await market.seller_balance(seller_id))[1] for seller_id in ("silks", "wool")] == [0, 0]
     assert [each["id"] for each in (await market.get("/payout-pauses"))["items"]] == ["wool"]
 
-    again = await take(bank, content)
+    again = await import_file(bank, content)
     assert (await market.seller_balance("wool"))[1] == -300_00
     await withdraw(bank, again)
     await bank.send(file)
     assert await bank.reconciled() == []
-    await assert_ties(bank, bank.today)
+    await assert_control_totals_agree(bank, bank.today)
 
 
 async def test_a_whole_file_that_a_wrong_statement_debited_twice_is_owed_once_again(open_bank):
     bank, market = await open_bank()
     file = await bank.release(await bank.draft(silks=500_00, wool=300_00))
-    await bank.hear_of(await bank.send(file))
+    await bank.import_response_to(await bank.send(file))
     before, debit = await market.balances(), (0, -800, f"BULK/{file['reference']}")
-    wrong = await take(bank, statement(bank, 0, debit, debit))
+    wrong = await import_file(bank, statement(bank, 0, debit, debit))
     assert ("bank_file_paid_twice", 800_00) in await bank.found()
     assert "paused for silks, wool" in (await withdraw(bank, wrong))["summary"]
     assert await market.balances() == before
@@ -183,7 +183,7 @@ async def test_withdrawing_a_debit_that_held_a_payout_back_does_not_free_it(open
     bank, market = await open_bank()
     file = await bank.release(await bank.draft(silks=500_00))
     await market.approved("give_up_bank_file", bank_file_id=file["id"])
-    wrong = await take(bank, statement(bank, 0, (0, -500, f"BULK/{file['reference']}")))
+    wrong = await import_file(bank, statement(bank, 0, (0, -500, f"BULK/{file['reference']}")))
     await withdraw(bank, wrong)
     await market.post("/payout-runs")
     await market.wait()
@@ -206,7 +206,7 @@ async def test_a_wrong_report_is_undone_and_the_true_batch_is_then_matched_with_
     )
     await finance.morning()
     (case,) = [each for each in await finance.cases() if each["kind"] == "settlement_line_unknown"]
-    await settle(market, case, "other_income")
+    await adjust_away(market, case, "other_income")
     later = None if is_fetched else await finance.upload(true)
 
     await withdraw(finance, wrong)
@@ -215,13 +215,13 @@ async def test_a_wrong_report_is_undone_and_the_true_batch_is_then_matched_with_
     assert await market.balances() == {**books, "commission": 10_00, "seller_held:silks": 90_00}
     assert await finance.found() == []
     assert [each["status"] for each in (await market.get("/recon/batches"))["items"]] == ["RECEIVED"]
-    await assert_ties(finance, finance.today)
+    await assert_control_totals_agree(finance, finance.today)
     if later:
         await withdraw(finance, later)
         assert (await market.balances())["provider_receivable:razorpay"] == 100_00
-        await take(finance, true)
+        await import_file(finance, true)
         assert await finance.found() == []
-        await assert_ties(finance, finance.today)
+        await assert_control_totals_agree(finance, finance.today)
 
 
 async def test_a_batch_that_a_wrong_statement_took_back_stands_again(open_finance):
@@ -230,13 +230,13 @@ async def test_a_batch_that_a_wrong_statement_took_back_stands_again(open_financ
     await finance.pass_working_days(2)
     await finance.run()
     before, (batch,) = await market.balances(), (await market.get("/recon/batches"))["items"]
-    wrong = await take(finance, statement(finance, 0, (0, 97, batch["utr"]), (0, -97, batch["utr"])))
+    wrong = await import_file(finance, statement(finance, 0, (0, 97, batch["utr"]), (0, -97, batch["utr"])))
     assert (await market.get("/recon/batches"))["items"][0]["status"] == "REVERSED"
     await withdraw(finance, wrong)
     await finance.run()
     assert (await market.balances(), await finance.found()) == (before, [])
     await finance.morning()
-    await assert_ties(finance, finance.today)
+    await assert_control_totals_agree(finance, finance.today)
 
 
 async def test_only_an_approval_removes_lines_and_only_an_import_can_be_withdrawn(open_finance):

@@ -68,15 +68,15 @@ class Bank(Finance):
             assert reply.status == 200
             return await reply.read()
 
-    async def hear(self, response):
-        """The counts that are not zero."""
+    async def import_response(self, response):
+        """Import a response, and return its counts that are not zero."""
         content = response.encode() if isinstance(response, str) else response
         imported = await self.market.post("/bank-responses", data=content)
         kinds = ("paid", "rejected", "returned", "waiting", "unchanged", "other_rows")
         return {kind: imported[kind] for kind in kinds if imported[kind]}
 
-    async def hear_of(self, upload_id):
-        return await self.hear(await self.response(upload_id))
+    async def import_response_to(self, upload_id):
+        return await self.import_response(await self.response(upload_id))
 
     async def failed_refund(self, paise):
         """One that the aggregator will not make."""

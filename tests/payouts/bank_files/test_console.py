@@ -2,7 +2,9 @@ from tests.operators import Tab, hash_cheaply
 from tests.payouts.bank_files.bank import ACCOUNTS
 
 
-async def test_finance_releases_downloads_and_answers_for_a_file_in_the_console(open_bank, monkeypatch):
+async def test_finance_releases_and_downloads_a_file_and_imports_its_response_in_the_console(
+    open_bank, monkeypatch
+):
     hash_cheaply(monkeypatch)
     bank, market = await open_bank()
     file = await bank.draft(silks=100_00, wool=200_00)

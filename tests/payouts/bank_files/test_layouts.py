@@ -198,5 +198,5 @@ def test_a_reason_gives_away_no_account_number(tmp_path):
         ("Invalid value date", PayoutFault.OTHER),
     ],
 )
-def test_only_a_reason_about_the_payees_account_condemns_it(reason, fault):
+def test_only_a_reason_about_the_payees_account_rejects_it(reason, fault):
     assert Result(row=1, reference=REFERENCE, verdict="rejected", reason=reason).fault is fault

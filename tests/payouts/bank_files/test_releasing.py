@@ -20,7 +20,7 @@ async def test_a_run_is_paid_by_one_file_and_reconciles_with_no_case(open_bank, 
     upload = await bank.send(file)
     assert await market.seller_balance("wool") == (0, 0, 700_05, 0)
 
-    assert await bank.hear_of(upload) == {"paid": 2}
+    assert await bank.import_response_to(upload) == {"paid": 2}
     assert await market.seller_balance("wool") == (0, 0, 0, 700_05)
     assert (await market.events_of_seller("wool"))[-2:] == ["payout.sent", "payout.paid"]
     received = (await market.control("books", "GET"))["payouts"]
@@ -34,7 +34,7 @@ async def test_a_run_is_paid_by_one_file_and_reconciles_with_no_case(open_bank, 
     assert await bank.content(file) == content
 
 
-async def test_only_finance_gets_a_file_and_only_once_released_and_on_the_trail(open_bank):
+async def test_only_finance_gets_a_file_and_only_once_released_and_in_the_audit_log(open_bank):
     bank, market = await open_bank()
     file = await bank.draft(silks=100_00)
     path = f"/bank-files/{file['id']}/content"
@@ -175,7 +175,7 @@ async def test_payouts_by_hand_and_refunds_by_transfer_share_a_file(open_bank):
 
     (file,) = await bank.files()
     assert (file["run_id"], file["payouts"], file["amount_paise"]) == (None, 2, 400_00)
-    assert await bank.hear_of(await bank.send(await bank.release(file))) == {"paid": 2}
+    assert await bank.import_response_to(await bank.send(await bank.release(file))) == {"paid": 2}
     assert (await market.reload(refund))["status"] == "SUCCEEDED"
 
 

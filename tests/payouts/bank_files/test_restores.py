@@ -16,7 +16,7 @@ async def site(database_url, session, tmp_path, monkeypatch):
         assert await site.audit_faults() == []
 
 
-async def paid_and_forgotten(site, backup, draft):
+async def paid_and_lost(site, backup, draft):
     """Finance's copy of the file, and the bank's response."""
     bank = Bank(site)
     file = await bank.release(draft)
@@ -27,18 +27,18 @@ async def paid_and_forgotten(site, backup, draft):
     return copy, response
 
 
-async def keep(site, copy):
+async def store_copy(site, copy):
     maker = await site.stack.services.operators.get("maker")
     return (await site.stack.services.bank_file_actions.store_copy(maker, copy, copy.name)).id
 
 
-async def test_a_draft_whose_release_was_forgotten_is_not_released_again(site):
+async def test_a_draft_whose_release_was_lost_is_not_released_again(site):
     bank = Bank(site)
     draft = await bank.draft(silks=100_00, wool=200_00)
     maker, checker = [bearer(await site.operator(name, "finance")) for name in ("maker", "checker")]
     request = {"kind": "release_bank_file", "bank_file_id": draft["id"], "reason": "Daily"}
     asked = await site.post("/approvals", request, **maker)
-    copy, response = await paid_and_forgotten(site, await site.back_up(), draft)
+    copy, response = await paid_and_lost(site, await site.back_up(), draft)
 
     refusal = await site.refused("POST", f"/approvals/{asked['id']}/approve", {}, **checker)
     assert refusal["code"] == "bank_file_may_be_forgotten"
@@ -48,21 +48,21 @@ async def test_a_draft_whose_release_was_forgotten_is_not_released_again(site):
     assert "recover it first" in refusal["detail"]
     assert "restored" in (await site.refused("POST", "/bank-responses", data=response))["detail"]
 
-    await site.approved("adopt_bank_file", file_id=await keep(site, copy))
+    await site.approved("adopt_bank_file", file_id=await store_copy(site, copy))
     assert (await bank.reload(draft))["status"] == "CANCELLED"
-    assert (await site.approval_refused("adopt_bank_file", file_id=await keep(site, copy)))[
+    assert (await site.approval_refused("adopt_bank_file", file_id=await store_copy(site, copy)))[
         "code"
     ] == "cannot_adopt"
-    assert await bank.hear(response) == {"paid": 2}
+    assert await bank.import_response(response) == {"paid": 2}
     assert await site.seller_balance("wool") == (0, 0, 0, 200_00)
     assert await site.reconciled() == []
 
 
-async def test_a_forgotten_run_is_booked_from_its_file_and_nobody_is_paid_twice(site):
+async def test_a_lost_run_is_booked_from_its_file_and_nobody_is_paid_twice(site):
     bank = Bank(site)
     await site.earn("silks", 100_00)
     await site.earn("wool", 200_00)
-    copy, _ = await paid_and_forgotten(site, await site.back_up(), await bank.draft())
+    copy, _ = await paid_and_lost(site, await site.back_up(), await bank.draft())
     await site.earn("silks", 30_00)
     await site.skip(DAY)
     (stale,) = await bank.files()
@@ -70,7 +70,7 @@ async def test_a_forgotten_run_is_booked_from_its_file_and_nobody_is_paid_twice(
         "field"
     ] == "last_at_bank"
 
-    await site.approved("adopt_bank_file", file_id=await keep(site, copy))
+    await site.approved("adopt_bank_file", file_id=await store_copy(site, copy))
     await bank.send(await bank.release(await bank.draft(), last_at_bank=copy.name))
     assert await site.received() == [("silks", 30_00), ("silks", 100_00), ("wool", 200_00)]
     assert await site.reconciled() == []
@@ -83,20 +83,20 @@ async def test_a_draft_that_was_cancelled_after_the_restore_is_booked_all_the_sa
     refund = await bank.failed_refund(300_00)
     await bank.refund_by_transfer(refund)
     (draft,) = await bank.files()
-    copy, response = await paid_and_forgotten(site, await site.back_up(), draft)
+    copy, response = await paid_and_lost(site, await site.back_up(), draft)
     await site.post(f"/bank-files/{draft['id']}/cancel")
 
-    await site.approved("adopt_bank_file", file_id=await keep(site, copy))
-    assert await bank.hear(response) == {"paid": 1}
+    await site.approved("adopt_bank_file", file_id=await store_copy(site, copy))
+    assert await bank.import_response(response) == {"paid": 1}
     assert (await site.reload(refund))["status"] == "SUCCEEDED"
 
 
-async def test_a_line_to_a_forgotten_account_is_left_out_only_if_people_say_so(site):
+async def test_a_line_to_a_lost_account_is_left_out_only_if_people_say_so(site):
     bank, backup = Bank(site), await site.back_up()
     await site.add_seller("tea")
     await site.add_bank_account("tea")
-    copy, _ = await paid_and_forgotten(site, backup, await bank.draft(silks=100_00, tea=50_00))
-    file_id = await keep(site, copy)
+    copy, _ = await paid_and_lost(site, backup, await bank.draft(silks=100_00, tea=50_00))
+    file_id = await store_copy(site, copy)
     assert (
         "no one seller has: 3" in (await site.approval_refused("adopt_bank_file", file_id=file_id))["detail"]
     )
@@ -145,10 +145,10 @@ async def test_a_loss_of_seconds_asks_for_the_last_file_at_the_bank(site):
     ] == "last_at_bank"
 
 
-async def test_another_provider_that_is_put_first_does_not_pay_a_forgotten_file_again(site, monkeypatch):
+async def test_another_provider_that_is_put_first_does_not_pay_a_lost_file_again(site, monkeypatch):
     bank = Bank(site)
     await site.earn("silks", 100_00)
-    copy, _ = await paid_and_forgotten(site, await site.back_up(), await bank.draft())
+    copy, _ = await paid_and_lost(site, await site.back_up(), await bank.draft())
     await site.stop()
     monkeypatch.delenv("EKBAAR_PAYOUT_PROVIDERS")
     monkeypatch.setattr(
@@ -164,7 +164,7 @@ async def test_another_provider_that_is_put_first_does_not_pay_a_forgotten_file_
     assert (
         "recover it first" in (await site.approval_refused("lift_freeze", last_at_bank=copy.name))["detail"]
     )
-    await site.approved("adopt_bank_file", file_id=await keep(site, copy))
+    await site.approved("adopt_bank_file", file_id=await store_copy(site, copy))
     await site.recover_and_lift(last_at_bank=copy.name)
     await site.stop()
     await site.start()

@@ -10,11 +10,11 @@ async def test_a_rejection_and_a_return_are_owed_again_however_the_bank_debits(r
     bank, market, file = await released()
     await market.control("bank-accounts", account_number=ACCOUNTS["wool"], status="invalid")
     upload = await bank.send(file, debit=debit)
-    assert await bank.hear_of(upload) == {"paid": 1, "rejected": 1}
+    assert await bank.import_response_to(upload) == {"paid": 1, "rejected": 1}
     assert (await market.get("/sellers/wool/bank-account"))["status"] == "REJECTED"
 
     await market.control("bank/returns", reference=await bank.reference(file, "silks"))
-    assert await bank.hear_of(upload) == {"returned": 1, "unchanged": 1}
+    assert await bank.import_response_to(upload) == {"returned": 1, "unchanged": 1}
     await bank.run()  # before any statement
     assert await bank.reconciled() == []
     assert await bank.statuses(file) == {"silks": "RETURNED", "wool": "FAILED"}
@@ -29,7 +29,7 @@ async def test_the_statement_alone_pays_a_payout_and_returns_it(released):
     assert await bank.statuses(file) == {"silks": "PAID", "wool": "RETURNED"}
     assert (await bank.payouts(file))["silks"]["utr"].encode() in await bank.response(upload)
     assert (await bank.reload(file))["status"] == "DONE"
-    assert await bank.hear_of(upload) == {"unchanged": 2}
+    assert await bank.import_response_to(upload) == {"unchanged": 2}
 
 
 async def test_one_debit_for_the_file_waits_for_the_response_and_blocks_giving_up(released):
@@ -44,14 +44,14 @@ async def test_one_debit_for_the_file_waits_for_the_response_and_blocks_giving_u
         "code"
     ] == "already_debited"
 
-    await bank.hear_of(upload)
+    await bank.import_response_to(upload)
     assert await bank.reconciled() == []
     assert "suspense" not in await market.balances()
 
 
 async def test_a_debit_that_does_not_name_its_file_is_matched_by_the_banks_usual_words(released):
     bank, _, file = await released(bulk_narration="bulk upload")
-    await bank.hear_of(await bank.send(file, debit="whole", name=""))
+    await bank.import_response_to(await bank.send(file, debit="whole", name=""))
     assert await bank.reconciled() == []
 
 
@@ -62,7 +62,7 @@ async def test_an_amount_alone_only_suggests_a_file_for_two_people_to_match(rele
     (case,) = [each for each in await bank.cases() if each["amount_paise"] == 300_00]
     assert [each["to"] for each in case["ours"]["suggestions"]] == [file["id"]]
     await market.approved("match", bank_line=case["subject"], to=file["id"])
-    await bank.hear_of(upload)
+    await bank.import_response_to(upload)
     assert await bank.reconciled() == []
 
 
@@ -83,7 +83,7 @@ async def test_a_file_uploaded_twice_is_one_case_and_its_sellers_owe_the_second_
     bank, market, file = await released()
     uploads = [await bank.send(file, **terms) for _ in range(2)]
     for place in responses:
-        await bank.hear_of(uploads[place])
+        await bank.import_response_to(uploads[place])
 
     assert await bank.reconciled() == [("bank_file_paid_twice", 300_00)]
     (case,) = await market.cases()
@@ -103,7 +103,7 @@ async def test_a_file_uploaded_twice_is_one_case_and_its_sellers_owe_the_second_
 @pytest.mark.parametrize("debit", ["each", "whole"])
 async def test_a_second_upload_days_later_is_found_and_its_recall_closes_the_case(released, debit):
     bank, market, file = await released()
-    await bank.hear_of(await bank.send(file, debit=debit))
+    await bank.import_response_to(await bank.send(file, debit=debit))
     assert await bank.reconciled() == []
     await bank.send(file, debit=debit)
     assert await bank.reconciled() == [("bank_file_paid_twice", 300_00)]
@@ -130,10 +130,10 @@ async def test_a_buyer_who_is_paid_twice_goes_to_suspense_under_the_files_case(o
 async def test_a_second_upload_that_the_bank_refuses_frees_no_money(released, debit):
     bank, market, file = await released()
     first, second = [await bank.send(file, duplicates="reject", debit=debit) for _ in range(2)]
-    assert await bank.hear_of(second) == {"unchanged": 2}
-    assert await bank.hear_of(first) == {"paid": 2}
+    assert await bank.import_response_to(second) == {"unchanged": 2}
+    assert await bank.import_response_to(first) == {"paid": 2}
     reference = await bank.reference(file, "silks")
-    assert await bank.hear(f"{HEADER}{reference},,,Rejected,,Cut-off passed") == {"unchanged": 1}
+    assert await bank.import_response(f"{HEADER}{reference},,,Rejected,,Cut-off passed") == {"unchanged": 1}
     assert await bank.reconciled() == []
     assert await market.seller_balance("silks") == (0, 0, 0, 100_00)
 
@@ -141,7 +141,7 @@ async def test_a_second_upload_that_the_bank_refuses_frees_no_money(released, de
 async def test_a_payout_that_was_called_rejected_and_then_debited_is_booked_and_not_paid_again(released):
     bank, market, file = await released()
     await bank.send(file)
-    await bank.hear(f"{HEADER}{await bank.reference(file, 'silks')},,,Rejected,,Bank offline")
+    await bank.import_response(f"{HEADER}{await bank.reference(file, 'silks')},,,Rejected,,Bank offline")
     again = await bank.draft()
     assert await bank.reconciled() == []
     assert (await bank.reload(again))["status"] == "CANCELLED"
@@ -153,7 +153,7 @@ async def test_a_payout_stays_in_transit_until_a_response_has_its_utr(released):
     bank, market, file = await released()
     silks, wool = [await bank.reference(file, each) for each in ACCOUNTS]
     response = f"{HEADER}{silks},,100,Success,,\n{wool},,200,In Process,,\nRENT0001,,9000,Success,N1234567,"
-    assert await bank.hear(response) == {"waiting": 2, "other_rows": 1}
+    assert await bank.import_response(response) == {"waiting": 2, "other_rows": 1}
     assert await market.seller_balance("silks") == (0, 0, 100_00, 0)
 
 
@@ -163,10 +163,10 @@ async def test_responses_change_nothing_when_they_come_again_or_out_of_order(rel
     earlier = await bank.response(upload)
     await market.control("bank/returns", reference=await bank.reference(file, "wool"))
     later = await bank.response(upload)
-    assert await bank.hear(later) == {"paid": 1, "rejected": 1}
+    assert await bank.import_response(later) == {"paid": 1, "rejected": 1}
     books = await market.balances()
     for response in (earlier, later, later.replace(b"^", b";"), earlier.replace(b"^", b",")):
-        assert await bank.hear(response) == {"unchanged": 2}
+        assert await bank.import_response(response) == {"unchanged": 2}
     assert await market.balances() == books
     assert await bank.reconciled() == []
 
@@ -191,31 +191,35 @@ async def test_one_bad_row_refuses_the_whole_response(released):
 
 async def test_a_transfer_within_our_own_bank_needs_no_utr(released):
     bank, market, file = await released(layout="hdfc", client_code="ABCD")
-    assert await bank.hear(f"{HEADER}{await bank.reference(file, 'silks')},,100,E,,") == {"paid": 1}
+    assert await bank.import_response(f"{HEADER}{await bank.reference(file, 'silks')},,100,E,,") == {
+        "paid": 1
+    }
     assert await market.seller_balance("silks") == (0, 0, 0, 100_00)
 
 
 async def test_a_transfer_within_our_own_bank_that_is_paid_after_all_is_booked(released):
     bank, market, file = await released(layout="hdfc", client_code="ABCD")
     silks = await bank.reference(file, "silks")
-    await bank.hear(f"{HEADER}{silks},,100,R,,Bank offline")
-    assert await bank.hear(f"{HEADER}{silks},,100,E,,") == {"paid": 1}
+    await bank.import_response(f"{HEADER}{silks},,100,R,,Bank offline")
+    assert await bank.import_response(f"{HEADER}{silks},,100,E,,") == {"paid": 1}
     assert await market.seller_balance("silks") == (0, 0, 0, 100_00)
 
 
 async def test_an_old_return_with_no_utr_does_not_undo_a_later_payment(released):
     bank, _, file = await released()
     silks = await bank.reference(file, "silks")
-    await bank.hear(old := f"{HEADER}{silks},,100,Returned,,Bank offline")
-    assert await bank.hear(f"{HEADER}{silks},,100,Paid,N1234567,") == {"paid": 1}
-    assert await bank.hear(old) == {"unchanged": 1}
+    await bank.import_response(old := f"{HEADER}{silks},,100,Returned,,Bank offline")
+    assert await bank.import_response(f"{HEADER}{silks},,100,Paid,N1234567,") == {"paid": 1}
+    assert await bank.import_response(old) == {"unchanged": 1}
 
 
-async def test_a_duplicate_is_known_under_other_headings_and_a_missing_reason_is_told(released):
+async def test_a_duplicate_is_known_under_other_headings_and_a_missing_reason_is_noted(released):
     bank, market, file = await released()
     silks = await bank.reference(file, "silks")
     for heading in ("Failure Reason", "Error Description", "Bank's Reason For Decline"):
-        assert await bank.hear(f"Reference,Status,{heading}\n{silks},Failed,Duplicate") == {"unchanged": 1}
+        assert await bank.import_response(f"Reference,Status,{heading}\n{silks},Failed,Duplicate") == {
+            "unchanged": 1
+        }
     imported = await market.post("/bank-responses", data=f"Reference,Status\n{silks},Failed".encode())
     assert any("No column of reasons" in note for note in imported["notes"])
 
@@ -226,7 +230,7 @@ async def test_a_response_is_imported_again_once_its_column_is_named(released):
     assert "No column of UTRs" in "".join((await market.post("/bank-responses", data=response))["notes"])
     files = market.stack.services.bank_files
     files.layout = replace(files.layout, response_columns={"utr": "Trace"})
-    assert await bank.hear(response) == {"paid": 1}
+    assert await bank.import_response(response) == {"paid": 1}
 
 
 @pytest.mark.parametrize(("words", "status"), [("REV", "VERIFIED"), ("RETURN/ACCOUNT CLOSED", "REJECTED")])
@@ -244,7 +248,9 @@ async def test_a_closed_account_is_rejected_however_the_bank_words_it(released):
     bank, market, file = await released()
     reasons = ("Account already closed", "Beneficiary account closed - returned to remitter")
     for seller_id, reason in zip(ACCOUNTS, reasons, strict=True):
-        await bank.hear(f"{HEADER}{await bank.reference(file, seller_id)},,0.00,Rejected,,{reason}")
+        await bank.import_response(
+            f"{HEADER}{await bank.reference(file, seller_id)},,0.00,Rejected,,{reason}"
+        )
         assert (await market.get(f"/sellers/{seller_id}/bank-account"))["status"] == "REJECTED"
 
 
@@ -258,7 +264,7 @@ async def test_no_refusal_of_a_response_shows_an_account_number(released):
 
 async def test_a_file_is_not_downloaded_once_any_of_it_is_owed_again(released):
     bank, market, file = await released()
-    await bank.hear(f"{HEADER}{await bank.reference(file, 'silks')},,,Rejected,,Bank offline")
+    await bank.import_response(f"{HEADER}{await bank.reference(file, 'silks')},,,Rejected,,Bank offline")
     key = bearer(await market.operator("maker", "finance"))
     assert "owed again" in (await market.refused("GET", f"/bank-files/{file['id']}/content", **key))["detail"]
 
@@ -266,8 +272,8 @@ async def test_a_file_is_not_downloaded_once_any_of_it_is_owed_again(released):
 async def test_the_case_for_want_of_funds_closes_when_a_later_file_is_paid(released):
     bank, market, file = await released()
     silks, wool = [await bank.reference(file, each) for each in ACCOUNTS]
-    await bank.hear(f"{HEADER}{silks},,,Paid,N1234567,\n{wool},,,Rejected,,Insufficient funds")
+    await bank.import_response(f"{HEADER}{silks},,,Paid,N1234567,\n{wool},,,Rejected,,Insufficient funds")
     later = await bank.release(await bank.draft())
     assert "payouts_unfunded" in await market.case_kinds()
-    await bank.hear_of(await bank.send(later))
+    await bank.import_response_to(await bank.send(later))
     assert "payouts_unfunded" not in await market.case_kinds()

@@ -1,24 +1,25 @@
 """Execute a requested action, in the transaction that approves it or in a dry run."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import date
 from typing import assert_never
 
-from ekbaar.backoffice.approvals import requests
+from ekbaar.backoffice.approvals import manual_journals, requests
 from ekbaar.backoffice.approvals.bank_files import BankFileActions
-from ekbaar.backoffice.approvals.manual_journals import ManualJournals
 from ekbaar.backoffice.approvals.requests import AnyAction
 from ekbaar.backoffice.opening_balances.service import OpeningBalanceService
 from ekbaar.backoffice.recon.matching_bank.bank_rules import BankRule, add_rule
-from ekbaar.backoffice.recon.matching_bank.manual import ManualMatches
+from ekbaar.backoffice.recon.matching_bank.manual import match_line
 from ekbaar.backoffice.recon.withdrawing.service import ImportWithdrawals
 from ekbaar.backoffice.recovery.service import RecoveryService
 from ekbaar.core.clock import day_of
 from ekbaar.core.money import format_paise
+from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
 from ekbaar.infra.access.operators import Role
 from ekbaar.infra.db.pool import Connection
-from ekbaar.ledger.journals import Journal
+from ekbaar.ledger.journals import Journal, Line
 from ekbaar.payments.disputes import Disputes
 from ekbaar.payments.refunds import Refunds
 from ekbaar.payments.requests import RefundRequest
@@ -26,7 +27,7 @@ from ekbaar.payments.seller_orders import SellerOrders
 from ekbaar.payouts.bank_accounts import BankAccountRequest, BankAccounts
 from ekbaar.payouts.pauses import Pauses
 from ekbaar.payouts.records import BANK_ACCOUNTS
-from ekbaar.payouts.runs.service import Runs
+from ekbaar.payouts.runs import large_runs
 from ekbaar.payouts.service import Payouts
 from ekbaar.sellers import names
 from ekbaar.sellers.directory import Sellers, save_sellers
@@ -47,8 +48,12 @@ _FOR_SUPPORT = (
 @dataclass(frozen=True, slots=True)
 class ActionResult:
     summary: str  # everything that a checker must know, with secrets masked
-    journals: list[Journal] = field(default_factory=list)
-    result_id: str | None = None
+    lines: list[Line]
+    result_id: str | None
+
+
+def _done(summary: str, journals: Sequence[Journal] = (), result_id: str | None = None) -> ActionResult:
+    return ActionResult(summary, [line for journal in journals for line in journal.lines], result_id)
 
 
 def role_to_ask(kind: type[AnyAction]) -> Role:
@@ -57,16 +62,15 @@ def role_to_ask(kind: type[AnyAction]) -> Role:
 
 @dataclass(frozen=True, slots=True)
 class Actions:
+    runtime: Runtime
+    settings: Settings
     sellers: Sellers
     bank_accounts: BankAccounts
     payouts: Payouts
-    runs: Runs
     pauses: Pauses
     refunds: Refunds
     disputes: Disputes
     seller_orders: SellerOrders
-    manual_journals: ManualJournals
-    recon: ManualMatches
     withdrawals: ImportWithdrawals
     opening_balances: OpeningBalanceService
     recovery: RecoveryService
@@ -79,23 +83,22 @@ class Actions:
             case requests.GiveUpPayout():
                 await self.bank_files.require_no_debit(connection, action.payout_id)
                 journals = await self.payouts.give_up(connection, action.payout_id)
-                return ActionResult(
-                    f"Treat payout {action.payout_id} as never sent, so that it is owed again.", journals
-                )
+                summary = f"Treat payout {action.payout_id} as never sent, so that it is owed again."
+                return _done(summary, journals)
             case requests.LargeRun():
-                return ActionResult(await self.runs.approve(connection, approval_id, action.run_id))
+                return _done(await large_runs.approve(connection, self.runtime, action.run_id, approval_id))
             case requests.ResumePayouts():
-                return ActionResult(await self.pauses.resume_after_audit(connection))
+                return _done(await self.pauses.resume_after_audit(connection))
             case requests.AdoptPayout():
                 adopting = self.recovery.adopt_payout(
                     connection, action.payout_id, action.seller_id, action.refund_id
                 )
-                return ActionResult(*await adopting)
+                return _done(*await adopting)
             case requests.ReleaseBankFile() | requests.GiveUpBankFile() | requests.AdoptBankFile():
                 summary, file_id = await self.bank_files.execute(connection, approval_id, action)
-                return ActionResult(summary, result_id=file_id)
+                return _done(summary, result_id=file_id)
             case requests.LiftFreeze():
-                return ActionResult(await self.recovery.freezes.lift_by_hand(connection, action.last_at_bank))
+                return _done(await self.recovery.freezes.lift_by_hand(connection, action.last_at_bank))
             case requests.OperatorRefund():
                 request = RefundRequest(
                     amount_paise=action.amount_paise,
@@ -106,29 +109,25 @@ class Actions:
                 refund_id, journals = await self.refunds.create_as_operator(
                     connection, action.payment_id, request
                 )
-                return ActionResult(
+                return _done(
                     f"Refund {format_paise(action.amount_paise)} of {action.payment_id}.", journals, refund_id
                 )
             case requests.RefundByTransfer():
                 return await self._refund_by_transfer(connection, approval_id, action)
             case requests.CancelRefund():
                 paise, journals = await self.refunds.cancel_as_operator(connection, action.refund_id)
-                return ActionResult(
-                    f"Cancel refund {action.refund_id}, so that the buyer is not paid {format_paise(paise)}.",
-                    journals,
+                summary = (
+                    f"Cancel refund {action.refund_id}, so that the buyer is not paid {format_paise(paise)}."
                 )
+                return _done(summary, journals)
             case requests.AssignRefund():
                 journals = await self.refunds.assign_as_operator(connection, action.refund_id, action.parts)
                 if dispute_id := action.parts.dispute_id:
-                    return ActionResult(
-                        f"Book refund {action.refund_id} once, as dispute {dispute_id}.", journals
-                    )
-                return ActionResult(
-                    f"Settle who bears refund {action.refund_id}, made outside Ekbaar.", journals
-                )
+                    return _done(f"Book refund {action.refund_id} once, as dispute {dispute_id}.", journals)
+                return _done(f"Settle who bears refund {action.refund_id}, made outside Ekbaar.", journals)
             case requests.AcceptDispute():
                 paise = await self.disputes.accept_as_operator(connection, action.dispute_id)
-                return ActionResult(
+                return _done(
                     f"Accept dispute {action.dispute_id}, so that the buyer keeps {format_paise(paise)}. "
                     "It is booked when the aggregator takes the money."
                 )
@@ -136,7 +135,7 @@ class Actions:
                 return await self._change_seller(connection, action)
             case requests.NameOverride():
                 account = await self.bank_accounts.override_name(connection, action.bank_account_id)
-                return ActionResult(
+                return _done(
                     f'Accept {account.masked_number} at {account.ifsc}, in the name "{account.name_at_bank or ""}", '
                     f'as the account of {account.seller_id}, "{account.holder_name}".'
                 )
@@ -144,25 +143,26 @@ class Actions:
                 return await self._verify_account(connection, action)
             case requests.EndAccountHold():
                 account = await self.bank_accounts.end_hold(connection, action.bank_account_id)
-                return ActionResult(
+                return _done(
                     f"End the hold on {account.seller_id}'s new account, {account.masked_number} at {account.ifsc}."
                 )
             case requests.ReleaseOrder():
                 return await self._release_order(connection, action.seller_order_id)
             case requests.Adjustment() | requests.TopUp() | requests.TaxDeposit() | requests.Withdrawal():
-                summary, journal = await self.manual_journals.book(connection, approval_id, action)
-                return ActionResult(summary, [journal])
+                now = self.runtime.now()
+                return _done(*await manual_journals.book(connection, self.settings, now, approval_id, action))
             case requests.MatchBankLine():
-                return ActionResult(*await self.recon.match(connection, action.bank_line, action.to))
+                matching = match_line(connection, self.runtime, self.settings, action.bank_line, action.to)
+                return _done(*await matching)
             case requests.WithdrawImport():
-                summary, journals = await self.withdrawals.withdraw(connection, approval_id, action.file_id)
-                return ActionResult(summary, journals, action.file_id)
+                summary, lines = await self.withdrawals.withdraw(connection, approval_id, action.file_id)
+                return ActionResult(summary, lines, action.file_id)
             case requests.NewBankRule():
-                return await _add_rule(connection, self.recon.settings, approval_id, action)
+                return await _add_rule(connection, self.settings, approval_id, action)
             case requests.NewTaxRate():
-                return await _add_rate(connection, action, day_of(self.recon.runtime.now()))
+                return await _add_rate(connection, action, day_of(self.runtime.now()))
             case requests.Opening():
-                return ActionResult(*await self.opening_balances.book(connection, action.file_id, action.day))
+                return _done(*await self.opening_balances.book(connection, action.file_id, action.day))
             case _:
                 assert_never(action)
 
@@ -171,7 +171,7 @@ class Actions:
         summary = f"End the return window and any hold of {order_id}."
         if case_id:
             summary += f" The aggregator has not settled its payment ({case_id}), and the seller is paid all the same."
-        return ActionResult(summary, journals)
+        return _done(summary, journals)
 
     async def _pay(
         self, connection: Connection, approval_id: str, action: requests.ManualPayout
@@ -181,11 +181,8 @@ class Actions:
         )
         (account,) = await BANK_ACCOUNTS.select(connection, "WHERE id = $1", payout.bank_account_id)
         where = f"{account.masked_number} at {account.ifsc} ({account.id})"
-        return ActionResult(
-            f"Pay {format_paise(action.amount_paise)} to {action.seller_id}, into {where}.",
-            journals,
-            payout.id,
-        )
+        summary = f"Pay {format_paise(action.amount_paise)} to {action.seller_id}, into {where}."
+        return _done(summary, journals, payout.id)
 
     async def _refund_by_transfer(
         self, connection: Connection, approval_id: str, action: requests.RefundByTransfer
@@ -197,7 +194,7 @@ class Actions:
         )
         where = f'"{action.holder_name}", {account.masked_number} at {account.ifsc}'
         summary = f"Pay refund {action.refund_id}, {format_paise(payout.amount_paise)}, by bank transfer to {where}."
-        return ActionResult(summary, journals, payout.id)
+        return _done(summary, journals, payout.id)
 
     async def _verify_account(self, connection: Connection, action: requests.VerifyAccount) -> ActionResult:
         evidence = BankAccountRequest(account_number=action.account_number, ifsc=action.ifsc)
@@ -205,7 +202,7 @@ class Actions:
             connection, action.bank_account_id, evidence, action.name_at_bank
         )
         is_same = names.compare(account.holder_name, action.name_at_bank) is names.NameMatch.SAME
-        return ActionResult(
+        return _done(
             f'Accept {account.masked_number} at {account.ifsc}, in the name "{action.name_at_bank}", as the '
             f'account of {account.seller_id}, "{account.holder_name}", with no penny drop.'
             + ("" if is_same else " The two names do not match.")
@@ -222,7 +219,7 @@ class Actions:
             if getattr(old, name) != getattr(draft.seller, name)
             or (name == "masked_pan" and old.pan_key != draft.seller.pan_key)
         ]
-        return ActionResult(
+        return _done(
             f"Change {action.seller_id}: {'; '.join(changes) or 'nothing'}.", result_id=action.seller_id
         )
 
@@ -232,7 +229,7 @@ async def _add_rate(connection: Connection, action: requests.NewTaxRate, today: 
     request = RateRequest(**{name: getattr(action, name) for name in RateRequest.__struct_fields__})
     new = await add_rate(connection, request, today)
     old = before.on(new.effective_from, new.name)
-    return ActionResult(
+    return _done(
         f'From {new.effective_from}, {new.name} is {new.shown} in place of {old.shown}, under "{new.rule}".'
     )
 
@@ -245,7 +242,7 @@ async def _add_rule(
     await add_rule(connection, settings, BankRule(id=approval_id, **terms))
     account = f"{action.account}:{action.provider}" if action.provider else action.account
     gst = f", less GST at {action.gst_bps / 100:g}%" if action.gst_bps else ""
-    return ActionResult(
+    return _done(
         f"From now on, book each unexplained {action.direction} of up to {format_paise(action.max_paise)} "
         f'whose narration has "{action.contains}" to {account}{gst}.',
         result_id=approval_id,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ekbaar.backoffice.approvals.requests import AdoptBankFile, GiveUpBankFile, ReleaseBankFile
-from ekbaar.backoffice.recon.importing.source_files import Original, SourceFiles, get_source_file, sha256_of
+from ekbaar.backoffice.recon.importing.source_files import Original, SourceFiles, get_source_file
 from ekbaar.backoffice.recon.locks import lock_recon_and_payouts
 from ekbaar.backoffice.recon.matching_bank.file_debits import AlreadyDebited, Debited, find_debited
 from ekbaar.backoffice.recovery.lost_bank_files import BankFileCopy, BankFileRecovery, require_no_lost_file
@@ -18,6 +18,8 @@ from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.payouts.bank_files.reading import read_sent_lines
 from ekbaar.payouts.bank_files.service import BankFiles
 
+_Action = ReleaseBankFile | GiveUpBankFile | AdoptBankFile
+
 
 @dataclass(frozen=True, slots=True)
 class BankFileActions:
@@ -27,12 +29,7 @@ class BankFileActions:
     files: BankFiles
     recovery: BankFileRecovery
 
-    async def execute(
-        self,
-        connection: Connection,
-        approval_id: str,
-        action: ReleaseBankFile | GiveUpBankFile | AdoptBankFile,
-    ) -> tuple[str, str]:
+    async def execute(self, connection: Connection, approval_id: str, action: _Action) -> tuple[str, str]:
         """Return the summary, and the bank file's id."""
         await lock_recon_and_payouts(connection)
         match action:
@@ -65,12 +62,9 @@ class BankFileActions:
 
     async def _warn_of_debits(self, connection: Connection, file_id: str) -> str | None:
         """Only a warning, since a bank may credit its rejections a day late, and refusing would delay every seller."""
-        freed = [each for each in await self._debited(connection) if not each.is_pending]
-        rows = (
-            await connection.fetch("SELECT seller_id FROM payouts WHERE bank_file_id = $1", file_id)
-            if freed
-            else []
-        )
+        if not (freed := [each for each in await self._debited(connection) if not each.is_pending]):
+            return None
+        rows = await connection.fetch("SELECT seller_id FROM payouts WHERE bank_file_id = $1", file_id)
         sellers = {seller_id for (seller_id,) in rows}
         if not (again := [each for each in freed if each.seller_id in sellers]):
             return None
@@ -85,9 +79,7 @@ class BankFileActions:
         """Store finance's copy of a file that a restore lost, for `adopt_bank_file` to name."""
         operator.require(Role.FINANCE)
         await asyncio.to_thread(read_sent_lines, path, self.files.layout)
-        draft = self.source_files.draft(
-            name, BANK_FILE, operator.actor, await asyncio.to_thread(sha256_of, path)
-        )
+        draft = await self.source_files.draft_file(name, BANK_FILE, operator.actor, path)
         async with transaction_as(self.database, operator.actor, self.runtime.now()) as connection:
             return await self.source_files.store(connection, draft, path)
 

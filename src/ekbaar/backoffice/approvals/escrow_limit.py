@@ -26,10 +26,8 @@ async def require_own_money(connection: Connection, settings: Settings, journal:
     debited_paise = sum(
         [await _already_debited_paise(connection, line, journal.reference) for line in leaving]
     )
-    taken_paise, own_paise = (
-        before.spare_paise - after.spare_paise,
-        max(before.spare_paise + debited_paise, 0),
-    )
+    taken_paise = before.spare_paise - after.spare_paise
+    own_paise = max(before.spare_paise + debited_paise, 0)
     if taken_paise > own_paise:
         raise BeyondOwnMoney(before.account, taken_paise, own_paise)
 

@@ -3,7 +3,6 @@
 The trigger `approved` on `journals` refuses these kinds without an approval in the same transaction.
 """
 
-from dataclasses import dataclass
 from datetime import date, datetime
 
 from ekbaar.backoffice.approvals.escrow_limit import require_own_money
@@ -11,7 +10,6 @@ from ekbaar.backoffice.approvals.requests import Adjustment, TaxDeposit, TopUp, 
 from ekbaar.core.clock import day_of, start_of_day
 from ekbaar.core.errors import Conflict, Invalid
 from ekbaar.core.money import format_paise
-from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
 from ekbaar.infra.cases import queue
 from ekbaar.infra.db.pool import Connection, advisory_lock
@@ -23,118 +21,109 @@ from ekbaar.tax.deductions import Head
 
 _MAX_ROUNDING_PAISE = 10_00  # income tax rounds to ten rupees
 _FIRST_DAY = date(2000, 1, 1)
+_Action = Adjustment | TopUp | TaxDeposit | Withdrawal
 
 
 class AlreadyBooked(Conflict):
     code = "already_booked"
 
 
-@dataclass(frozen=True, slots=True)
-class ManualJournals:
-    runtime: Runtime
-    settings: Settings
+async def book(
+    connection: Connection, settings: Settings, now: datetime, approval_id: str, action: _Action
+) -> tuple[str, list[Journal]]:
+    kind, utr = kind_of(action), action.utr and action.utr.upper()
+    if isinstance(action, Adjustment):
+        cause_id, summary = approval_id, "Book this journal."
+        lines = await _adjustment_lines(connection, settings, action)
+        if action.case_id:
+            # The trigger `frees_orders_if_adjusted` on `cases` then queues the release of any withheld orders.
+            await queue.close_by_hand(connection, action.case_id, f"Settled by {approval_id}.", now)
+            summary = f"Book this journal, and close {action.case_id}."
+            if await connection.fetchval(
+                "SELECT kind = 'not_settled' FROM cases WHERE id = $1", action.case_id
+            ):
+                summary += " Orders that it withholds are then released to their sellers."
+    else:
+        # Its cause is the transfer itself, so that two requests cannot book it twice.
+        cause_id = f"{utr}:{action.account}" if isinstance(action, TaxDeposit) else f"{utr}"
+        await advisory_lock(connection, f"transfer {utr}")
+        if await find_journals(connection, cause_id=cause_id):
+            raise AlreadyBooked(f"utr: {utr} is already booked.", field="utr")
+        summary, lines = _movement(settings, action)
+    journal = Journal(
+        key=f"{kind}:{cause_id}",
+        kind=kind,
+        cause_id=cause_id,
+        reference=utr,
+        occurred_at=_occurred_at(action.day, now),
+        recorded_at=now,
+        lines=net_lines(lines),
+    )
+    await require_own_money(connection, settings, journal)
+    await post(connection, [journal])
+    sentences = [summary, f"Dated {action.day}." if action.day else "", utr and f"UTR {utr}."]
+    return " ".join(filter(None, sentences)), [journal]
 
-    async def book(
-        self, connection: Connection, approval_id: str, action: Adjustment | TopUp | TaxDeposit | Withdrawal
-    ) -> tuple[str, Journal]:
-        now, kind, utr = self.runtime.now(), kind_of(action), action.utr and action.utr.upper()
-        if isinstance(action, Adjustment):
-            cause_id, summary = approval_id, "Book this journal."
-            lines = await self._adjustment_lines(connection, action)
-            if action.case_id:
-                # The trigger `frees_orders_if_adjusted` on `cases` then queues the release of any withheld orders.
-                await queue.close_by_hand(connection, action.case_id, f"Settled by {approval_id}.", now)
-                summary = f"Book this journal, and close {action.case_id}."
-                if await connection.fetchval(
-                    "SELECT kind = 'not_settled' FROM cases WHERE id = $1", action.case_id
-                ):
-                    summary += " Orders that it withholds are then released to their sellers."
-        else:
-            # Its cause is the transfer itself, so that two requests cannot book it twice.
-            cause_id = f"{utr}:{action.account}" if isinstance(action, TaxDeposit) else f"{utr}"
-            await advisory_lock(connection, f"transfer {utr}")
-            if await find_journals(connection, cause_id=cause_id):
-                raise AlreadyBooked(f"utr: {utr} is already booked.", field="utr")
-            summary, lines = self._movement(action)
-        journal = Journal(
-            key=f"{kind}:{cause_id}",
-            kind=kind,
-            cause_id=cause_id,
-            reference=utr,
-            occurred_at=_occurred_at(action.day, now),
-            recorded_at=now,
-            lines=net_lines(lines),
-        )
-        await require_own_money(connection, self.settings, journal)
-        await post(connection, [journal])
-        sentences = [summary, f"Dated {action.day}." if action.day else "", utr and f"UTR {utr}."]
-        return " ".join(filter(None, sentences)), journal
 
-    async def _adjustment_lines(self, connection: Connection, action: Adjustment) -> list[Line]:
-        for place, line in enumerate(action.lines):
-            if bool(line.debit_paise) == bool(line.credit_paise):
-                raise Invalid(f"lines[{place}]", "needs a debit_paise or a credit_paise, and not both")
-            if not await self._is_adjustable(connection, line.account):
-                raise Invalid(
-                    f"lines[{place}].account", f"{line.account} is not an account that can be adjusted"
-                )
-        lines = [Line(line.account, line.debit_paise - line.credit_paise) for line in action.lines]
-        if difference := sum(line.amount_paise for line in lines):
-            raise Invalid("lines", f"debits and credits differ by {format_paise(abs(difference))}")
-        if not net_lines(lines):
-            raise Invalid("lines", "move nothing")
-        return lines
+async def _adjustment_lines(connection: Connection, settings: Settings, action: Adjustment) -> list[Line]:
+    for place, line in enumerate(action.lines):
+        if bool(line.debit_paise) == bool(line.credit_paise):
+            raise Invalid(f"lines[{place}]", "needs a debit_paise or a credit_paise, and not both")
+        if not await _is_adjustable(connection, settings, line.account):
+            raise Invalid(f"lines[{place}].account", f"{line.account} is not an account that can be adjusted")
+    lines = [Line(line.account, line.debit_paise - line.credit_paise) for line in action.lines]
+    if difference := sum(line.amount_paise for line in lines):
+        raise Invalid("lines", f"debits and credits differ by {format_paise(abs(difference))}")
+    if not net_lines(lines):
+        raise Invalid("lines", "move nothing")
+    return lines
 
-    def _movement(self, action: TopUp | TaxDeposit | Withdrawal) -> tuple[str, list[Line]]:
-        amount = format_paise(action.amount_paise)
-        leaves = credit(self._bank_account("bank_account", action.bank_account), action.amount_paise)
-        match action:
-            case TopUp():
-                if action.to_bank_account == action.bank_account:
-                    raise Invalid("to_bank_account", "is the account that the money leaves")
-                arrives = debit(
-                    self._bank_account("to_bank_account", action.to_bank_account), action.amount_paise
-                )
-                return f"Book a top-up of {action.to_bank_account} with {amount}.", [arrives, leaves]
-            case TaxDeposit():
-                liability_paise = action.liability_paise or action.amount_paise
-                if abs(action.amount_paise - liability_paise) > _MAX_ROUNDING_PAISE:
-                    raise Invalid("liability_paise", "differs from amount_paise by more than rounding can")
-                rounding = debit(accounts.ROUNDING, action.amount_paise - liability_paise)
-                return f"Book a tax deposit of {amount}.", [
-                    debit(action.account, liability_paise),
-                    rounding,
-                    leaves,
-                ]
-            case Withdrawal():
-                return f"Book a withdrawal of {amount}.", [
-                    debit(accounts.MAIN_BOOKS, action.amount_paise),
-                    leaves,
-                ]
 
-    def _bank_account(self, field: str, name: str) -> str:
-        if name not in self.settings.bank_account_names:
-            raise Invalid(field, f"must be one of {', '.join(self.settings.bank_account_names)}")
-        return accounts.bank(name)
+def _movement(settings: Settings, action: TopUp | TaxDeposit | Withdrawal) -> tuple[str, list[Line]]:
+    amount = format_paise(action.amount_paise)
+    leaves = credit(_bank(settings, "bank_account", action.bank_account), action.amount_paise)
+    match action:
+        case TopUp():
+            if action.to_bank_account == action.bank_account:
+                raise Invalid("to_bank_account", "is the account that the money leaves")
+            arrives = debit(_bank(settings, "to_bank_account", action.to_bank_account), action.amount_paise)
+            return f"Book a top-up of {action.to_bank_account} with {amount}.", [arrives, leaves]
+        case TaxDeposit():
+            liability_paise = action.liability_paise or action.amount_paise
+            if abs(action.amount_paise - liability_paise) > _MAX_ROUNDING_PAISE:
+                raise Invalid("liability_paise", "differs from amount_paise by more than rounding can")
+            rounding = debit(accounts.ROUNDING, action.amount_paise - liability_paise)
+            lines = [debit(action.account, liability_paise), rounding, leaves]
+            return f"Book a tax deposit of {amount}.", lines
+        case Withdrawal():
+            lines = [debit(accounts.MAIN_BOOKS, action.amount_paise), leaves]
+            return f"Book a withdrawal of {amount}.", lines
 
-    async def _is_adjustable(self, connection: Connection, account: str) -> bool:
-        """Held money and money in transit belong to orders and payouts, whose rules would not see an adjustment."""
-        family, _, owner = account.partition(":")
-        match family:
-            case "seller_held" | "payout_in_transit":
-                return False
-            case "seller_payable":
-                return bool(await lock_sellers(connection, [owner]))
-            case "bank":
-                return owner in self.settings.bank_account_names
-            case "provider_receivable" | "opening_receivable" | "settlement_in_transit":
-                return owner in self.settings.providers
-            case "provider_payable":
-                return owner in (*self.settings.providers, *self.settings.payout_providers)
-            case "gst_payable" | "tcs_payable":
-                return any(head.account == account for head in Head)
-            case _:
-                return account in accounts.CHART
+
+def _bank(settings: Settings, field: str, name: str) -> str:
+    if name not in settings.bank_account_names:
+        raise Invalid(field, f"must be one of {', '.join(settings.bank_account_names)}")
+    return accounts.bank(name)
+
+
+async def _is_adjustable(connection: Connection, settings: Settings, account: str) -> bool:
+    """Held money and money in transit belong to orders and payouts, whose rules would not see an adjustment."""
+    family, _, owner = account.partition(":")
+    match family:
+        case "seller_held" | "payout_in_transit":
+            return False
+        case "seller_payable":
+            return bool(await lock_sellers(connection, [owner]))
+        case "bank":
+            return owner in settings.bank_account_names
+        case "provider_receivable" | "opening_receivable" | "settlement_in_transit":
+            return owner in settings.providers
+        case "provider_payable":
+            return owner in (*settings.providers, *settings.payout_providers)
+        case "gst_payable" | "tcs_payable":
+            return any(head.account == account for head in Head)
+        case _:
+            return account in accounts.CHART
 
 
 def _occurred_at(day: date | None, now: datetime) -> datetime:

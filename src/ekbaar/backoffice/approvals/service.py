@@ -8,6 +8,7 @@ an approval with the id of the transaction that approves it. Each protected tabl
 `require_approval`, which refuses a change unless the same transaction has approved a request of the right kind.
 """
 
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from hashlib import sha256
 from typing import Literal
@@ -18,7 +19,7 @@ from msgspec.structs import replace
 
 from ekbaar.backoffice.approvals.actions import ActionResult, Actions, role_to_ask
 from ekbaar.backoffice.approvals.requests import AnyAction, OperatorRefund, kind_of
-from ekbaar.core.errors import Conflict, NotFound
+from ekbaar.core.errors import Conflict
 from ekbaar.core.paging import Page
 from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
@@ -57,20 +58,9 @@ class _Approval(ApprovalView, frozen=True, kw_only=True):
 class AlreadyDecided(Conflict):
     code = "already_decided"
 
-    def __init__(self, approval: ApprovalView) -> None:
-        super().__init__(
-            f"Approval {approval.id} is already {approval.status}.", approval_status=approval.status
-        )
-
 
 class NoLongerTheSame(Conflict):
     code = "no_longer_the_same"
-
-    def __init__(self, current: ActionResult) -> None:
-        super().__init__(
-            "Things have changed since this was asked for. Reject it, and ask again.",
-            summary_now=current.summary,
-        )
 
 
 _APPROVALS = Table("approvals", _Approval)
@@ -84,24 +74,21 @@ _UNCHECKED_SINCE = """
 """
 
 
+@dataclass(frozen=True, slots=True)
 class Approvals:
-    def __init__(
-        self, database: Database, runtime: Runtime, settings: Settings, vault: Vault, actions: Actions
-    ) -> None:
-        self._database = database
-        self._runtime = runtime
-        self._refund_limit_paise = settings.approve_refunds_above_paise
-        self._daily_cap_paise = settings.unchecked_refunds_a_day_paise
-        self._vault = vault
-        self._actions = actions
+    database: Database
+    runtime: Runtime
+    settings: Settings
+    vault: Vault
+    actions: Actions
 
     async def ask(self, maker: Operator, key: str, action: AnyAction) -> tuple[ApprovalView, bool]:
         """Return the approval, and whether this is a replay of its idempotency key."""
         maker.require(role_to_ask(type(action)))
-        now = self._runtime.now()
-        async with transaction_as(self._database, maker.actor, now) as connection:
+        now = self.runtime.now()
+        async with transaction_as(self.database, maker.actor, now) as connection:
             await advisory_lock(connection, f"approvals of {maker.id}")
-            for earlier in await _APPROVALS.select(
+            if earlier := await _APPROVALS.first(
                 connection, "WHERE key = $1 AND maker_id = $2", key, maker.id
             ):
                 if self._decrypt_action(earlier) != action:
@@ -109,12 +96,12 @@ class Approvals:
                 return _view(earlier), True
 
             # Salted, so that the hash cannot be used to guess an account number.
-            plaintext = as_json((self._runtime.new_token(), action))
+            plaintext = as_json((self.runtime.new_token(), action))
             approval = _Approval(
-                id=self._runtime.new_id("apr"),
+                id=self.runtime.new_id("apr"),
                 kind=kind_of(action),
                 key=key,
-                sealed_request=self._vault.encrypt(plaintext),
+                sealed_request=self.vault.encrypt(plaintext),
                 request_hash=sha256(plaintext.encode()).hexdigest(),
                 reason=action.reason,
                 summary="",
@@ -123,31 +110,29 @@ class Approvals:
                 created_at=now,
             )
             result = await self._dry_run(connection, approval, action)
-            approval = replace(approval, summary=result.summary, lines=_lines_of(result))
+            approval = replace(approval, summary=result.summary, lines=result.lines)
             await _APPROVALS.insert(connection, [approval])
             if await self._needs_no_checker(connection, approval, action):
-                approval = await self._execute(
-                    connection, replace(approval, status="UNCHECKED", decided_at=now)
-                )
+                approval = replace(approval, status="UNCHECKED", decided_at=now)
+                approval = await self._execute(connection, approval)
         return _view(approval), False
 
     async def approve(self, checker: Operator, approval_id: str, note: str | None) -> ApprovalView:
         checker.require(Role.FINANCE)
-        now = self._runtime.now()
-        async with transaction_as(self._database, checker.actor, now) as connection:
+        now = self.runtime.now()
+        async with transaction_as(self.database, checker.actor, now) as connection:
             approval = await _lock_pending(connection, approval_id)
             if approval.maker_id == checker.id:
                 raise NotAllowed("The maker cannot be the checker. Somebody else must approve this.")
-            (await active_operator(connection, approval.maker_id)).require(
-                role_to_ask(type(self._decrypt_action(approval)))
-            )
+            maker = await active_operator(connection, approval.maker_id)
+            maker.require(role_to_ask(type(self._decrypt_action(approval))))
             approved = replace(approval, status="APPROVED", checker_id=checker.id, note=note, decided_at=now)
             return _view(await self._execute(connection, approved))
 
     async def reject(self, operator: Operator, approval_id: str, note: str | None) -> ApprovalView:
         """A maker may reject their own request."""
-        now = self._runtime.now()
-        async with transaction_as(self._database, operator.actor, now) as connection:
+        now = self.runtime.now()
+        async with transaction_as(self.database, operator.actor, now) as connection:
             approval = await _lock_pending(connection, approval_id)
             if approval.maker_id != operator.id:
                 operator.require(Role.FINANCE)
@@ -156,16 +141,11 @@ class Approvals:
         return _view(approval)
 
     async def get(self, approval_id: str) -> ApprovalView:
-        async with self._database.connection() as connection:
-            for approval in await _APPROVALS.select(connection, "WHERE id = $1", approval_id):
-                return _view(approval)
-        raise NotFound("approval", approval_id)
+        return _view(await _APPROVALS.get(self.database, "approval", approval_id))
 
     async def page(self, *, only_pending: bool, cursor: str | None, limit: int) -> Page[ApprovalView]:
-        async with self._database.connection() as connection:
-            page = await _APPROVALS.page(
-                connection, cursor, limit, where="decided_at IS NULL" if only_pending else "true"
-            )
+        where = "decided_at IS NULL" if only_pending else "true"
+        page = await _APPROVALS.page(self.database, cursor, limit, where=where)
         return Page([_view(approval) for approval in page.items], page.next_cursor)
 
     async def _dry_run(self, connection: Connection, approval: _Approval, action: AnyAction) -> ActionResult:
@@ -173,16 +153,17 @@ class Approvals:
         await connection.execute("SAVEPOINT dry_run")
         await _APPROVALS.insert(connection, [approval])
         await connection.execute("INSERT INTO rehearsals VALUES ($1)", approval.id)
-        result = await self._actions.execute(connection, approval.id, action)
+        result = await self.actions.execute(connection, approval.id, action)
         await connection.execute("ROLLBACK TO dry_run")
         return result
 
     async def _execute(self, connection: Connection, approval: _Approval) -> _Approval:
         """The decision is recorded first, since `require_approval` looks for it."""
         await _record_decision(connection, approval)
-        result = await self._actions.execute(connection, approval.id, self._decrypt_action(approval))
-        if (result.summary, _lines_of(result)) != (approval.summary, approval.lines):
-            raise NoLongerTheSame(result)
+        result = await self.actions.execute(connection, approval.id, self._decrypt_action(approval))
+        if (result.summary, result.lines) != (approval.summary, approval.lines):
+            message = "Things have changed since this was asked for. Reject it, and ask again."
+            raise NoLongerTheSame(message, summary_now=result.summary)
         await connection.execute(
             "UPDATE approvals SET result_id = $2 WHERE id = $1", approval.id, result.result_id
         )
@@ -197,24 +178,24 @@ class Approvals:
             return False
         since = approval.created_at - _CAP_PERIOD
         unchecked_paise = await connection.fetchval(_UNCHECKED_SINCE, approval.maker_id, since)
-        if unchecked_paise + action.amount_paise > self._daily_cap_paise:
+        if unchecked_paise + action.amount_paise > self.settings.unchecked_refunds_a_day_paise:
             return False
-        so_far_paise = await self._actions.refunds.refunded_by_operators(connection, action.payment_id)
-        return so_far_paise + action.amount_paise <= self._refund_limit_paise
+        so_far_paise = await self.actions.refunds.refunded_by_operators(connection, action.payment_id)
+        return so_far_paise + action.amount_paise <= self.settings.approve_refunds_above_paise
 
     def _decrypt_action(self, approval: _Approval) -> AnyAction:
-        plaintext = self._vault.decrypt(approval.sealed_request)
+        plaintext = self.vault.decrypt(approval.sealed_request)
         if sha256(plaintext.encode()).hexdigest() != approval.request_hash:
             raise NotAllowed(f"Approval {approval.id} no longer holds what its maker wrote.")
         return _DECODER.decode(plaintext)[1]
 
 
 async def _lock_pending(connection: Connection, approval_id: str) -> _Approval:
-    for approval in await _APPROVALS.select(connection, "WHERE id = $1 FOR NO KEY UPDATE", approval_id):
-        if approval.status != "PENDING":
-            raise AlreadyDecided(approval)
-        return approval
-    raise NotFound("approval", approval_id)
+    approval = await _APPROVALS.get(connection, "approval", approval_id, "FOR NO KEY UPDATE")
+    if approval.status != "PENDING":
+        message = f"Approval {approval.id} is already {approval.status}."
+        raise AlreadyDecided(message, approval_status=approval.status)
+    return approval
 
 
 async def _record_decision(connection: Connection, approval: _Approval) -> None:
@@ -226,10 +207,6 @@ async def _record_decision(connection: Connection, approval: _Approval) -> None:
         approval.note,
         approval.decided_at,
     )
-
-
-def _lines_of(result: ActionResult) -> list[Line]:
-    return [line for journal in result.journals for line in journal.lines]
 
 
 def _view(approval: _Approval) -> ApprovalView:

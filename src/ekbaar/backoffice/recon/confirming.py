@@ -14,12 +14,8 @@ from asyncpg import Record
 from ekbaar.backoffice.recon.locks import recon_transaction
 from ekbaar.backoffice.recon.matching_bank.bank_files import BankFileConfirmer
 from ekbaar.backoffice.recon.matching_bank.lines import IS_OPEN, PAYOUT_OF_LINE
-from ekbaar.backoffice.recon.matching_settlements.lines import (
-    ATTEMPT_OF_LINE,
-    IS_CAPTURED,
-    NEW_LINES,
-    last_matched_line,
-)
+from ekbaar.backoffice.recon.matching_settlements import lines
+from ekbaar.backoffice.recon.matching_settlements.lines import ATTEMPT_OF_LINE, IS_CAPTURED, NEW_LINES
 from ekbaar.core.runtime import Runtime
 from ekbaar.infra.db.pool import Database
 from ekbaar.infra.jobs.definitions import Progress
@@ -91,13 +87,14 @@ class Confirmer:
     runtime: Runtime
     status_checks: StatusChecks
     payout_providers: PayoutProviders
-    payout_unit_of_work: PayoutUnitOfWork
+    unit_of_work: PayoutUnitOfWork
     bank_files: BankFileConfirmer
 
     async def payments(self, progress: Progress) -> None:
         async with recon_transaction(self.database) as connection:
+            last_line_id = await lines.last_matched_line(connection)
             since = self.runtime.now() - _CHECK_PERIOD
-            rows = await connection.fetch(_UNCONFIRMED_ATTEMPTS, await last_matched_line(connection), since)
+            rows = await connection.fetch(_UNCONFIRMED_ATTEMPTS, last_line_id, since)
         unchecked = await _check_each(
             [row[0] for row in rows], self.status_checks.check_now, "Confirming payments", progress
         )
@@ -111,29 +108,26 @@ class Confirmer:
         await self.bank_files.confirm()
         async with recon_transaction(self.database) as connection:
             rows = await connection.fetch(_UNCONFIRMED_PAYOUTS, (self.runtime.now() - _CHECK_PERIOD).date())
-        await _check_each(
-            [row["payout_id"] for row in rows], self._check_payout, "Confirming payouts", progress
-        )
+        await _check_each([row[0] for row in rows], self._check_payout, "Confirming payouts", progress)
         for start in range(0, len(rows), _CHANGES_AT_ONCE):
             await asyncio.gather(*map(self._apply_statement, rows[start : start + _CHANGES_AT_ONCE]))
 
     async def _apply_statement(self, row: Record) -> None:
         payout_id, debited_on, utr, returned_on = row
         rule = partial(results.apply_statement, debited_on=debited_on, utr=utr, returned_on=returned_on)
-        await self.payout_unit_of_work.change(payout_id, rule)
+        await self.unit_of_work.change(payout_id, rule)
 
     async def _check_payout(self, payout_id: str) -> bool:
-        found, asked_at = await self.payout_unit_of_work.find(payout_id), self.runtime.now()
+        found, asked_at = await self.unit_of_work.find(payout_id), self.runtime.now()
         if found is None or (connector := self.payout_providers.connectors.get(found[0].provider)) is None:
             return True
         try:
-            report = await connector.check_payout(payout_id, found[0].provider_payout_id)
+            update = await connector.check_payout(payout_id, found[0].provider_payout_id)
         except ProviderError:
             return False
-        if report is not None:
-            await self.payout_unit_of_work.change(
-                payout_id, partial(results.apply_update, update=report, asked_at=asked_at)
-            )
+        if update is not None:
+            rule = partial(results.apply_update, update=update, asked_at=asked_at)
+            await self.unit_of_work.change(payout_id, rule)
         return True
 
 

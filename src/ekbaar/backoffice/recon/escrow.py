@@ -63,7 +63,7 @@ def guarded_accounts(settings: Settings) -> set[str]:
 async def read_escrow(connection: Connection, settings: Settings, balances: BalanceSummary) -> Escrow:
     """The connection must be the snapshot that gave the balances."""
     ours_paise = await connection.fetchval(
-        f"SELECT {_ours_unsettled()}", _providers_settling_to_escrow(settings), _EARNINGS
+        f"SELECT {_ours_unsettled()}", _escrow_providers(settings), _EARNINGS
     )
     return _escrow(settings, balances, ours_paise)
 
@@ -78,7 +78,7 @@ async def before_and_after(
             f"{balance_summary_sql(each)}, {_ours_unsettled(each)}"
             for each in ("balance_changes", _WITH_LINES)
         ),
-        _providers_settling_to_escrow(settings),
+        _escrow_providers(settings),
         _EARNINGS,
         [line.account for line in lines],
         [line.amount_paise for line in lines],
@@ -111,7 +111,7 @@ def _ours_unsettled(changes: str = "balance_changes") -> str:
     )"""
 
 
-def _providers_settling_to_escrow(settings: Settings) -> list[str]:
+def _escrow_providers(settings: Settings) -> list[str]:
     return [name for name, each in settings.providers.items() if each.bank_account == settings.escrow_account]
 
 
@@ -121,9 +121,7 @@ def _escrow(settings: Settings, balances: BalanceSummary, ours_unsettled_paise: 
     due_paise = balances.payable_paise + max(-debits.get("payout_in_transit", 0), 0)
 
     def total(account_of: Callable[[str], str]) -> int:
-        return sum(
-            max(debits.get(account_of(name), 0), 0) for name in _providers_settling_to_escrow(settings)
-        )
+        return sum(max(debits.get(account_of(name), 0), 0) for name in _escrow_providers(settings))
 
     unsettled_paise = total(accounts.provider_receivable)
     others_share_paise = max(unsettled_paise - ours_unsettled_paise, 0)

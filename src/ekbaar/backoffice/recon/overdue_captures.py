@@ -60,19 +60,16 @@ class OverdueCaptures:
 
     async def _stale_orders(self) -> Sequence[tuple[str, str | None, str | None]]:
         async with recon_transaction(self._database) as connection:
-            return [
-                (row[0], row[1], row[2]) for row in await connection.fetch(_STALE_ORDERS, _ORDERS_AT_ONCE)
-            ]
+            rows = await connection.fetch(_STALE_ORDERS, _ORDERS_AT_ONCE)
+        return [(row[0], row[1], row[2]) for row in rows]
 
     async def _free(self, case_id: str) -> None:
         while order_ids := await self._withheld_by(case_id):
             await self._orders.set_unsettled_cases([(each, case_id, None) for each in order_ids])
-        async with self._database.connection() as connection:
-            await connection.execute(f"UPDATE {_QUEUE} SET due_at = NULL WHERE id = $1", case_id)
+        await self._database.execute(f"UPDATE {_QUEUE} SET due_at = NULL WHERE id = $1", case_id)
 
     async def _withheld_by(self, case_id: str) -> list[str]:
-        async with self._database.connection() as connection:
-            rows = await connection.fetch(
-                "SELECT id FROM seller_orders WHERE unsettled_case_id = $1 LIMIT $2", case_id, _ORDERS_AT_ONCE
-            )
+        rows = await self._database.fetch(
+            "SELECT id FROM seller_orders WHERE unsettled_case_id = $1 LIMIT $2", case_id, _ORDERS_AT_ONCE
+        )
         return [row["id"] for row in rows]

@@ -1,5 +1,6 @@
 """A run fetches, confirms, matches and books, then updates the cases. Running it again changes nothing."""
 
+from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 
 from msgspec import Struct
@@ -10,7 +11,6 @@ from ekbaar.backoffice.recon.checks.findings import ReconCaseType, sync_cases
 from ekbaar.backoffice.recon.confirming import Confirmer
 from ekbaar.backoffice.recon.importing.pulls import SettlementPuller
 from ekbaar.backoffice.recon.locks import recon_transaction
-from ekbaar.backoffice.recon.matching_bank import bank_files
 from ekbaar.backoffice.recon.matching_bank.lines import match_bank_lines
 from ekbaar.backoffice.recon.matching_settlements.batches import book_batches, unwind_void_batches
 from ekbaar.backoffice.recon.matching_settlements.lines import match_lines
@@ -57,71 +57,60 @@ _COUNTS = """
 """
 
 
+@dataclass(frozen=True, slots=True)
 class ReconRuns:
-    def __init__(
-        self,
-        database: Database,
-        runtime: Runtime,
-        scheduler: Scheduler,
-        settings: Settings,
-        pulls: SettlementPuller,
-        confirming: Confirmer,
-        overdue: OverdueCaptures,
-    ) -> None:
-        """`database` must be the bulk pool."""
-        self._database = database
-        self._runtime = runtime
-        self._scheduler = scheduler
-        self._settings = settings
-        self._pulls = pulls
-        self._confirming = confirming
-        self._overdue = overdue
+    database: Database  # the bulk pool
+    runtime: Runtime
+    scheduler: Scheduler
+    settings: Settings
+    pulls: SettlementPuller
+    confirming: Confirmer
+    overdue: OverdueCaptures
 
     async def run_now(self, progress: Progress = no_progress) -> ReconRun:
         return await self._execute(self._new_run(), progress)
 
     async def request(self) -> ReconRun:
         """Queue a run for a worker, unless one is already waiting."""
-        async with self._database.transaction() as connection:
+        async with self.database.transaction() as connection:
             return await self.request_within(connection)
 
     async def request_within(self, connection: Connection) -> ReconRun:
-        for waiting in await _RUNS.select(connection, "WHERE due_at <= $1 LIMIT 1", self._runtime.now()):
+        if waiting := await _RUNS.first(connection, "WHERE due_at <= $1 LIMIT 1", self.runtime.now()):
             return waiting
         run = self._new_run()
         await _RUNS.insert(connection, [run := replace(run, due_at=run.started_at)])
         return run
 
     async def page(self, cursor: str | None, limit: int) -> Page[ReconRun]:
-        async with self._database.connection() as connection:
-            return await _RUNS.page(connection, cursor, limit)
+        return await _RUNS.page(self.database, cursor, limit)
 
     def job(self) -> Job[ReconRun]:
         return daily_job(
             "reconciliation",
-            self._database,
-            self._scheduler,
+            self.database,
+            self.scheduler,
             _RUNS,
-            at=self._settings.recon_time if self._settings.reconcile_daily else None,
+            at=self.settings.recon_time if self.settings.reconcile_daily else None,
             lease=_LEASE,
             new_run=self._scheduled_run,
             handle=lambda run: self._execute(run, no_progress),
         )
 
     async def _execute(self, run: ReconRun, progress: Progress) -> ReconRun:
-        is_fetched = await self._pulls.pull(progress)
+        is_fetched = await self.pulls.pull(progress)
         progress("Confirming with providers", 0, None)
-        await self._confirming.payments(progress)
-        await self._confirming.payouts(progress)
-        async with recon_transaction(self._database) as connection:
+        await self.confirming.payments(progress)
+        await self.confirming.payouts(progress)
+        async with recon_transaction(self.database) as connection:
             await self._match(connection, progress)
             await self._check(connection)
-        await self._overdue.sync_holds()
-        async with recon_transaction(self._database) as connection:
+        await self.overdue.sync_holds()
+        async with recon_transaction(self.database) as connection:
             ((matched, matched_before, waiting, open_cases),) = await connection.fetch(
                 _COUNTS, list(ReconCaseType)
             )
-            now = self._runtime.now()
+            now = self.runtime.now()
             run = replace(
                 run,
                 finished_at=now,
@@ -136,29 +125,29 @@ class ReconRuns:
 
     async def _match(self, connection: Connection, progress: Progress) -> None:
         """The bank goes first, since it may show that a batch was reversed."""
-        now = self._runtime.now()
+        now = self.runtime.now()
         await unwind_void_batches(connection)
         progress("Matching the bank", 0, 4)
-        await match_bank_lines(connection, self._settings, now)
+        await match_bank_lines(connection, self.settings, now)
         await unwind_void_batches(connection)
         progress("Matching settlement lines", 1, 4)
-        await match_lines(connection, self._settings, now)
+        await match_lines(connection, self.settings, now)
         progress("Booking batches", 2, 4)
         await book_batches(connection, now)
         progress("Checking", 3, 4)
 
     async def _check(self, connection: Connection) -> None:
-        now = self._runtime.now()
+        now = self.runtime.now()
         findings = [
-            *await settlements.check(connection, self._settings, day_of(now)),
-            *await bank.check(connection, self._settings),
-            *await bank_files.check(connection),
+            *await settlements.check(connection, self.settings, day_of(now)),
+            *await bank.check(connection, self.settings),
+            *await bank.check_repeated_files(connection),
             *await statements.check(connection, day_of(now)),
             *await internal.check(connection, now),
         ]
-        await sync_cases(connection, self._runtime, set(ReconCaseType) - {ReconCaseType.SUSPENSE}, findings)
+        await sync_cases(connection, self.runtime, set(ReconCaseType) - {ReconCaseType.SUSPENSE}, findings)
         await sync_cases(
-            connection, self._runtime, [ReconCaseType.SUSPENSE], await internal.check_suspense(connection)
+            connection, self.runtime, [ReconCaseType.SUSPENSE], await internal.check_suspense(connection)
         )
 
     async def _scheduled_run(self, scheduled_at: datetime) -> ReconRun:
@@ -166,4 +155,4 @@ class ReconRuns:
         return replace(run, scheduled_for=day_of(scheduled_at), due_at=run.started_at)
 
     def _new_run(self) -> ReconRun:
-        return ReconRun(id=self._runtime.new_id("rec"), started_at=self._runtime.now())
+        return ReconRun(id=self.runtime.new_id("rec"), started_at=self.runtime.now())

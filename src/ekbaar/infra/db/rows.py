@@ -8,6 +8,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import msgspec
 
+from ekbaar.core.errors import NotFound
 from ekbaar.core.paging import Page
 from ekbaar.infra.db.pool import Connection, Database
 
@@ -71,9 +72,17 @@ class Table(Generic[Record]):
     async def first(self, source: Connection | Database, clauses: str, *arguments: object) -> Record | None:
         return next(iter(await self.select(source, clauses, *arguments)), None)
 
+    async def get(
+        self, source: Connection | Database, what: str, record_id: str, locking: str = ""
+    ) -> Record:
+        """Raises `NotFound`, which calls the record a `what`."""
+        if record := await self.first(source, f"WHERE id = $1 {locking}", record_id):
+            return record
+        raise NotFound(what, record_id)
+
     async def page(
         self,
-        connection: Connection,
+        source: Connection | Database,
         cursor: str | int | None,
         limit: int,
         *,
@@ -86,5 +95,5 @@ class Table(Generic[Record]):
         given = {test: value for test, value in tests.items() if value is not None}
         conditions = [where, *(f"{test} ${number}" for number, test in enumerate(given, start=2))]
         clauses = f"WHERE {' AND '.join(conditions)} ORDER BY {last_key} DESC LIMIT $1"
-        records = await self.select(connection, clauses, limit + 1, *given.values())
+        records = await self.select(source, clauses, limit + 1, *given.values())
         return Page(records[:limit], str(getattr(records[limit - 1], last_key)) if records[limit:] else None)

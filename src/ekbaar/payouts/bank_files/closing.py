@@ -3,20 +3,12 @@
 from datetime import datetime, timedelta
 from functools import partial
 
-from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import BANK_FILE
 from ekbaar.infra.db.pool import Connection
-from ekbaar.payouts.bank_files import rules
+from ekbaar.payouts.bank_files import records, rules
 from ekbaar.payouts.bank_files.reading import classify_fault
-from ekbaar.payouts.bank_files.records import (
-    BANK_FILES,
-    BankFile,
-    FileStatus,
-    Tally,
-    count_pending,
-    list_payout_ids,
-)
-from ekbaar.payouts.effects import PayoutCaseType, PayoutEffects
+from ekbaar.payouts.bank_files.records import BANK_FILES, BankFile, FileStatus, Tally
+from ekbaar.payouts.effects import PayoutCaseType
 from ekbaar.payouts.records import PayoutStatus
 from ekbaar.payouts.unit_of_work import PayoutUnitOfWork
 from ekbaar.providers.freeze import read_freeze
@@ -26,8 +18,8 @@ from ekbaar.providers.interface.payouts import PayoutFault
 _RETRY_FROZEN_AFTER = timedelta(minutes=15)
 
 
-async def close_finished(connection: Connection, runtime: Runtime) -> None:
-    effects = PayoutEffects(runtime, runtime.now())
+async def close_finished(connection: Connection, unit_of_work: PayoutUnitOfWork) -> None:
+    effects = unit_of_work.new_effects()
     for file_id, released_at in await connection.fetch(
         """
         UPDATE bank_files SET status = 'DONE', due_at = NULL
@@ -43,31 +35,27 @@ async def close_finished(connection: Connection, runtime: Runtime) -> None:
 
 
 async def abandon(
-    connection: Connection,
-    runtime: Runtime,
-    unit_of_work: PayoutUnitOfWork,
-    file: BankFile,
-    status: FileStatus,
-    reason: str,
+    connection: Connection, unit_of_work: PayoutUnitOfWork, file: BankFile, status: FileStatus, reason: str
 ) -> Tally:
     """Fail the file's pending payouts, and return their count and total."""
-    pending, fail = await count_pending(connection, file.id), partial(rules.fail_if_pending, reason=reason)
-    payout_ids = await list_payout_ids(connection, file.id)
+    pending = await records.count_pending(connection, file.id)
+    fail = partial(rules.fail_if_pending, reason=reason)
+    payout_ids = await records.list_payout_ids(connection, file.id)
     await unit_of_work.change_in_batches(connection, [(each, fail) for each in payout_ids])
     # The trigger `give_up_approved` on `bank_files` requires an approval for GIVEN_UP.
     await connection.execute(
         "UPDATE bank_files SET status = $2, due_at = NULL WHERE id = $1", file.id, status
     )
-    effects = PayoutEffects(runtime, runtime.now())
+    effects = unit_of_work.new_effects()
     effects.close_case(PayoutCaseType.PAYOUT_STUCK, file.id, "It was given up.")
     await effects.write(connection)
     return pending
 
 
-async def handle_overdue(connection: Connection, runtime: Runtime, unit_of_work: PayoutUnitOfWork) -> None:
+async def handle_overdue(connection: Connection, unit_of_work: PayoutUnitOfWork) -> None:
     """Cancel each draft that has lapsed, and open a case for it or for a released file that lacks results."""
-    await close_finished(connection, runtime)
-    effects = PayoutEffects(runtime, runtime.now())
+    await close_finished(connection, unit_of_work)
+    effects = unit_of_work.new_effects()
     # A restored draft may have been released after the backup, so its money is not freed during a freeze.
     retry_at = effects.now + _RETRY_FROZEN_AFTER if await read_freeze(connection) else None
     for file in await BANK_FILES.select(connection, "WHERE due_at <= $1", effects.now):
@@ -75,16 +63,14 @@ async def handle_overdue(connection: Connection, runtime: Runtime, unit_of_work:
         if retry_at:
             continue
         if file.status is FileStatus.DRAFT:
-            pending = await abandon(
-                connection, runtime, unit_of_work, file, FileStatus.CANCELLED, "not_released"
-            )
+            pending = await abandon(connection, unit_of_work, file, FileStatus.CANCELLED, "not_released")
             kind, subject = PayoutCaseType.FILE_LAPSED, BANK_FILE
             summary = (
                 f"Nobody released bank file {file.id}, so its money is owed again. The next run makes a new "
                 "file, which needs releasing. Ask again for any payout or refund that was made by hand."
             )
         else:
-            pending = await count_pending(connection, file.id)
+            pending = await records.count_pending(connection, file.id)
             kind, subject = PayoutCaseType.PAYOUT_STUCK, file.id
             summary = (
                 f"Bank file {file.id}, {file.name}, has had no result for {pending.payouts:,} of its payouts. "

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from datetime import timedelta
 from functools import partial
 
-from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import BANK_FILE
 from ekbaar.infra.db.pool import Connection
 from ekbaar.payouts.bank_files import rules
@@ -31,18 +30,18 @@ async def get_draft(connection: Connection, file_id: str) -> BankFile:
     return file
 
 
-async def add_due_payouts(connection: Connection, runtime: Runtime, unit_of_work: PayoutUnitOfWork) -> bool:
+async def add_due_payouts(connection: Connection, unit_of_work: PayoutUnitOfWork) -> bool:
     """Add one batch of due payouts to their drafts. False if none was due."""
     groups = defaultdict[tuple[str | None, str], list[str]](list)
     for payout_id, run_id, paid_from in await connection.fetch(
         "SELECT id, run_id, paid_from FROM payouts WHERE provider = $1 AND due_at <= $2 ORDER BY due_at LIMIT $3",
         BANK_FILE,
-        runtime.now(),
+        unit_of_work.runtime.now(),
         PAYOUTS_AT_ONCE,
     ):
         groups[run_id, paid_from].append(payout_id)
     for (run_id, paid_from), payout_ids in groups.items():
-        await _add(connection, runtime, unit_of_work, run_id, paid_from, payout_ids)
+        await _add(connection, unit_of_work, run_id, paid_from, payout_ids)
     return bool(groups)
 
 
@@ -70,12 +69,7 @@ async def recount(connection: Connection) -> None:
 
 
 async def _add(
-    connection: Connection,
-    runtime: Runtime,
-    unit_of_work: PayoutUnitOfWork,
-    run_id: str | None,
-    paid_from: str,
-    payout_ids: list[str],
+    connection: Connection, unit_of_work: PayoutUnitOfWork, run_id: str | None, paid_from: str, ids: list[str]
 ) -> None:
     # The unique index `one_draft` allows one draft for each run and paying account.
     file_id = await connection.fetchval(
@@ -85,9 +79,9 @@ async def _add(
         """,
         run_id or "",
         paid_from,
-    ) or runtime.new_id("bfl")
-    join, now = partial(rules.join_draft, file_id=file_id), runtime.now()
-    changed = await unit_of_work.change_within(connection, [(each, join) for each in payout_ids])
+    ) or unit_of_work.runtime.new_id("bfl")
+    join, now = partial(rules.join_draft, file_id=file_id), unit_of_work.runtime.now()
+    changed = await unit_of_work.change_within(connection, [(each, join) for each in ids])
     if not (amounts := [payout.amount_paise for payout in changed.results if payout]):
         return
     await connection.execute(

@@ -1,4 +1,4 @@
-"""Reading the bank's response, and reading one of our own files back, however either has been saved since."""
+"""Parse the bank's response, and parse one of our own files again, however a spreadsheet has re-saved either."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -73,7 +73,7 @@ class Result(Struct, frozen=True, kw_only=True, gc=False):
 
     @property
     def refuses_a_repeat(self) -> bool:
-        """The bank has had this line before, which says nothing of what became of it then."""
+        """The bank rejects this line as a duplicate, which says nothing about the first upload's result."""
         return self.verdict == "rejected" and _REPEAT.search(self.reason or "") is not None
 
     @property
@@ -104,7 +104,7 @@ def classify_fault(reason: str | None) -> PayoutFault:
 
 
 def read_response(path: Path, layout: Layout) -> Response:
-    """By its headings if it has them, and otherwise by the places that the layout gives."""
+    """Columns are found by heading if there are headings, and otherwise by the layout's positions."""
     headings = {
         role: [normalize_label(each) for each in labels.split(", ")] for role, labels in _HEADINGS.items()
     }
@@ -127,10 +127,10 @@ def read_response(path: Path, layout: Layout) -> Response:
                     "The row has more cells than the header. A cell may lack its quotes.", row.number
                 )
             with _at_row(row.number):
-                results.append(result := _result(row, reference, places, verdicts))
+                results.append(result := _parse_result(row, reference, places, verdicts))
             if (needed := _NEEDS.get(result.verdict)) and needed not in places:
                 unread.add(needed)
-        elif found := _places_under(row, headings):
+        elif found := _find_columns(row, headings):
             places, width = found, len(row.cells)
         elif places and any(map(_our_reference, row.cells)):
             raise BadFile(
@@ -179,11 +179,11 @@ def read_sent_lines(path: Path, layout: Layout) -> list[SentLine]:
 
 @contextmanager
 def _at_row(number: int) -> Iterator[None]:
-    """Any cell may hold an account number, if a column is not what its heading says."""
+    """Masks numbers in the error, since any cell may hold an account number if a column is mislabelled."""
     try:
         yield
     except BadValue as error:
-        raise BadFile(_masked(str(error)), number) from None
+        raise BadFile(_mask_numbers(str(error)), number) from None
 
 
 def _rows(path: Path) -> Iterator[Row]:
@@ -194,12 +194,12 @@ def _rows(path: Path) -> Iterator[Row]:
 
 
 def _our_reference(cell: str) -> str | None:
-    """Less whatever guards it from a spreadsheet."""
+    """Strips the quotes and `=` that stop a spreadsheet from converting a cell."""
     text = cell.strip().strip("=\"'").upper()
     return text if PAYOUT_REFERENCE.fullmatch(text) else None
 
 
-def _places_under(row: Row, headings: Mapping[str, list[str]]) -> dict[str, int] | None:
+def _find_columns(row: Row, headings: Mapping[str, list[str]]) -> dict[str, int] | None:
     labels = [normalize_label(cell) for cell in row.cells]
     found = {
         role: label
@@ -221,13 +221,15 @@ def _places_under(row: Row, headings: Mapping[str, list[str]]) -> dict[str, int]
     return {role: labels.index(label) for role, label in found.items()}
 
 
-def _result(row: Row, reference: str, places: Mapping[str, int], verdicts: Mapping[str, Verdict]) -> Result:
+def _parse_result(
+    row: Row, reference: str, places: Mapping[str, int], verdicts: Mapping[str, Verdict]
+) -> Result:
     def cell(role: str) -> str:
         return row.cell(places.get(role))
 
     if (verdict := verdicts.get(normalize_label(cell("status")))) is None:
         raise BadValue(
-            _discreet(cell("status")), "is not a status that we know. Say what it means in response_statuses."
+            _sanitize(cell("status")), "is not a status that we know. Say what it means in response_statuses."
         )
     utr = normalize_identifier(read_id(cell("utr")) or "") or None
     if utr and not _UTR.fullmatch(utr):
@@ -241,7 +243,7 @@ def _result(row: Row, reference: str, places: Mapping[str, int], verdicts: Mappi
         # A bank may give what it paid, which for any other verdict is nothing.
         amount_paise=amount_paise if verdict == "paid" else amount_paise or None,
         account_end=_end_of_account(cell("account")),
-        reason=None if is_blank_cell(cell("reason")) else _discreet(cell("reason")),
+        reason=None if is_blank_cell(cell("reason")) else _sanitize(cell("reason")),
     )
 
 
@@ -252,11 +254,11 @@ def _end_of_account(cell: str) -> str | None:
     return number[-4:] if re.search(r"[0-9]{4}\Z", number) and not may_be_rounded else None
 
 
-def _discreet(text: str) -> str:
-    """A bank's reason goes into events and cases, and may quote the account."""
+def _sanitize(text: str) -> str:
+    """Mask and shorten a bank's reason, which goes into events and cases and may quote the account."""
     words = "".join(filter(str.isprintable, " ".join(text.split())))
-    return _masked(words)[:_MAX_REASON_LENGTH]
+    return _mask_numbers(words)[:_MAX_REASON_LENGTH]
 
 
-def _masked(text: str) -> str:
+def _mask_numbers(text: str) -> str:
     return _NUMBER.sub(lambda found: mask_identifier(found[0]), text)

@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from ekbaar.core.errors import Conflict, NotFound
+from ekbaar.core.errors import Conflict
 from ekbaar.infra.db.pool import Connection
 from ekbaar.infra.db.rows import Table
 
@@ -74,9 +74,7 @@ def _random_part(our_id: str) -> str:
 
 
 async def get_file(connection: Connection, file_id: str) -> BankFile:
-    for file in await BANK_FILES.select(connection, "WHERE id = $1", file_id):
-        return file
-    raise NotFound("bank file", file_id)
+    return await BANK_FILES.get(connection, "bank file", file_id)
 
 
 async def list_payout_ids(connection: Connection, file_id: str) -> list[str]:

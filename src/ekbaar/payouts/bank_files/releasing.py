@@ -20,15 +20,9 @@ from ekbaar.core.settings import BANK_FILE, Settings
 from ekbaar.core.vault import Vault
 from ekbaar.infra.db.pool import Connection
 from ekbaar.payouts.bank_accounts import destination_of
-from ekbaar.payouts.bank_files import rules, writing
+from ekbaar.payouts.bank_files import records, rules, writing
 from ekbaar.payouts.bank_files.layouts import Instruction, Layout, load_layout, values_of_file
-from ekbaar.payouts.bank_files.records import (
-    OVERDUE_AFTER,
-    BankFile,
-    WrongFileState,
-    list_payout_ids,
-    payout_reference,
-)
+from ekbaar.payouts.bank_files.records import OVERDUE_AFTER, BankFile, WrongFileState
 from ekbaar.payouts.effects import PayoutCaseType, PayoutEffects
 from ekbaar.payouts.rules.transfer import Transfer
 from ekbaar.payouts.unit_of_work import PAYOUTS_AT_ONCE, PayoutUnitOfWork
@@ -58,7 +52,7 @@ class Releaser:
         ):
             raise WrongFileState(draft, "its run is still adding to it")
         layout, lines = load_layout(self.settings, draft.paid_from), list[Instruction]()
-        payout_ids = await list_payout_ids(connection, draft.id)
+        payout_ids = await records.list_payout_ids(connection, draft.id)
         for start in range(0, len(payout_ids), PAYOUTS_AT_ONCE):
             lines += await self._release_batch(connection, payout_ids[start : start + PAYOUTS_AT_ONCE])
         if not lines:
@@ -119,7 +113,7 @@ class Releaser:
     def _instruction(self, transfer: Transfer) -> Instruction:
         payout, destination = transfer.payout, destination_of(transfer.account, self.vault)
         return Instruction(
-            reference=payout_reference(payout.id),
+            reference=records.payout_reference(payout.id),
             name=destination.name_for_bank,
             account_number=destination.account_number,
             ifsc=destination.ifsc,

@@ -21,16 +21,9 @@ from ekbaar.infra.access.operators import Operator, Role
 from ekbaar.infra.db.pool import Connection, Database, advisory_lock
 from ekbaar.infra.jobs.definitions import LEASE, Job
 from ekbaar.infra.jobs.queues import Scheduler
-from ekbaar.payouts.bank_files import closing, downloading, drafts, writing
+from ekbaar.payouts.bank_files import closing, downloading, drafts, records, writing
 from ekbaar.payouts.bank_files.layouts import load_layout
-from ekbaar.payouts.bank_files.records import (
-    BANK_FILES,
-    BankFile,
-    FileStatus,
-    Tally,
-    WrongFileState,
-    get_file,
-)
+from ekbaar.payouts.bank_files.records import BANK_FILES, BankFile, FileStatus, Tally, WrongFileState
 from ekbaar.payouts.bank_files.releasing import Releaser
 from ekbaar.payouts.records import PayoutStatus
 from ekbaar.payouts.unit_of_work import PayoutUnitOfWork, Task
@@ -70,7 +63,7 @@ class BankFiles:
 
     async def get(self, file_id: str) -> BankFileView:
         async with self._database.snapshot() as connection:
-            file = await get_file(connection, file_id)
+            file = await records.get_file(connection, file_id)
             rows = await connection.fetch(
                 "SELECT status, count(*), sum(amount_paise)::bigint FROM payouts WHERE bank_file_id = $1 GROUP BY 1",
                 file_id,
@@ -78,14 +71,13 @@ class BankFiles:
         return BankFileView(**asdict(file), by_status={PayoutStatus(row[0]): Tally(*row[1:]) for row in rows})
 
     async def page(self, cursor: str | None, limit: int, *, run_id: str | None = None) -> Page[BankFile]:
-        async with self._database.connection() as connection:
-            return await BANK_FILES.page(connection, cursor, limit, run_id=run_id)
+        return await BANK_FILES.page(self._database, cursor, limit, run_id=run_id)
 
     async def fill_drafts(self) -> None:
         """Put every payout that is due into a draft."""
         while await self._pollers[0].is_due():
             async with self._locked(SYSTEM_ACTOR) as connection:
-                await drafts.add_due_payouts(connection, self._runtime, self.unit_of_work)
+                await drafts.add_due_payouts(connection, self.unit_of_work)
 
     async def release(self, connection: Connection, approval_id: str, file_id: str) -> str:
         """Release a draft on approval, and return the checker's summary.
@@ -95,7 +87,7 @@ class BankFiles:
         """
         await advisory_lock(connection, "payouts")
         await require_no_freeze(connection)
-        while await drafts.add_due_payouts(connection, self._runtime, self.unit_of_work):
+        while await drafts.add_due_payouts(connection, self.unit_of_work):
             pass
         draft = await drafts.get_draft(connection, file_id)
         await self._releaser.release(connection, approval_id, draft)
@@ -109,7 +101,7 @@ class BankFiles:
         """The download is in the audit log before the operator has the file."""
         operator.require(Role.FINANCE)
         async with self._database.connection() as connection:
-            file = await get_file(connection, file_id)
+            file = await records.get_file(connection, file_id)
             if file.name is None or file.sha256 is None:
                 raise WrongFileState(file, "it has not been released")
             await downloading.require_safe_to_upload(connection, file)
@@ -122,23 +114,21 @@ class BankFiles:
     async def cancel(self, actor: str, file_id: str) -> BankFileView:
         """A draft's payouts are owed again. Cancelling it again changes nothing."""
         async with self._locked(actor) as connection:
-            if (await get_file(connection, file_id)).status is not FileStatus.CANCELLED:
+            if (await records.get_file(connection, file_id)).status is not FileStatus.CANCELLED:
                 await require_no_freeze(connection)
                 draft = await drafts.get_draft(connection, file_id)
-                await closing.abandon(
-                    connection, self._runtime, self.unit_of_work, draft, FileStatus.CANCELLED, "cancelled"
-                )
+                await closing.abandon(connection, self.unit_of_work, draft, FileStatus.CANCELLED, "cancelled")
         return await self.get(file_id)
 
     async def give_up(self, connection: Connection, file_id: str) -> str:
         """On an approval that says the bank has not paid the pending payouts, and never will."""
         await advisory_lock(connection, "payouts")
         await require_no_freeze(connection)
-        file = await get_file(connection, file_id)
+        file = await records.get_file(connection, file_id)
         if file.status is not FileStatus.RELEASED:
             raise WrongFileState(file, "only one that is released and awaits results can be given up")
         pending = await closing.abandon(
-            connection, self._runtime, self.unit_of_work, file, FileStatus.GIVEN_UP, "never_left"
+            connection, self.unit_of_work, file, FileStatus.GIVEN_UP, "never_left"
         )
         return (
             f"Treat {_describe(pending.payouts, pending.amount_paise)} of bank file {file_id}, {file.name}, as never "
@@ -152,7 +142,7 @@ class BankFiles:
             await drafts.cancel_unreleased(
                 connection, self.unit_of_work, [seller_id for (seller_id,) in rows]
             )
-        await closing.close_finished(connection, self._runtime)
+        await closing.close_finished(connection, self.unit_of_work)
 
     def job(self) -> Job[str]:
         """Runs whatever the settings say, so that a change of provider strands no draft."""
@@ -171,7 +161,7 @@ class BankFiles:
             self._not_before = self._runtime.now() + LEASE
             await self.fill_drafts()
             async with self._locked(SYSTEM_ACTOR) as connection:
-                await closing.handle_overdue(connection, self._runtime, self.unit_of_work)
+                await closing.handle_overdue(connection, self.unit_of_work)
             self._not_before = None
 
         return Job("bank files", claim, work, next_due, 1)

@@ -13,11 +13,22 @@ from ekbaar.core.errors import SetupError
 from ekbaar.core.runtime import Runtime
 from ekbaar.core.vault import Vault
 from ekbaar.infra.db.pool import Connection
+from ekbaar.infra.db.rows import as_json
 from ekbaar.payouts.bank_files.layouts import Layout
 from ekbaar.payouts.bank_files.records import BankFile
 
 _KEY_BYTES = 32
 _NONCE = bytes(12)  # A key encrypts one file, once. Rotation re-encrypts only the key.
+
+
+_RELEASE = """
+    UPDATE bank_files SET status = 'RELEASED', sha256 = $3, sealed_key = $4,
+        (payouts, amount_paise, left_out, name, approval_id, released_at, due_at) = (
+            SELECT payouts, amount_paise, left_out, name, approval_id, released_at, due_at
+            FROM json_populate_record(NULL::bank_files, $2)
+        )
+    WHERE id = $1
+"""
 
 
 def write(layout: Layout, rows: Iterable[list[str]]) -> bytes:
@@ -62,23 +73,7 @@ async def store_released(
     digest, encrypted = await asyncio.to_thread(
         lambda: (sha256(content).hexdigest(), AESGCM(key).encrypt(_NONCE, zlib.compress(content, 1), None))
     )
-    await connection.execute(
-        """
-        UPDATE bank_files SET status = 'RELEASED', payouts = $2, amount_paise = $3, left_out = $4, name = $5,
-                              approval_id = $6, released_at = $7, due_at = $8, sha256 = $9, sealed_key = $10
-        WHERE id = $1
-        """,
-        file.id,
-        file.payouts,
-        file.amount_paise,
-        file.left_out,
-        file.name,
-        file.approval_id,
-        file.released_at,
-        file.due_at,
-        digest,
-        vault.encrypt(key.hex()),
-    )
+    await connection.execute(_RELEASE, file.id, as_json(file), digest, vault.encrypt(key.hex()))
     await connection.execute("INSERT INTO bank_file_contents VALUES ($1, $2)", file.id, encrypted)
 
 

@@ -145,10 +145,8 @@ def _apply_fault(transfer: Transfer, fault: PayoutFault | None) -> None:
     seller_id, paise = payout.seller_id, payout.amount_paise
     if seller_id is None or fault is None:
         return
-    ours, theirs = (
-        {"payout_id": payout.id, "account_number": account.masked_number},
-        {"reason": payout.reason},
-    )
+    ours = {"payout_id": payout.id, "account_number": account.masked_number}
+    theirs = {"reason": payout.reason}
     if fault is PayoutFault.RAIL and payout.rail is Rail.IMPS:
         transfer.account = replace(account, takes_imps=False)
     elif fault is PayoutFault.ACCOUNT:

@@ -91,10 +91,8 @@ def apply_stop(transfer: Transfer, stop: Stop, asked_at: datetime) -> None:
         cases.open_unproved(transfer, facts)
     if stop is Stop.FROZEN:
         transfer.update(due_at=transfer.effects.now)  # It is first in line when the freeze ends.
-    elif stop in (
-        Stop.PAUSED,
-        Stop.NOT_BOOKED,
-    ):  # Failing an unbooked one would return money never set aside.
+    elif stop in (Stop.PAUSED, Stop.NOT_BOOKED):
+        # Failing an unbooked payout would return money that was never set aside.
         transfer.update(reason=stop.value, due_at=None)
     elif until := may_arrive_until(payout, asked_at):
         transfer.update(reason=_MAY_ARRIVE, errors=0, due_at=until)

@@ -12,7 +12,6 @@ from ekbaar.infra.db.pool import Database
 from ekbaar.payouts.pauses import find_global_pause
 from ekbaar.payouts.records import Run, RunStatus
 from ekbaar.payouts.runs import large_runs, planning, size_limit, waiting
-from ekbaar.payouts.runs.funding import fetch_funds_paise
 from ekbaar.providers.freeze import read_freeze
 from ekbaar.providers.interface.errors import ProviderError
 from ekbaar.providers.payout_providers import PayoutProvider
@@ -64,7 +63,7 @@ async def dry_run(
     status: RunStatus = "FUNDS_UNKNOWN"
     note: str | None = waiting.funds_unknown_note(run)
     with suppress(ProviderError):
-        run = replace(run, funds_paise=await fetch_funds_paise(provider))
+        run = replace(run, funds_paise=await planning.fetch_funds_paise(provider))
         status, note = (
             ("UNFUNDED", waiting.unfunded_note(run)) if waiting.is_unfunded(run) else ("DONE", None)
         )

@@ -9,8 +9,9 @@ from dataclasses import replace as with_fields
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ekbaar.core.errors import Conflict, NotFound
+from ekbaar.core.errors import Conflict
 from ekbaar.core.money import MIN_TRANSFER_PAISE, format_paise
+from ekbaar.core.runtime import Runtime
 from ekbaar.infra.db.pool import Connection, advisory_lock
 from ekbaar.infra.db.rows import Table
 from ekbaar.payouts.effects import PayoutCaseType, PayoutEffects
@@ -32,11 +33,6 @@ PLANNED_PAYOUTS = Table("planned_payouts", PlannedPayout, key=("run_id", "seller
 class NotWaiting(Conflict):
     code = "not_waiting"
 
-    def __init__(self, run: Run) -> None:
-        super().__init__(
-            f"Run {run.id} is {run.status}, and does not wait for a checker.", run_status=run.status
-        )
-
 
 def approval_note(planned_paise: int, limit_paise: int) -> str:
     return (
@@ -50,11 +46,8 @@ async def hold(
 ) -> Run:
     """Store what the run would pay each seller, for the checker to see, and open a case."""
     async for owed in steps:
-        planned = [
-            PlannedPayout(run.id, each.seller_id or "", each.amount_paise)
-            for each in owed
-            if not each.obstacle
-        ]
+        payable = (each for each in owed if not each.obstacle)
+        planned = [PlannedPayout(run.id, each.seller_id or "", each.amount_paise) for each in payable]
         await PLANNED_PAYOUTS.insert(connection, planned)
     await supersede_others(connection, effects, run)
     planned_paise = run.amount_paise + (await _total(connection, run.id))[1]
@@ -64,14 +57,14 @@ async def hold(
     return replace(run, status="NEEDS_APPROVAL", note=note, planned_paise=planned_paise, due_at=None)
 
 
-async def approve(connection: Connection, effects: PayoutEffects, run_id: str, approval_id: str) -> str:
+async def approve(connection: Connection, runtime: Runtime, run_id: str, approval_id: str) -> str:
     """Return the checker's summary. A worker then resumes the run."""
     await advisory_lock(connection, "payouts")
-    if not (found := await RUNS.select(connection, "WHERE id = $1 FOR NO KEY UPDATE", run_id)):
-        raise NotFound("payout run", run_id)
-    (run,) = found
+    run = await RUNS.get(connection, "payout run", run_id, "FOR NO KEY UPDATE")
     if run.status != "NEEDS_APPROVAL":
-        raise NotWaiting(run)
+        message = f"Run {run.id} is {run.status}, and does not wait for a checker."
+        raise NotWaiting(message, run_status=run.status)
+    effects = PayoutEffects(runtime, runtime.now())
     sellers, paise = await _total(connection, run_id)
     named = ", ".join(
         f"{format_paise(each.amount_paise)} to {each.seller_id}"

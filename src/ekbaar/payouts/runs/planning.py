@@ -2,19 +2,36 @@
 
 from collections import Counter
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
 from ekbaar.core.runtime import Runtime
+from ekbaar.core.settings import BANK_FILE
 from ekbaar.infra.db.pool import Connection
 from ekbaar.payouts.owed import Obstacle, Owed, list_owed
 from ekbaar.payouts.records import Run
 from ekbaar.payouts.runs import large_runs, size_limit
-from ekbaar.payouts.runs.funding import estimate_fees_and_unsent_paise
+from ekbaar.providers.interface.errors import BadCredentials, Rejected
+from ekbaar.providers.payout_providers import PayoutProvider
 
 # A step of this many takes under a second, and a few tens of megabytes.
 _SELLERS_AT_ONCE = 5000
+
+
+# Until a provider has charged for a payout, each is taken to cost ₹10 and GST.
+_FIRST_FEE_PAISE = 11_80
+_PAYOUTS_READ = 1000
+
+_NEEDS = f"""
+    SELECT count(*), coalesce(sum(amount_paise), 0)::bigint, (
+        SELECT max(fee_paise + fee_gst_paise)
+        FROM (SELECT * FROM payouts ORDER BY serial DESC LIMIT {_PAYOUTS_READ}) AS latest
+        WHERE provider = $1 AND status = 'PAID' AND due_at IS NULL
+    )
+    FROM payouts WHERE sent_at IS NULL AND status = 'PENDING' AND provider = $1
+"""
 
 
 @dataclass(slots=True)
@@ -56,7 +73,7 @@ async def remaining_steps(connection: Connection, runtime: Runtime, run: Run) ->
 
 
 async def with_plan(connection: Connection, run: Run, totals: RunTotals) -> Run:
-    fees_paise, unsent_paise = await estimate_fees_and_unsent_paise(connection, run.provider, totals.payouts)
+    fees_paise, unsent_paise = await _fees_and_unsent_paise(connection, run.provider, totals.payouts)
     if not run.approval_id:
         unpaid_paise = totals.left_out_paise + totals.on_hold_paise
         run = replace(run, limit_paise=await size_limit.limit_paise(connection, run, unpaid_paise))
@@ -66,3 +83,20 @@ async def with_plan(connection: Connection, run: Run, totals: RunTotals) -> Run:
         fees_paise=totals.amount_paise and fees_paise,
         needed_paise=totals.amount_paise and totals.amount_paise + unsent_paise + fees_paise,
     )
+
+
+async def _fees_and_unsent_paise(connection: Connection, provider: str, payouts: int) -> tuple[int, int]:
+    """Fees for that many new payouts and the unsent ones, at the highest recent price; and the unsent total."""
+    ((unsent, unsent_paise, fee_paise),) = await connection.fetch(_NEEDS, provider)
+    if fee_paise is None:
+        fee_paise = 0 if provider == BANK_FILE else _FIRST_FEE_PAISE
+    return (payouts + unsent) * fee_paise, unsent_paise
+
+
+async def fetch_funds_paise(payer: PayoutProvider) -> int | None:
+    """None if the provider twice refuses to give its balance. Raises `ProviderError` if a retry may succeed."""
+    for _ in range(2):
+        with suppress(Rejected, BadCredentials):
+            if (funds_paise := await payer.funds_paise()) is not None:
+                return funds_paise
+    return None

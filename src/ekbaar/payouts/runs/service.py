@@ -6,6 +6,7 @@ and books them, so a run may crash and resume, or overlap another, and no rupee 
 
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from msgspec.structs import replace
@@ -27,7 +28,6 @@ from ekbaar.payouts.records import PAYOUTS, RUNS, Run
 from ekbaar.payouts.rules import cases
 from ekbaar.payouts.runs import dry_runs, large_runs, planning, size_limit, waiting
 from ekbaar.payouts.runs.dry_runs import DryRun, DryRunLine
-from ekbaar.payouts.runs.funding import fetch_funds_paise
 from ekbaar.providers.freeze import read_freeze
 from ekbaar.providers.interface.errors import ProviderError
 from ekbaar.providers.payout_providers import PayoutProviders
@@ -47,46 +47,33 @@ class RunRequest(Request):
     dry_run: bool = False
 
 
+@dataclass(slots=True)
 class Runs:
-    def __init__(
-        self,
-        database: Database,
-        runtime: Runtime,
-        scheduler: Scheduler,
-        settings: Settings,
-        payout_providers: PayoutProviders,
-        first_timer: Callable[[], Awaitable[datetime | None]],
-    ) -> None:
-        """`database` must be the bulk pool. `first_timer` gives the earliest timer that ends a return window."""
-        self._first_timer = first_timer
-        self._database = database
-        self._runtime = runtime
-        self._scheduler = scheduler
-        self._time = settings.payout_time
-        self._payout_providers = payout_providers
-        self._delayed_run_at: datetime | None = None
+    database: Database  # the bulk pool
+    runtime: Runtime
+    scheduler: Scheduler
+    settings: Settings
+    payout_providers: PayoutProviders
+    first_timer: Callable[[], Awaitable[datetime | None]]  # the earliest timer that ends a return window
+    _delayed_run_at: datetime | None = None
 
     async def dry_run(self, show: Callable[[DryRunLine], None] = lambda line: None) -> DryRun:
-        return await dry_runs.dry_run(self._database, self._runtime, self._payout_providers.first, show)
+        return await dry_runs.dry_run(self.database, self.runtime, self.payout_providers.first, show)
 
     async def run_now(self, progress: Progress = lambda run: None) -> Run:
         return await self._execute(await self.request(due_in=_LEASE), progress)
 
     async def request(self, due_in: timedelta = timedelta()) -> Run:
         """A worker claims it when it is due, so it finishes even if the process that requested it dies."""
-        now = self._runtime.now()
-        run = Run(
-            id=self._runtime.new_id("run"),
-            provider=self._payout_providers.first.name,
-            started_at=now,
-            due_at=now + due_in,
-        )
-        async with self._database.connection() as connection:
+        run = self._new_run()
+        run = replace(run, due_at=run.started_at + due_in)
+        async with self.database.connection() as connection:
             await RUNS.insert(connection, [run])
         return run
 
     async def _execute(self, run: Run, progress: Progress = lambda run: None) -> Run:
-        was_frozen = await self._is_frozen()
+        async with self.database.connection() as connection:
+            was_frozen = await read_freeze(connection) is not None
         if not run.last_seller_id and not was_frozen:
             run = await self._prepare(run)
         while run.status == "RUNNING":
@@ -95,22 +82,17 @@ class Runs:
         return run
 
     async def page(self, cursor: str | None, limit: int) -> Page[Run]:
-        async with self._database.connection() as connection:
-            return await RUNS.page(connection, cursor, limit)
-
-    async def approve(self, connection: Connection, approval_id: str, run_id: str) -> str:
-        effects = PayoutEffects(self._runtime, self._runtime.now())
-        return await large_runs.approve(connection, effects, run_id, approval_id)
+        return await RUNS.page(self.database, cursor, limit)
 
     def jobs(self) -> list[Job[Run]]:
-        if not self._payout_providers.names:
+        if not self.payout_providers.names:
             return []
         job = daily_job(
             "payout runs",
-            self._database,
-            self._scheduler,
+            self.database,
+            self.scheduler,
             RUNS,
-            at=self._time,
+            at=self.settings.payout_time,
             lease=_LEASE,
             new_run=self._scheduled_run,
             handle=lambda run: self._execute(replace(run, status="RUNNING")),
@@ -118,34 +100,25 @@ class Runs:
         )
         return [job]
 
-    async def _is_frozen(self) -> bool:
-        async with self._database.connection() as connection:
-            return await read_freeze(connection) is not None
-
     async def _prepare(self, run: Run) -> Run:
         """A run that cannot be funded pays nobody, since paying some would favour those early in the alphabet."""
-        async with self._database.transaction() as connection:
-            await true_up(connection, self._runtime)
-        async with self._database.transaction() as connection:
+        async with self.database.transaction() as connection:
+            await true_up(connection, self.runtime)
+        provider = self.payout_providers.first
+        async with self.database.transaction() as connection:
             totals = planning.RunTotals()
-            async for owed in planning.remaining_steps(connection, self._runtime, run):
+            async for owed in planning.remaining_steps(connection, self.runtime, run):
                 totals.add(owed)
-            plan = await planning.with_plan(
-                connection, replace(run, provider=self._payout_providers.first.name), totals
-            )
+            plan = await planning.with_plan(connection, replace(run, provider=provider.name), totals)
         is_answered = True
         try:
             if plan.needed_paise:
-                plan = replace(plan, funds_paise=await fetch_funds_paise(self._payout_providers.first))
+                plan = replace(plan, funds_paise=await planning.fetch_funds_paise(provider))
         except ProviderError:
             is_answered = False
 
-        async with self._database.transaction() as connection:
-            await advisory_lock(connection, "payouts")
-            stored, effects = (
-                await _lock(connection, run.id),
-                PayoutEffects(self._runtime, self._runtime.now()),
-            )
+        async with self.database.transaction() as connection:
+            stored, effects = await _lock(connection, run.id), PayoutEffects(self.runtime, self.runtime.now())
             if stored.last_seller_id or stored.status in _STOPPED or stored.approval_id != run.approval_id:
                 return stored
             run = replace(plan, status="RUNNING", note=None, due_at=effects.now + _LEASE)
@@ -161,9 +134,8 @@ class Runs:
 
     async def _step(self, run_id: str, *, was_frozen: bool) -> Run:
         """A run that `was_frozen` has not been prepared, so it waits even if the freeze has just ended."""
-        async with self._database.transaction() as connection:
-            await advisory_lock(connection, "payouts")
-            run, effects = await _lock(connection, run_id), PayoutEffects(self._runtime, self._runtime.now())
+        async with self.database.transaction() as connection:
+            run, effects = await _lock(connection, run_id), PayoutEffects(self.runtime, self.runtime.now())
             if run.status in _STOPPED:
                 return run
             if was_frozen or await read_freeze(connection):
@@ -177,7 +149,7 @@ class Runs:
         return run
 
     async def _book(self, connection: Connection, effects: PayoutEffects, run: Run) -> Run:
-        owed, last_seller_id = await planning.next_step(connection, self._runtime, run, run.last_seller_id)
+        owed, last_seller_id = await planning.next_step(connection, self.runtime, run, run.last_seller_id)
         totals = planning.RunTotals(run.payouts, run.amount_paise, Counter(run.left_out), run.left_out_paise)
         totals.add(owed)
         if totals.payouts > run.payouts:
@@ -188,9 +160,9 @@ class Runs:
             if each.seller_id and each.overstated:
                 cases.open_overstated(effects, each.seller_id, each.overstated)
         payable = [each for each in owed if not each.obstacle]
-        ids = await issue_ids(connection, self._runtime, self._payout_providers.first.name, len(payable))
+        ids = await issue_ids(connection, self.runtime, self.payout_providers.first.name, len(payable))
         payouts = [
-            book_payout(self._payout_providers, effects, each, payout_id, run_id=run.id)
+            book_payout(self.payout_providers, effects, each, payout_id, run_id=run.id)
             for each, payout_id in zip(payable, ids, strict=True)
         ]
         await PAYOUTS.insert(connection, payouts)
@@ -210,24 +182,22 @@ class Runs:
         return run
 
     async def _hold(self, connection: Connection, effects: PayoutEffects, run: Run) -> Run:
-        return await large_runs.hold(
-            connection, effects, run, planning.remaining_steps(connection, self._runtime, run)
-        )
+        steps = planning.remaining_steps(connection, self.runtime, run)
+        return await large_runs.hold(connection, effects, run, steps)
+
+    def _new_run(self) -> Run:
+        provider, now = self.payout_providers.first.name, self.runtime.now()
+        return Run(id=self.runtime.new_id("run"), provider=provider, started_at=now)
 
     async def _scheduled_run(self, scheduled_at: datetime) -> Run | None:
         """After downtime, None until all the money that was due for release by the run's time is released."""
-        now = self._runtime.now()
-        if (timer := await self._first_timer()) and timer <= scheduled_at:
+        if (timer := await self.first_timer()) and timer <= scheduled_at:
             self._delayed_run_at = scheduled_at
             return None
-        return Run(
-            id=self._runtime.new_id("run"),
-            scheduled_for=day_of(scheduled_at),
-            provider=self._payout_providers.first.name,
-            started_at=now,
-            due_at=now + _AFTER_BACKLOG if self._delayed_run_at == scheduled_at else now,
-        )
+        run, delay = self._new_run(), _AFTER_BACKLOG if self._delayed_run_at == scheduled_at else timedelta()
+        return replace(run, scheduled_for=day_of(scheduled_at), due_at=run.started_at + delay)
 
 
 async def _lock(connection: Connection, run_id: str) -> Run:
-    return (await RUNS.select(connection, "WHERE id = $1 FOR NO KEY UPDATE", run_id))[0]
+    await advisory_lock(connection, "payouts")
+    return await RUNS.get(connection, "payout run", run_id, "FOR NO KEY UPDATE")

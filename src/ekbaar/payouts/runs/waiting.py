@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from ekbaar.core.money import format_paise
 from ekbaar.payouts.effects import PayoutCaseType, PayoutEffects
-from ekbaar.payouts.pauses import ALL_SELLERS, HOW_TO_RESUME, Pause
+from ekbaar.payouts.pauses import ALL_SELLERS, STOPPED_BY_AUDIT, Pause
 from ekbaar.payouts.records import Run, RunStatus
 
 # How soon a scheduled or approved run checks again on a pause or an empty account.
@@ -62,7 +62,7 @@ def is_unfunded(run: Run) -> bool:
 
 def paused_note(pause: Pause) -> str:
     if pause.audit_failed_at:
-        return f"Payouts are stopped because the audit failed. {HOW_TO_RESUME}"
+        return STOPPED_BY_AUDIT
     return "Payouts are paused for every seller. See `ekbaar payouts resume`."
 
 

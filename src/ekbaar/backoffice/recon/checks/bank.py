@@ -4,6 +4,8 @@ import json
 from datetime import date, timedelta
 from functools import partial
 
+from asyncpg import Record
+
 from ekbaar.backoffice.recon.checks.findings import ReconCaseType, ReconFinding, Summarizer, query_findings
 from ekbaar.backoffice.recon.checks.statements import find_gaps
 from ekbaar.backoffice.recon.importing.narrations import describe_amount
@@ -98,6 +100,16 @@ _REVERSED = """
 """
 
 
+_REPEATED = """
+    SELECT file.id, file.name, repeated.* FROM (
+        SELECT bank_file_id, count(*) AS payouts, max(repeats) + 1 AS uploads, min(id) AS first,
+               sum(amount_paise * (repeats - repeats_returned))::bigint AS paise,
+               sum(amount_paise * (repeats - repeats_returned) * (seller_id IS NULL)::int)::bigint AS buyers_paise
+        FROM payouts WHERE repeats > repeats_returned GROUP BY bank_file_id
+    ) AS repeated JOIN bank_files AS file ON file.id = bank_file_id
+"""
+
+
 def _unknown_line(settings: Settings, finding: ReconFinding) -> str:
     line, suggestions = finding.theirs, finding.ours["suggestions"]
     what = f"A {describe_amount(line['amount_paise'])} in {line['account']} on {line['day']}"
@@ -108,11 +120,8 @@ def _unknown_line(settings: Settings, finding: ReconFinding) -> str:
         )
     if payout_id:
         return f"{what} names payout {payout_id}, whose journals do not account for it. It is in suspense."
-    if (
-        not suggestions
-        and line["amount_paise"] < 0
-        and (provider := find_named_provider(settings, line["narration"]))
-    ):
+    provider = find_named_provider(settings, line["narration"])
+    if provider and line["amount_paise"] < 0 and not suggestions:
         return (
             f"{what} names {provider}, but no batch, and is not plainly for fees that we owe it. It is in suspense. "
             f"If it pays an invoice or buys credits, match it with {accounts.provider_payable(provider)}."
@@ -140,7 +149,7 @@ async def check(connection: Connection, settings: Settings) -> list[ReconFinding
         ReconCaseType.BANK_LINE_UNKNOWN: partial(_unknown_line, settings),
         ReconCaseType.NOT_AT_BANK: _not_at_bank,
     }
-    findings = await _reversed_batches(connection)
+    findings = [_reversed_batch(each) for each in await connection.fetch(_REVERSED)]
     periods = await connection.fetch(
         "SELECT account, min(first_day), max(last_day) FROM statements GROUP BY account"
     )
@@ -173,11 +182,11 @@ async def _batches(
 ) -> list[ReconFinding]:
     findings = []
     for batch in await connection.fetch(_BATCHES, provider, first_day):
-        sent_paise, received_paise = batch["sent_paise"], batch["received_paise"]
-        lookalikes = json.loads(batch["lookalikes"] or "[]")
+        _, batch_id, utr, day, received_paise, sent_paise, similar = batch
+        lookalikes = json.loads(similar or "[]")
         if received_paise > sent_paise:
             kind, how = ReconCaseType.BATCH_EXCESS, f"The bank has {format_paise(received_paise)} for it."
-        elif (batch["settled_on"] > due_through or batch["settled_on"] in gap_days) and not lookalikes:
+        elif (day > due_through or day in gap_days) and not lookalikes:
             continue
         elif received_paise:
             kind, how = ReconCaseType.BATCH_SHORT, f"The bank has only {format_paise(received_paise)} of it."
@@ -188,34 +197,51 @@ async def _batches(
         findings.append(
             ReconFinding(
                 kind=kind,
-                subject=batch["id"],
-                summary=f"{provider} sent {format_paise(sent_paise)} on {batch['settled_on']}, as batch {batch['id']} "
-                f"with UTR {batch['utr'] or 'not given'}. {how}",
+                subject=batch_id,
+                summary=f"{provider} sent {format_paise(sent_paise)} on {day}, as batch {batch_id} "
+                f"with UTR {utr or 'not given'}. {how}",
                 amount_paise=abs(sent_paise - received_paise),
-                ours={
-                    "provider": provider,
-                    "utr": batch["utr"],
-                    "sent_paise": sent_paise,
-                    "day": batch["settled_on"],
-                },
+                ours={"provider": provider, "utr": utr, "sent_paise": sent_paise, "day": day},
                 theirs={"received_paise": received_paise, "suggestions": lookalikes},
             )
         )
     return findings
 
 
-async def _reversed_batches(connection: Connection) -> list[ReconFinding]:
-    return [
-        ReconFinding(
-            kind=ReconCaseType.BATCH_REVERSED,
-            subject=batch_id,
-            summary=f"{provider}'s batch {batch_id}, {format_paise(sent_paise)}, failed or was taken back. "
-            "What it settled is owed to us again. Ask when it will be sent.",
-            amount_paise=sent_paise,
-            ours={"journals_to_settle_again": lines_owed},
-            theirs={"utr": utr, "still_at_bank_paise": received_paise},
-        )
-        for provider, batch_id, utr, sent_paise, received_paise, lines_owed in await connection.fetch(
-            _REVERSED
-        )
-    ]
+def _reversed_batch(batch: Record) -> ReconFinding:
+    provider, batch_id, utr, sent_paise, received_paise, lines_owed = batch
+    return ReconFinding(
+        kind=ReconCaseType.BATCH_REVERSED,
+        subject=batch_id,
+        summary=f"{provider}'s batch {batch_id}, {format_paise(sent_paise)}, failed or was taken back. "
+        "What it settled is owed to us again. Ask when it will be sent.",
+        amount_paise=sent_paise,
+        ours={"journals_to_settle_again": lines_owed},
+        theirs={"utr": utr, "still_at_bank_paise": received_paise},
+    )
+
+
+async def check_repeated_files(connection: Connection) -> list[ReconFinding]:
+    return [_repeated_file(each) for each in await connection.fetch(_REPEATED)]
+
+
+def _repeated_file(file: Record) -> ReconFinding:
+    times = "twice" if file["uploads"] == 2 else f"{file['uploads']} times"
+    summary = (
+        f"The bank has paid bank file {file['id']}, {file['name']}, {times}: it seems to have been uploaded again. "
+        f"{format_paise(file['paise'])} too much went out, in {file['payouts']:,} of its payouts."
+    )
+    if file["paise"] > file["buyers_paise"]:
+        summary += " Each seller now owes its part, and later sales recover it."
+    if file["buyers_paise"]:
+        summary += f" {format_paise(file['buyers_paise'])} went to buyers, and is in suspense."
+    return ReconFinding(
+        kind=ReconCaseType.FILE_REPEATED,
+        # A third upload needs a new case, even if the second's has been closed.
+        subject=file["id"] + (f":{file['uploads']}" if file["uploads"] > 2 else ""),
+        summary=f"{summary} Ask the bank to recall it.",
+        amount_paise=file["paise"],
+        suspense_paise=file["buyers_paise"],
+        ours={"bank_file_id": file["id"], "first_payout_id": file["first"]},
+        theirs={"times_paid": file["uploads"], "payouts": file["payouts"]},
+    )

@@ -1,10 +1,12 @@
 """Differences between an aggregator's settlements and our books."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import date, timedelta
 from functools import partial
 from typing import Any
+
+from asyncpg import Record
 
 from ekbaar.backoffice.recon.checks.findings import ReconCaseType, ReconFinding, Summarizer, query_findings
 from ekbaar.backoffice.recon.matching_settlements.lines import QUIET
@@ -51,11 +53,9 @@ def _beside_dispute(finding: ReconFinding) -> str:
 
 def _not_settled(finding: ReconFinding, *, is_fetched: bool) -> str:
     ours = finding.ours
-    advice = (
-        "Ask them for it."
-        if is_fetched
-        else "Its settlements are not fetched: import its report, or ask them."
-    )
+    advice = "Its settlements are not fetched: import its report, or ask them."
+    if is_fetched:
+        advice = "Ask them for it."
     if ours["kind"] == "payment":
         advice += " Sellers' money from such a payment is withheld until it settles or two people free it."
     return f"No batch from {ours['provider']} has {_describe_item(ours)}, and it is past due. {advice}"
@@ -165,7 +165,9 @@ async def check(connection: Connection, settings: Settings, today: date) -> list
         not_settled = partial(_not_settled, is_fetched=bool(is_fetched))
         summarizers = _SUMMARIZERS | {ReconCaseType.NOT_SETTLED: not_settled}
         findings += await query_findings(connection, summarizers, _OVERDUE, provider, cutoff, excused)
-    return findings + await _check_batches(connection) + await _check_aggregators(connection, settings, today)
+    for batch in await connection.fetch(_BATCHES):
+        findings += _check_batch(batch)
+    return findings + await _check_aggregators(connection, settings, today)
 
 
 async def last_overdue_day(connection: Connection, settings: Settings, provider: str, today: date) -> date:
@@ -222,58 +224,46 @@ async def _due_on_missed_days(
     return days
 
 
-async def _check_batches(connection: Connection) -> list[ReconFinding]:
-    findings = []
-    for batch in await connection.fetch(_BATCHES):
-        name, stated_paise, net_paise = (
-            f"{batch['provider']}'s batch {batch['id']}",
-            batch["stated_paise"],
-            batch["net_paise"],
+def _check_batch(batch: Record) -> Iterator[ReconFinding]:
+    name = f"{batch['provider']}'s batch {batch['id']}"
+    stated_paise, net_paise = batch["stated_paise"], batch["net_paise"]
+    if stated_paise not in (None, net_paise):
+        yield ReconFinding(
+            kind=ReconCaseType.BATCH_SUM,
+            subject=batch["id"],
+            summary=f"{name} is for {format_paise(stated_paise)}, and its lines come to "
+            f"{format_paise(net_paise)}. The difference is in suspense.",
+            amount_paise=abs(stated_paise - net_paise),
+            suspense_paise=net_paise - stated_paise,
+            ours={"lines": batch["lines"], "sum_paise": net_paise},
+            theirs={"amount_paise": stated_paise},
         )
-        if stated_paise not in (None, net_paise):
-            findings.append(
-                ReconFinding(
-                    kind=ReconCaseType.BATCH_SUM,
-                    subject=batch["id"],
-                    summary=f"{name} is for {format_paise(stated_paise)}, and its lines come to "
-                    f"{format_paise(net_paise)}. The difference is in suspense.",
-                    amount_paise=abs(stated_paise - net_paise),
-                    suspense_paise=net_paise - stated_paise,
-                    ours={"lines": batch["lines"], "sum_paise": net_paise},
-                    theirs={"amount_paise": stated_paise},
-                )
-            )
-        if lines := batch["misfeed_lines"]:
-            overpaid_paise, example = batch["overpaid_paise"], json.loads(batch["misfeed_example"])
-            fault = "not as the rate card says" if example.pop("is_priced", True) else "far above the usual"
-            findings.append(
-                ReconFinding(
-                    kind=ReconCaseType.FEE,
-                    subject=batch["id"],
-                    summary=f"In {name}, the fee on {lines:,} of the payments is {fault}: "
-                    f"{format_paise(abs(overpaid_paise))} too {'much' if overpaid_paise >= 0 else 'little'} in all. "
-                    "It is booked as charged.",
-                    amount_paise=abs(overpaid_paise),
-                    ours={"fee_paise": example.pop("agreed_fee_paise")},
-                    theirs=example,
-                )
-            )
-        if batch["restatement"]:
-            example = json.loads(batch["restatement"])
-            findings.append(
-                ReconFinding(
-                    kind=ReconCaseType.RESTATED,
-                    subject=batch["id"],
-                    summary=f"A later copy of {name} gives another amount, fee, GST or net for {example['event_id']}. "
-                    "The first figures are the ones booked.",
-                    ours={
-                        "amount_fee_gst_paise": example.pop("was_paise"),
-                        "net_paise": example.pop("was_net_paise", None),
-                    },
-                    theirs={"amount_fee_gst_paise": example.pop("now_paise"), **example},
-                )
-            )
-    return findings
+    if lines := batch["misfeed_lines"]:
+        overpaid_paise, example = batch["overpaid_paise"], json.loads(batch["misfeed_example"])
+        fault = "not as the rate card says" if example.pop("is_priced", True) else "far above the usual"
+        yield ReconFinding(
+            kind=ReconCaseType.FEE,
+            subject=batch["id"],
+            summary=f"In {name}, the fee on {lines:,} of the payments is {fault}: "
+            f"{format_paise(abs(overpaid_paise))} too {'much' if overpaid_paise >= 0 else 'little'} in all. "
+            "It is booked as charged.",
+            amount_paise=abs(overpaid_paise),
+            ours={"fee_paise": example.pop("agreed_fee_paise")},
+            theirs=example,
+        )
+    if batch["restatement"]:
+        example = json.loads(batch["restatement"])
+        yield ReconFinding(
+            kind=ReconCaseType.RESTATED,
+            subject=batch["id"],
+            summary=f"A later copy of {name} gives another amount, fee, GST or net for {example['event_id']}. "
+            "The first figures are the ones booked.",
+            ours={
+                "amount_fee_gst_paise": example.pop("was_paise"),
+                "net_paise": example.pop("was_net_paise", None),
+            },
+            theirs={"amount_fee_gst_paise": example.pop("now_paise"), **example},
+        )
 
 
 def _what_is_missing(through: date, fetched: list[date], error: str) -> str:

@@ -79,11 +79,9 @@ async def _is_mid_day(connection: Connection, account: str, day: date, opening_p
 
 
 def _gap(account: str, since: date | None, until: date, missing_paise: int | None) -> ReconFinding:
-    how = (
-        f"the balance moves by {format_paise(missing_paise)} with no line"
-        if missing_paise
-        else "there is no file"
-    )
+    how = "there is no file"
+    if missing_paise:
+        how = f"the balance moves by {format_paise(missing_paise)} with no line"
     return ReconFinding(
         kind=ReconCaseType.STATEMENT_GAP,
         subject=f"{account}:{until}",

@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ekbaar.backoffice.recon.importing.source_files import SourceFiles, sha256_of
+from ekbaar.backoffice.recon.importing.source_files import SourceFiles
 from ekbaar.backoffice.recon.locks import lock_recon_and_payouts
 from ekbaar.backoffice.recon.matching_bank.file_debits import find_debited
 from ekbaar.core.money import format_paise
@@ -79,7 +79,7 @@ class BankResponses:
     async def import_file(self, actor: str, path: Path, name: str) -> ImportedResponse:
         read_head(path)  # It raises a readable error if the file cannot be opened.
         require_size(path, MAX_RESPONSE_BYTES, "a response")
-        draft = self.source_files.draft(name, BANK_FILE, actor, await asyncio.to_thread(sha256_of, path))
+        draft = await self.source_files.draft_file(name, BANK_FILE, actor, path)
         response = await asyncio.to_thread(read_response, path, self.files.layout)
         results = sorted(response.results, key=lambda each: (not _has_left(each), _ORDER.index(each.verdict)))
         outcomes, other_utrs = Counter[Outcome](), list[tuple[str, str]]()

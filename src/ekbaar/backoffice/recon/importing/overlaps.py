@@ -154,13 +154,9 @@ class _DayMatcher:
         self._apart: set[int] = set()
         self._ambiguous: list[Sequence[Pair]] = []
         # The balances at which a file could join on. A segment that ends at its opening balance is open at both ends.
-        openings = Counter(segment[0].before_paise for segment in segments)
-        closings = Counter(segment[-1].balance_paise for segment in segments)
-        loops = {
-            segment[0].before_paise
-            for segment in segments
-            if segment[0].before_paise == segment[-1].balance_paise
-        }
+        spans = self._spans = [(each[0].before_paise, each[-1].balance_paise) for each in segments]
+        openings, closings = Counter(start for start, _ in spans), Counter(end for _, end in spans)
+        loops = {start for start, end in spans if start == end}
         self._starts = set(openings - closings or openings) | loops
         self._ends = set(closings - openings or closings) | loops
         self._places: dict[int, list[int]] = defaultdict(list)
@@ -209,15 +205,9 @@ class _DayMatcher:
             return False
         opening, closing = self._days_opening, self._days_closing
         if opening is None and not any(map(_shares_an_identifier, pairs)):
-            opening = self._segments[0][
-                0
-            ].before_paise  # An account's first statement gives its opening balance.
-        steps = [
-            (line.before_paise, line.balance_paise)
-            for each in self._segments
-            if each is not segment
-            for line in each
-        ]
+            opening = self._spans[0][0]  # An account's first statement gives its opening balance.
+        others = (line for each in self._segments if each is not segment for line in each)
+        steps = [(line.before_paise, line.balance_paise) for line in others]
         steps_back = [(after, before) for before, after in steps]
         from_opening, to_closing = _reachable(opening, steps), _reachable(closing, steps_back)
         follows = self._may_follow and self._opening in self._ends & _reachable(end, steps)
@@ -307,24 +297,19 @@ class _DayMatcher:
 
     def pair_reordered(self, overlap: Overlap, unplaced: Sequence[Segment]) -> None:
         """A later download may list the day in another order, and so with other balances."""
-        stored, given = (
-            [line for segment in unplaced for line in segment],
-            _unpaired(self._given, overlap.pairs, 1),
-        )
+        stored = [line for segment in unplaced for line in segment]
+        given = _unpaired(self._given, overlap.pairs, 1)
         pairs = [pair for pair in pair_whole_day(stored, given) if not self._are_distinct(*pair)]
         is_contained = len(pairs) == len(stored) or len(pairs) == len(self._given)
-        steps = [(segment[0].before_paise, segment[-1].balance_paise) for segment in self._segments]
-        from_opening = _reachable(self._opening, steps)
-        to_closing = _reachable(self._closing, [(end, start) for start, end in steps])
+        from_opening = _reachable(self._opening, self._spans)
+        to_closing = _reachable(self._closing, [(end, start) for start, end in self._spans])
         for segment in unplaced:
             ids = {line.id for line in segment}
             if not (own := [pair for pair in pairs if pair[0].id in ids]):
                 continue
             is_from_start = segment[0].has_days_start and not self._may_follow
-            has_same_start, has_same_end = (
-                segment[0].before_paise in from_opening,
-                segment[-1].balance_paise in to_closing,
-            )
+            has_same_start = segment[0].before_paise in from_opening
+            has_same_end = segment[-1].balance_paise in to_closing
             is_level = has_same_start or has_same_end or None in (self._opening, segment[0].balance_paise)
             can_be_apart = self.adjoins(segment)
             if (can_be_apart and not is_level) or (segment[0].id in self._apart and not _shares_a_utr(own)):

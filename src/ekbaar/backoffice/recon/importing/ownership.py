@@ -38,6 +38,11 @@ _CONTINUES = f"""
     ), (SELECT count(*) FROM files WHERE opening_paise IS NOT NULL)
 """
 
+_LAST_CLOSING = """
+    SELECT last_day, closing_paise FROM statements WHERE account = $1 AND closing_paise IS NOT NULL
+    ORDER BY last_day DESC, original_id DESC LIMIT 1
+"""
+
 _HAS_ANYTHING_OF_OURS = f"""
     SELECT EXISTS (SELECT FROM batches WHERE provider = $1 AND id = ANY($2))
         OR EXISTS (SELECT FROM bank_lines WHERE utr = ANY($3))
@@ -73,15 +78,7 @@ async def require_continuity(connection: Connection, account: str, statement: St
     )
     if continues or not files:
         return
-    last_day, closing_paise = (
-        await connection.fetch(
-            """
-            SELECT last_day, closing_paise FROM statements WHERE account = $1 AND closing_paise IS NOT NULL
-            ORDER BY last_day DESC, original_id DESC LIMIT 1
-            """,
-            account,
-        )
-    )[0]
+    ((last_day, closing_paise),) = await connection.fetch(_LAST_CLOSING, account)
     opens = (
         "no balance"
         if statement.opening_paise is None

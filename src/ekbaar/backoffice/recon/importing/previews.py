@@ -79,8 +79,7 @@ class Previews:
     ) -> Imported:
         async with self._on_disk(preview_id) as (name, path):
             imported = await self.imports.import_file(Upload(path, name, actor, account, mapping))
-        async with self.database.connection() as connection:
-            await connection.execute("DELETE FROM previews WHERE id = $1", preview_id)
+        await self.database.execute("DELETE FROM previews WHERE id = $1", preview_id)
         return imported
 
     @asynccontextmanager

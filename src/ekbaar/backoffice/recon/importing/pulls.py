@@ -196,17 +196,16 @@ class SettlementPuller:
         return _FetchedDays(through, set(later or ()))
 
     async def _save_progress(self, provider: str, fetched: _FetchedDays, error: ProviderError | None) -> None:
-        async with self._database.connection() as connection:
-            await connection.execute(
-                """
-                INSERT INTO settlement_pulls AS known VALUES ($1, $2, $3, $4)
-                ON CONFLICT (provider) DO UPDATE SET through = greatest(known.through, $2), error = $3, fetched = $4
-                """,
-                provider,
-                fetched.through,
-                str(error) if error else None,
-                sorted(fetched.later),
-            )
+        await self._database.execute(
+            """
+            INSERT INTO settlement_pulls AS known VALUES ($1, $2, $3, $4)
+            ON CONFLICT (provider) DO UPDATE SET through = greatest(known.through, $2), error = $3, fetched = $4
+            """,
+            provider,
+            fetched.through,
+            str(error) if error else None,
+            sorted(fetched.later),
+        )
 
 
 def _worst(errors: list[ProviderError]) -> ProviderError | None:

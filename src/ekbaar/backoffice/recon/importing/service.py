@@ -12,12 +12,8 @@ from typing import Literal
 from msgspec import Struct
 
 from ekbaar.backoffice.recon.checks.statements import find_gaps
-from ekbaar.backoffice.recon.importing import settlement_lines, statement_lines
-from ekbaar.backoffice.recon.importing.ownership import (
-    NotOurAccount,
-    require_continuity,
-    require_something_of_ours,
-)
+from ekbaar.backoffice.recon.importing import ownership, settlement_lines, statement_lines
+from ekbaar.backoffice.recon.importing.ownership import NotOurAccount
 from ekbaar.backoffice.recon.importing.source_files import SourceFiles, find_source_file, sha256_of
 from ekbaar.backoffice.recon.locks import plan_in_bulk, recon_transaction
 from ekbaar.backoffice.recon.statements.mapping import ColumnMapping
@@ -112,20 +108,18 @@ class Imports:
             return account, await self._compare(connection, account, statement, sha256)
 
     async def _import_report(self, upload: Upload, provider: str, progress: Progress) -> Imported:
-        draft = self.source_files.draft(
-            upload.name, provider, upload.actor, await asyncio.to_thread(sha256_of, upload.path)
-        )
+        draft = await self.source_files.draft_file(upload.name, provider, upload.actor, upload.path)
         async with (
             self._spooled(upload.path, provider, progress) as spool,
             recon_transaction(self.database) as connection,
         ):
             await _load_report(connection, provider, spool)
-            progress("Keeping the file", 0, None)
-            source_file = await self.source_files.store(connection, draft, upload.path)
+            progress("Storing the file", 0, None)
+            stored = await self.source_files.store(connection, draft, upload.path)
             progress("Storing lines", spool.lines, None)
-            added = await settlement_lines.store(connection, provider, spool, source_file.id)
+            added = await settlement_lines.store(connection, provider, spool, stored.id)
         return Imported(
-            file_id=source_file.id,
+            file_id=stored.id,
             kind="settlements",
             owner=provider,
             added=added,
@@ -145,7 +139,7 @@ class Imports:
             yield spool
 
     async def _compare(
-        self, connection: Connection, account: str, statement: Statement, sha256: str
+        self, connection: Connection, account: str, statement: Statement, sha256: str | None
     ) -> list[str]:
         last_day = day_of(self.runtime.now()) + _POSTED_AHEAD
         if statement.last_day and statement.last_day > last_day:
@@ -161,7 +155,7 @@ class Imports:
             )
         found = await statement_lines.compare(connection, account, statement, earlier.id if earlier else "")
         if statement.account_number is None and not earlier:
-            await require_continuity(connection, account, statement, found.known)
+            await ownership.require_continuity(connection, account, statement, found.known)
         if found.error:
             raise found.error
         if statement.account_number is None:
@@ -172,20 +166,19 @@ class Imports:
         mapping, today = upload.mapping or ColumnMapping(), day_of(self.runtime.now())
         statement = await asyncio.to_thread(read_statement, upload.path, mapping)
         account = await self.find_account(statement, upload.account)
-        sha256 = await asyncio.to_thread(sha256_of, upload.path)
-        draft = self.source_files.draft(upload.name, accounts.bank(account), upload.actor, sha256)
+        draft = await self.source_files.draft_file(
+            upload.name, accounts.bank(account), upload.actor, upload.path
+        )
         progress("Storing lines", statement.line_count, None)
         async with recon_transaction(self.database) as connection:
-            notes = await self._compare(connection, account, statement, sha256)
-            source_file = await self.source_files.store(connection, draft, upload.path)
-            added = await statement_lines.store(
-                connection, account, statement, source_file.id, mapping, today
-            )
+            notes = await self._compare(connection, account, statement, draft.sha256)
+            stored = await self.source_files.store(connection, draft, upload.path)
+            added = await statement_lines.store(connection, account, statement, stored.id, mapping, today)
             notes += [gap.summary for gap in await find_gaps(connection, account)]
         if not statement.is_proved and statement.line_count:
             notes.append("The file has too few balances to prove its lines by.")
         return Imported(
-            file_id=source_file.id,
+            file_id=stored.id,
             kind="statement",
             owner=account,
             added=added,
@@ -197,20 +190,14 @@ class Imports:
     async def _accounts_in_use(self) -> list[str]:
         payout_providers = list(self.settings.payout_providers.values())
         named = {each.bank_account for each in (*self.settings.providers.values(), *payout_providers[:1])}
-        async with self.database.connection() as connection:
-            return [
-                name
-                for name in self.settings.bank_account_names
-                if name in named
-                or await connection.fetchval(
-                    "SELECT EXISTS (SELECT FROM bank_items WHERE account = $1)", name
-                )
-            ]
+        in_ledger = "SELECT EXISTS (SELECT FROM bank_items WHERE account = $1)"
+        names = self.settings.bank_account_names
+        return [name for name in names if name in named or await self.database.fetchval(in_ledger, name)]
 
 
 async def _load_report(connection: Connection, provider: str, spool: settlement_lines.Spool) -> None:
     await settlement_lines.load(connection, spool)
-    await require_something_of_ours(connection, provider, list(spool.batches.values()))
+    await ownership.require_something_of_ours(connection, provider, list(spool.batches.values()))
 
 
 def _spool_some(spool: settlement_lines.Spool, items: Iterator[SettlementItem]) -> bool:

@@ -1,6 +1,6 @@
 """Source files: each imported file, stored byte for byte. Encrypted, since statements hold names and accounts.
 
-Their tables are `originals` and `original_parts`, and other tables refer to one by `file_id`.
+Their tables are `originals` and `original_parts`, and other tables refer to one by `original_id`.
 """
 
 import asyncio
@@ -8,6 +8,7 @@ import hashlib
 import zlib
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -61,20 +62,23 @@ def sha256_of(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+@dataclass(frozen=True, slots=True)
 class SourceFiles:
-    def __init__(self, runtime: Runtime, vault: Vault) -> None:
-        self._runtime = runtime
-        self._vault = vault
+    runtime: Runtime
+    vault: Vault
 
     def draft(self, name: str, owner: str, actor: str, sha256: str | None = None) -> Original:
         return Original(
-            id=self._runtime.new_id("src"),
+            id=self.runtime.new_id("src"),
             name="".join(filter(str.isprintable, name))[:_MAX_NAME_LENGTH],
             owner=owner,
             sha256=sha256,
             given_by=actor,
-            given_at=self._runtime.now(),
+            given_at=self.runtime.now(),
         )
+
+    async def draft_file(self, name: str, owner: str, actor: str, path: Path) -> Original:
+        return self.draft(name, owner, actor, await asyncio.to_thread(sha256_of, path))
 
     async def store(self, connection: Connection, draft: Original, path: Path | None) -> Original:
         """A file that is already stored is not stored again. `draft.sha256` is its hash from before it was parsed."""
@@ -89,7 +93,7 @@ class SourceFiles:
         encrypted_key = await connection.fetchval("SELECT sealed_key FROM originals WHERE id = $1", file_id)
         if encrypted_key is None:
             raise NotFound("file", file_id)
-        cipher, number = AESGCM(bytes.fromhex(self._vault.decrypt(encrypted_key))), 0
+        cipher, number = AESGCM(bytes.fromhex(self.vault.decrypt(encrypted_key))), 0
         while part := await connection.fetchval(
             "SELECT content FROM original_parts WHERE original_id = $1 AND number = $2", file_id, number
         ):
@@ -107,7 +111,7 @@ class SourceFiles:
 
     async def _store_content(self, connection: Connection, source_file: Original, path: Path) -> None:
         # Each file has its own key, so a part's number can be its nonce, and rotation re-encrypts only the key.
-        key, digest = self._runtime.random.randbytes(_KEY_BYTES), hashlib.sha256()
+        key, digest = self.runtime.random.randbytes(_KEY_BYTES), hashlib.sha256()
         cipher, number = AESGCM(key), 0
         with path.open("rb") as file:
 
@@ -127,21 +131,16 @@ class SourceFiles:
             "UPDATE originals SET size_bytes = $2, sealed_key = $3 WHERE id = $1",
             source_file.id,
             size_bytes,
-            self._vault.encrypt(key.hex()),
+            self.vault.encrypt(key.hex()),
         )
 
 
 async def find_source_file(connection: Connection, sha256: str | None) -> Original | None:
-    return next(
-        iter(await _SOURCE_FILES.select(connection, "WHERE sha256 = $1 AND withdrawn_at IS NULL", sha256)),
-        None,
-    )
+    return await _SOURCE_FILES.first(connection, "WHERE sha256 = $1 AND withdrawn_at IS NULL", sha256)
 
 
 async def get_source_file(connection: Connection, file_id: str) -> Original:
-    for source_file in await _SOURCE_FILES.select(connection, "WHERE id = $1", file_id):
-        return source_file
-    raise NotFound("file", file_id)
+    return await _SOURCE_FILES.get(connection, "file", file_id)
 
 
 async def list_source_files(connection: Connection, cursor: str | None, limit: int) -> Page[Original]:

@@ -8,16 +8,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import date
 
+from ekbaar.backoffice.recon.importing import overlaps
 from ekbaar.backoffice.recon.importing.booked_days import WITH_BOOKED_DAYS, net_movement
 from ekbaar.backoffice.recon.importing.narrations import describe_amount, extract_tokens, mask_narration
-from ekbaar.backoffice.recon.importing.overlaps import (
-    DayBalances,
-    FileLine,
-    Overlap,
-    Undecidable,
-    pair_part_of_day,
-    pair_whole_day,
-)
+from ekbaar.backoffice.recon.importing.overlaps import DayBalances, FileLine, Overlap, Undecidable
 from ekbaar.backoffice.recon.statements.mapping import ColumnMapping
 from ekbaar.backoffice.recon.statements.model import Statement
 from ekbaar.infra.db.pool import Connection
@@ -124,11 +118,9 @@ async def compare(connection: Connection, account: str, statement: Statement, fi
         given = [FileLine(*row, file_id, begins < day) for row in rows]  # type: ignore[call-arg]
         del rows
         is_whole, has_end = begins < day < last_day, bool(latest) and day < latest
-        balances = (
-            DayBalances()
-            if is_whole
-            else DayBalances(*(await connection.fetch(_DAY_BALANCES, account, day))[0])
-        )
+        balances = DayBalances()
+        if not is_whole:
+            balances = DayBalances(*(await connection.fetch(_DAY_BALANCES, account, day))[0])
         try:
             overlap = await asyncio.to_thread(
                 _pair, stored, given, is_whole or day < begins, has_end, balances
@@ -195,8 +187,8 @@ def _pair(
     stored: list[FileLine], given: list[FileLine], is_whole: bool, has_end: bool, balances: DayBalances
 ) -> Overlap:
     if is_whole or not (stored and given):
-        return Overlap(pair_whole_day(stored, given))
-    return pair_part_of_day(
+        return Overlap(overlaps.pair_whole_day(stored, given))
+    return overlaps.pair_part_of_day(
         stored, given, has_days_end=has_end, is_imported=bool(given[0].file_id), balances=balances
     )
 
@@ -236,6 +228,5 @@ async def _undecidable_error(connection: Connection, line: FileLine, day: date) 
 
 async def _describe_row(connection: Connection, line: FileLine) -> str:
     row = await connection.fetchval("SELECT row FROM bank_lines WHERE id = $1", line.id)
-    return (
-        f"row {row} of {await connection.fetchval('SELECT name FROM originals WHERE id = $1', line.file_id)}"
-    )
+    name = await connection.fetchval("SELECT name FROM originals WHERE id = $1", line.file_id)
+    return f"row {row} of {name}"

@@ -10,13 +10,10 @@ from functools import partial
 
 from asyncpg import Record
 
-from ekbaar.backoffice.recon.checks.findings import ReconCaseType, ReconFinding
 from ekbaar.backoffice.recon.locks import lock_recon_and_payouts
 from ekbaar.backoffice.recon.matching_bank.file_debits import OPEN_LINES, query_sides, recognise_files
 from ekbaar.core.clock import start_of_day
-from ekbaar.core.money import format_paise
 from ekbaar.core.runtime import Runtime
-from ekbaar.core.settings import Settings
 from ekbaar.infra.access.audit_log import SYSTEM_ACTOR, transaction_as
 from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.payouts.bank_files import rules
@@ -63,21 +60,11 @@ _PAID = """
     WHERE bank_file_id = $1 AND status IN ('PAID', 'RETURNED') ORDER BY id
 """
 
-_REPEATED = """
-    SELECT file.id, file.name, repeated.* FROM (
-        SELECT bank_file_id, count(*) AS payouts, max(repeats) + 1 AS uploads, min(id) AS first,
-               sum(amount_paise * (repeats - repeats_returned))::bigint AS paise,
-               sum(amount_paise * (repeats - repeats_returned) * (seller_id IS NULL)::int)::bigint AS buyers_paise
-        FROM payouts WHERE repeats > repeats_returned GROUP BY bank_file_id
-    ) AS repeated JOIN bank_files AS file ON file.id = bank_file_id
-"""
-
 
 @dataclass(frozen=True, slots=True)
 class BankFileConfirmer:
     database: Database
     runtime: Runtime
-    settings: Settings
     files: BankFiles
 
     async def confirm(self) -> None:
@@ -124,10 +111,8 @@ class BankFileConfirmer:
             candidates += [[times] * len(paid) for times in range(1, file["further_debits"] + 1)]
         for candidate in candidates:
             repeats = [(each, times) for each, times in zip(paid, candidate, strict=True) if times]
-            if (
-                repeats
-                and sum(each["amount_paise"] * times for each, times in repeats) in file["unexplained"]
-            ):
+            paise = sum(each["amount_paise"] * times for each, times in repeats)
+            if repeats and paise in file["unexplained"]:
                 apply = partial(rules.apply_repeats, at=self._when(file["day"]))
                 await self.files.apply_results(
                     connection, [(each["id"], partial(apply, times=times)) for each, times in repeats]
@@ -137,30 +122,3 @@ class BankFileConfirmer:
 
     def _when(self, day: date) -> datetime:
         return min(start_of_day(day), self.runtime.now())
-
-
-async def check(connection: Connection) -> list[ReconFinding]:
-    findings = []
-    for file in await connection.fetch(_REPEATED):
-        times = "twice" if file["uploads"] == 2 else f"{file['uploads']} times"
-        summary = (
-            f"The bank has paid bank file {file['id']}, {file['name']}, {times}: it seems to have been uploaded again. "
-            f"{format_paise(file['paise'])} too much went out, in {file['payouts']:,} of its payouts."
-        )
-        if file["paise"] > file["buyers_paise"]:
-            summary += " Each seller now owes its part, and later sales recover it."
-        if file["buyers_paise"]:
-            summary += f" {format_paise(file['buyers_paise'])} went to buyers, and is in suspense."
-        findings.append(
-            ReconFinding(
-                kind=ReconCaseType.FILE_REPEATED,
-                # A third upload needs a new case, even if the second's has been closed.
-                subject=file["id"] + (f":{file['uploads']}" if file["uploads"] > 2 else ""),
-                summary=f"{summary} Ask the bank to recall it.",
-                amount_paise=file["paise"],
-                suspense_paise=file["buyers_paise"],
-                ours={"bank_file_id": file["id"], "first_payout_id": file["first"]},
-                theirs={"times_paid": file["uploads"], "payouts": file["payouts"]},
-            )
-        )
-    return findings

@@ -1,7 +1,6 @@
 """Match a statement line in suspense as a `match` approval says, in the transaction that approves it."""
 
 import re
-from dataclasses import dataclass
 
 from ekbaar.backoffice.recon.checks import bank
 from ekbaar.backoffice.recon.checks.findings import sync_cases
@@ -22,36 +21,29 @@ class CannotMatch(Conflict):
     code = "cannot_match"
 
 
-@dataclass(frozen=True, slots=True)
-class ManualMatches:
-    runtime: Runtime
-    settings: Settings
-
-    async def match(self, connection: Connection, subject: str, to: str) -> tuple[str, list[Journal]]:
-        """`to` is a batch's id, a bank file's, a provider's payable account, or a journal's cause, such as a payout."""
-        await lock_recon(connection)
-        line_id = int(found[1]) if (found := _LINE_ID.fullmatch(subject)) else 0
-        line = await connection.fetchrow("SELECT * FROM bank_lines WHERE id = $1", line_id)
-        if line is None:
-            raise NotFound("bank line", subject)
-        if line["outcome"] != "suspense":
-            raise CannotMatch(f"{subject} is not in suspense.")
-        reference = await connection.fetchval(
-            """
-            SELECT reference FROM bank_items
-            WHERE account = $1 AND cleared_on IS NULL AND cause_id = $2 AND NOT kind ^@ 'payout_'
-            """,
-            line["account"],
-            to,
-        )
-        journals = await match_bank_lines(
-            connection, self.settings, self.runtime.now(), only=line_id, to=reference or to
-        )
-        if not journals and not await tag_line(connection, line_id, to):
-            raise CannotMatch(
-                f"to: {to} is not a batch, a provider's payable or an unmatched journal of this amount.",
-                field="to",
-            )
-        await sync_cases(connection, self.runtime, bank.KINDS, await bank.check(connection, self.settings))
-        what = f"{format_paise(line['amount_paise'])} in {line['account']} on {line['day']}"
-        return f"Match {subject} ({what}, UTR {line['utr'] or 'none'}) with {to}.", journals
+async def match_line(
+    connection: Connection, runtime: Runtime, settings: Settings, subject: str, to: str
+) -> tuple[str, list[Journal]]:
+    """`to` is a batch's id, a bank file's, a provider's payable account, or a journal's cause, such as a payout."""
+    await lock_recon(connection)
+    line_id = int(found[1]) if (found := _LINE_ID.fullmatch(subject)) else 0
+    line = await connection.fetchrow("SELECT * FROM bank_lines WHERE id = $1", line_id)
+    if line is None:
+        raise NotFound("bank line", subject)
+    if line["outcome"] != "suspense":
+        raise CannotMatch(f"{subject} is not in suspense.")
+    reference = await connection.fetchval(
+        """
+        SELECT reference FROM bank_items
+        WHERE account = $1 AND cleared_on IS NULL AND cause_id = $2 AND NOT kind ^@ 'payout_'
+        """,
+        line["account"],
+        to,
+    )
+    journals = await match_bank_lines(connection, settings, runtime.now(), only=line_id, to=reference or to)
+    if not journals and not await tag_line(connection, line_id, to):
+        message = f"to: {to} is not a batch, a provider's payable or an unmatched journal of this amount."
+        raise CannotMatch(message, field="to")
+    await sync_cases(connection, runtime, bank.KINDS, await bank.check(connection, settings))
+    what = f"{format_paise(line['amount_paise'])} in {line['account']} on {line['day']}"
+    return f"Match {subject} ({what}, UTR {line['utr'] or 'none'}) with {to}.", journals

@@ -30,11 +30,10 @@ from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
 from ekbaar.infra.db.pool import Connection, advisory_lock
 from ekbaar.infra.files.errors import BadFile
-from ekbaar.ledger.journals import REVERSAL_PREFIX, Journal
+from ekbaar.ledger.journals import Line
 from ekbaar.ledger.months import block_month_locks
 from ekbaar.payouts.bank_files.service import BankFiles
 from ekbaar.payouts.pauses import ALL_SELLERS
-from ekbaar.payouts.unit_of_work import PayoutUnitOfWork
 from ekbaar.providers.interface.settlements import SettlementBatch
 from ekbaar.providers.settlement_reports import read_report
 
@@ -55,6 +54,7 @@ _LATER_REPORTS = """
     SELECT id FROM originals WHERE owner = $1 AND given_at >= $2 AND sha256 IS NOT NULL AND withdrawn_at IS NULL
     ORDER BY given_at, id
 """
+_OWN_LINES = "SELECT count(*) FROM settlement_lines WHERE batch = $1 AND original_id = $2"
 _RECEIVED = """
     UPDATE batches SET received_paise = (
         SELECT coalesce(sum(amount_paise), 0) FROM bank_lines WHERE about = batches.id AND outcome = 'batch'
@@ -67,21 +67,20 @@ class ImportWithdrawals:
     runtime: Runtime
     settings: Settings
     source_files: SourceFiles
-    payout_unit_of_work: PayoutUnitOfWork
     bank_files: BankFiles
     runs: ReconRuns
 
     async def withdraw(
         self, connection: Connection, approval_id: str, file_id: str
-    ) -> tuple[str, list[Journal]]:
-        """Return the summary, and the reversals netted into one journal, since there may be lakhs of them."""
+    ) -> tuple[str, list[Line]]:
+        """Return the summary, and the reversals' lines netted by account, since there may be lakhs of them."""
         await lock_recon(connection)
         await advisory_lock(connection, "payouts")
         await block_month_locks(connection)
-        source_file, now = await get_source_file(connection, file_id), self.runtime.now()
-        if source_file.withdrawn_at:
-            raise CannotWithdraw(f"{file_id} has been withdrawn already, by {source_file.withdrawn_by}.")
-        if not source_file.is_import(self.settings.providers):
+        file, now = await get_source_file(connection, file_id), self.runtime.now()
+        if file.withdrawn_at:
+            raise CannotWithdraw(f"{file_id} has been withdrawn already, by {file.withdrawn_by}.")
+        if not file.is_import(self.settings.providers):
             raise CannotWithdraw(
                 f"{file_id} is not a bank statement or a settlement report that somebody imported."
             )
@@ -93,10 +92,10 @@ class ImportWithdrawals:
         )
         reverser = Reverser(connection, now)
         debited = set(await find_debited(connection, self.bank_files.bulk_narration))
-        if account := source_file.statement_of:
-            sentences = await self._withdraw_statement(reverser, source_file, account)
+        if account := file.statement_of:
+            sentences = await self._withdraw_statement(reverser, file, account)
         else:
-            sentences = await self._withdraw_report(reverser, source_file)
+            sentences = await self._withdraw_report(reverser, file)
         sentences.insert(1, f"Journals to reverse: {reverser.count:,}.")
         debited -= set(await find_debited(connection, self.bank_files.bulk_narration))
         reason = f"The withdrawn {file_id} was holding money back. Import the true file and reconcile before resuming."
@@ -104,21 +103,11 @@ class ImportWithdrawals:
             whom = "every seller" if paused == [ALL_SELLERS] else ", ".join(paused)
             sentences.append(f"It was holding sellers' money back, so payouts are paused for {whom}.")
         await self.runs.request_within(connection)
-        if not reverser.lines:
-            return " ".join(sentences), []
-        total = Journal(
-            key=REVERSAL_PREFIX,
-            kind="",
-            cause_id=file_id,
-            occurred_at=now,
-            recorded_at=now,
-            lines=reverser.lines,
-        )
-        return " ".join(sentences), [total]
+        return " ".join(sentences), list(reverser.lines)
 
-    async def _withdraw_statement(self, reverser: Reverser, source_file: Original, account: str) -> list[str]:
+    async def _withdraw_statement(self, reverser: Reverser, file: Original, account: str) -> list[str]:
         connection = reverser.connection
-        own_lines = await connection.fetch(_LINES, source_file.id, account)
+        own_lines = await connection.fetch(_LINES, file.id, account)
         line_ids = [line["id"] for line in own_lines]
         batch_ids = sorted({line["about"] for line in own_lines if line["outcome"] == "batch"})
         taken_back = {
@@ -130,74 +119,58 @@ class ImportWithdrawals:
             for batch in await BATCHES.select(connection, "WHERE id = ANY($1) ORDER BY number", batch_ids)
             if batch.is_history or (batch.is_reversed and batch.id in taken_back and not batch.received_paise)
         ]
-        later = await connection.fetch(_LATER_STATEMENTS, source_file.id, source_file.given_at)
+        later = await connection.fetch(_LATER_STATEMENTS, file.id, file.given_at)
         await (named := payouts.StatementPayouts()).read(connection, line_ids)
         providers = [name for name, each in self.settings.providers.items() if each.bank_account == account]
-        cases = await adjustments.cases_of_statement(connection, source_file, batch_ids, providers)
+        cases = await adjustments.cases_of_statement(connection, file, batch_ids, providers)
         cases += await adjustments.cases_of_batches(connection, [batch.id for batch in to_reset])
 
         names = {line["about"] for line in own_lines if line["outcome"] == "journal"} | named.to_undo.keys()
         adjusted = await self._undo_adjustments(reverser, cases, {account: names})
-        await payouts.undo(reverser, self.payout_unit_of_work, named)
+        await payouts.undo(reverser, self.bank_files.unit_of_work, named)
         await lines.reopen(reverser, line_ids)
-        await lines.delete(connection, account, source_file.id, line_ids)
+        await lines.delete(connection, account, file.id, line_ids)
         await connection.execute(_RECEIVED, batch_ids)
         for batch in to_reset:
-            await batches.reset(reverser, batch, source_file.id, is_reversal_undone=batch.id in taken_back)
+            await batches.reset(reverser, batch, file.id, is_reversal_undone=batch.id in taken_back)
         await batches.fetch_again(reverser, [batch for batch in to_reset if not batch.is_history])
         kept = sum([await self._read_statement_again(connection, account, *each) for each in later])
 
         returns = sum(is_returned for *_, is_returned in named.to_undo.values())
         return [
-            f"Withdraw {source_file.name} ({source_file.id}), a statement of {account}, "
-            f"and its {len(own_lines):,} lines.",
+            f"Withdraw {file.name} ({file.id}), a statement of {account}, and its {len(own_lines):,} lines.",
             *adjusted,
             *_count("Lines that later files also have, and that stay", kept),
-            *(
-                [f"Payouts whose return is undone: {returns:,}. Their bank accounts stay rejected."]
-                if returns
-                else []
-            ),
+            *_count("Payouts whose return is undone", returns, " Their bank accounts stay rejected."),
             *_count("Payouts that it shows as paid, and that stay paid", named.paid),
         ]
 
-    async def _withdraw_report(self, reverser: Reverser, source_file: Original) -> list[str]:
-        connection, provider = reverser.connection, source_file.owner
-        async with self.source_files.on_disk(connection, source_file.id) as path:
+    async def _withdraw_report(self, reverser: Reverser, file: Original) -> list[str]:
+        connection, provider = reverser.connection, file.owner
+        async with self.source_files.on_disk(connection, file.id) as path:
             reported = await asyncio.to_thread(_batches_in, provider, path)
         named = await BATCHES.select(
             connection, "WHERE provider = $1 AND id = ANY($2) ORDER BY number", provider, list(reported)
         )
         count, to_reset = 0, list[Batch]()
         for batch in named:
-            own = await connection.fetchval(
-                "SELECT count(*) FROM settlement_lines WHERE batch = $1 AND original_id = $2",
-                batch.number,
-                source_file.id,
-            )
+            own = await connection.fetchval(_OWN_LINES, batch.number, file.id)
             count += own
             to_reset += [batch] if own or not batch.lines or reported[batch.id].is_reversed else []
         await connection.execute(
-            "UPDATE batches SET restatement = NULL WHERE restatement ->> 'file' = $1", source_file.id
+            "UPDATE batches SET restatement = NULL WHERE restatement ->> 'file' = $1", file.id
         )
         batch_ids = {batch.id for batch in to_reset}
-        adjusted = await self._undo_adjustments(
-            reverser, await adjustments.cases_of_batches(connection, list(batch_ids)), {}
-        )
+        cases = await adjustments.cases_of_batches(connection, list(batch_ids))
+        adjusted = await self._undo_adjustments(reverser, cases, {})
         for batch in to_reset:
-            await batches.reset(
-                reverser, batch, source_file.id, is_reversal_undone=reported[batch.id].is_reversed
-            )
+            await batches.reset(reverser, batch, file.id, is_reversal_undone=reported[batch.id].is_reversed)
         await batches.delete_empty(reverser, to_reset)
         await batches.fetch_again(reverser, named)
-        kept = 0
-        for (later_id,) in (
-            await connection.fetch(_LATER_REPORTS, provider, source_file.given_at) if to_reset else ()
-        ):
-            kept += await self._read_report_again(connection, provider, later_id, batch_ids)
+        later = await connection.fetch(_LATER_REPORTS, provider, file.given_at) if to_reset else ()
+        kept = sum([await self._read_report_again(connection, provider, row[0], batch_ids) for row in later])
         return [
-            f"Withdraw {source_file.name} ({source_file.id}), a settlement report from {provider}, "
-            f"and its {count:,} lines.",
+            f"Withdraw {file.name} ({file.id}), a settlement report from {provider}, and its {count:,} lines.",
             *adjusted,
             *_count("Lines that later files also have, and that stay", kept),
         ]
@@ -250,8 +223,8 @@ class ImportWithdrawals:
             return await settlement_lines.load_and_store(connection, provider, spool, file_id)
 
 
-def _count(label: str, count: int) -> list[str]:
-    return [f"{label}: {count:,}."] if count else []
+def _count(label: str, count: int, more: str = "") -> list[str]:
+    return [f"{label}: {count:,}.{more}"] if count else []
 
 
 def _batches_in(provider: str, path: Path) -> dict[str, SettlementBatch]:
