@@ -148,7 +148,7 @@ class CheckoutAggregate:
 
     def charges_of(self, attempt: Payment) -> list[Charge]:
         charges = [each for each in self.all(Charge) if each.attempt_id == attempt.id]
-        return sorted(charges, key=lambda charge: charge.first_heard_at)
+        return sorted(charges, key=lambda charge: charge.first_seen_at)
 
     def captured_by(self, provider: str, charge_id: str) -> Payment | None:
         return next(

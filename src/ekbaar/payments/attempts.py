@@ -93,7 +93,7 @@ class Attempts:
                     target, key, attempts.start_direct, target, request, route
                 )
         except Exception as error:
-            await reservation.give_back()
+            await reservation.cancel()
             if blocked and error is blocked.error:
                 await self.screening.record(blocked)
             raise
@@ -102,7 +102,7 @@ class Attempts:
             if start.is_new:
                 aggregate = await self._call_aggregator(started.aggregate, start.payment_id, reservation)
             else:
-                await reservation.give_back()
+                await reservation.cancel()
                 aggregate = await self._await_first_request(started.aggregate, start.payment_id)
         finally:
             reservation.release()
@@ -133,12 +133,12 @@ class Attempts:
             else:
                 reservation.release()
                 if upi_rejection:
-                    await self.router.note_upi_disabled(attempt.provider)
+                    await self.router.record_upi_disabled(attempt.provider)
                 recorded = await self.unit_of_work.apply(
                     Payment, attempt.id, Cause.REPLY, attempts.record_next_action, order, next_action
                 )
                 return recorded.aggregate
-        await reservation.give_back()
+        await reservation.cancel()
         return aggregate
 
     async def _await_first_request(self, aggregate: CheckoutAggregate, payment_id: str) -> CheckoutAggregate:

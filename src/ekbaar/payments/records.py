@@ -130,7 +130,7 @@ class Payment(Struct, frozen=True, kw_only=True):
     status: PaymentStatus = PaymentStatus.CREATED
     amount_paise: int  # what was asked for, until a capture says what was paid
     provider_order_id: str | None = None
-    handover: GatewayNextAction | None = field(default=None, name="handover")  # once one is issued
+    next_action: GatewayNextAction | None = field(default=None, name="handover")  # once one is issued
     order_state: OrderState = OrderState.OPEN
     replaced_by: str | None = None  # the attempt that its request went on to, at another aggregator
     charge_id: str | None = None  # the captured one
@@ -165,12 +165,12 @@ class Payment(Struct, frozen=True, kw_only=True):
 
     @property
     def next_action_issued(self) -> bool:
-        return self.handover is not None
+        return self.next_action is not None
 
     @property
     def is_hosted(self) -> bool:
         """Paid on the aggregator's own page, where the buyer may try several times without our knowing."""
-        return self.handover.kind != "upi" if self.handover else not self.method.is_upi
+        return self.next_action.kind != "upi" if self.next_action else not self.method.is_upi
 
 
 class Charge(Struct, frozen=True, kw_only=True):
@@ -187,7 +187,7 @@ class Charge(Struct, frozen=True, kw_only=True):
     failure_reason: str | None = None
     is_outage: bool = False
     claimed_at: datetime | None = None  # while a webhook's claim that it is captured awaits a status check
-    first_heard_at: datetime = field(name="first_heard_at")
+    first_seen_at: datetime = field(name="first_heard_at")
 
 
 class RefundStatus(StrEnum):

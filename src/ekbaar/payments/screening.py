@@ -116,7 +116,7 @@ class Screening:
     ) -> list[tuple[History | None, datetime]]:
         async with self._database.connection() as connection:
             now = self._runtime.now()
-            histories = await self._tries.note(connection, as_json(payers), now)
+            histories = await self._tries.record(connection, as_json(payers), now)
         return [(histories.get(index), now) for index in range(1, len(payers) + 1)]
 
     async def _card_testing(self, history: History) -> RuleHit | None:

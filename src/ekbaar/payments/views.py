@@ -324,11 +324,11 @@ def _charge_to_show(aggregate: CheckoutAggregate, payment: Payment) -> Charge | 
 
 
 def _next_action(aggregate: CheckoutAggregate, payment: Payment, settings: Settings) -> NextAction | None:
-    if payment.handover is None or not aggregate.is_payable(payment) or aggregate.seems_debited(payment):
+    if payment.next_action is None or not aggregate.is_payable(payment) or aggregate.seems_debited(payment):
         return None
     if payment.is_hosted:
         return NextAction("redirect", f"{pay_url(aggregate.checkout, settings)}/go/{payment.id}")
-    return NextAction("upi_qr" if payment.method is Method.UPI_QR else "upi_intent", payment.handover.uri)
+    return NextAction("upi_qr" if payment.method is Method.UPI_QR else "upi_intent", payment.next_action.uri)
 
 
 def _shares(aggregate: CheckoutAggregate, cause_id: str) -> list[Share]:

@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 
 class ProviderHealth(Struct):
-    meter: BucketState = field(name="meter", default_factory=BucketState)  # stored under this key
+    buckets: BucketState = field(name="meter", default_factory=BucketState)  # stored under this key
     breakers: dict[Method, CircuitBreaker] = {}
     hosts_upi_until: float = 0  # it has rejected server-to-server UPI, and is not asked again before this
 

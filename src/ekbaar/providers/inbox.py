@@ -33,8 +33,8 @@ OLDEST_UNREAD = (
 _CASE_KIND = "message_not_handled"
 _MESSAGES_AT_ONCE = 512
 # Workers are behind once this many messages have waited this long. A restart at a quiet time stays well short of it.
-_BEHIND_WITH = 500
-_BEHIND_BY = timedelta(seconds=1)
+_BACKLOG_SIZE = 500
+_BACKLOG_AGE = timedelta(seconds=1)
 # Providers stop retrying within a day. An older signature may be a replay, so it only prompts a status check.
 _MAX_SIGNATURE_AGE = timedelta(hours=48)
 # A webhook can arrive before the reply that gives us its order's id. These tries span about an hour.
@@ -136,7 +136,7 @@ class Inbox:
 
     async def is_behind(self) -> bool:
         return bool(
-            await self._database.fetchval(_BACKLOG, self._runtime.now() - _BEHIND_BY, _BEHIND_WITH - 1)
+            await self._database.fetchval(_BACKLOG, self._runtime.now() - _BACKLOG_AGE, _BACKLOG_SIZE - 1)
         )
 
     def job(self) -> Job[_Message]:

@@ -10,7 +10,7 @@ from ekbaar.core.runtime import Runtime
 from ekbaar.infra.db.pool import Database
 from ekbaar.infra.jobs.definitions import Job
 from ekbaar.infra.jobs.queues import Queue, Scheduler
-from ekbaar.providers.rate_limiter import RateLimiter
+from ekbaar.providers.rate_limiter import ProviderRateLimiter
 from ekbaar.providers.toolkit.transport import Endpoint
 
 C = TypeVar("C")  # a kind of connector
@@ -40,7 +40,7 @@ class ProviderJobs(Generic[C]):
     runtime: Runtime
     scheduler: Scheduler
     connectors: Mapping[str, C]
-    rate_limiters: Mapping[str, RateLimiter]
+    rate_limiters: Mapping[str, ProviderRateLimiter]
 
     def for_each_provider(
         self, name: str, table: QueueTable, endpoint: Endpoint, handle: Callable[[Claim[C]], Awaitable[None]]
@@ -48,7 +48,7 @@ class ProviderJobs(Generic[C]):
         """Rows are claimed no faster than the rate limit for `endpoint` allows."""
         queue_of = partial(Queue, self.database, self.scheduler, table.name)
 
-        def job(provider: str, connector: C, limiter: RateLimiter) -> Job[Claim[C]]:
+        def job(provider: str, connector: C, limiter: ProviderRateLimiter) -> Job[Claim[C]]:
             queue = queue_of(provider=provider, where=table.where, returning="id, due_at")
 
             async def claim(at_most: int) -> list[Claim[C]]:

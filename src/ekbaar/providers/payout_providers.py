@@ -11,7 +11,7 @@ from ekbaar.infra.db.pool import Database
 from ekbaar.infra.jobs.queues import Scheduler
 from ekbaar.providers.health import HealthStore
 from ekbaar.providers.jobs import ProviderJobs
-from ekbaar.providers.rate_limiter import RateLimiter
+from ekbaar.providers.rate_limiter import ProviderRateLimiter
 from ekbaar.providers.registry import PAYOUT_PROVIDERS, build_payout_connector
 from ekbaar.providers.verifiers import Verifiers
 
@@ -58,7 +58,7 @@ class PayoutProviders:
         self.paying_account = settings.paying_account
         health = HealthStore(database, runtime, [payout_channel(name) for name in self.settings])
         rate_limiters = {
-            name: RateLimiter(
+            name: ProviderRateLimiter(
                 payout_channel(name), PAYOUT_PROVIDERS.rate_limits(name, each.calls_per_minute), health
             )
             for name, each in self.settings.items()

@@ -17,7 +17,7 @@ _MAX_WAIT_SECONDS = 3
 _MAX_WAITS = 20
 
 
-class RateLimiter:
+class ProviderRateLimiter:
     def __init__(self, provider: str, limits: RateLimits, store: HealthStore) -> None:
         self.provider = provider
         self._store = store
@@ -28,7 +28,7 @@ class RateLimiter:
             return  # The router took their tokens when it chose the route.
 
         def take(health: Mapping[str, ProviderHealth], now: float) -> float:
-            state = health[self.provider].meter
+            state = health[self.provider].buckets
             wait_seconds = self.limits.wait_seconds(state, [endpoint], now)
             if not wait_seconds:
                 self.limits.take(state, [endpoint], now)
@@ -47,19 +47,19 @@ class RateLimiter:
     async def pause(self, endpoint: Endpoint, seconds: float) -> None:
         with suppress(Unavailable):  # The caller has the 429 to report, which matters more.
             await self._store.update(
-                lambda health, now: health[self.provider].meter.pause(endpoint, now + seconds)
+                lambda health, now: health[self.provider].buckets.pause(endpoint, now + seconds)
             )
 
     async def available(self, endpoint: Endpoint, at_most: int) -> int:
         """How many rows that need such a call are worth claiming."""
         return await self._store.read(
             lambda health, now: self.limits.available(
-                health[self.provider].meter, endpoint, now, at_most=at_most
+                health[self.provider].buckets, endpoint, now, at_most=at_most
             )
         )
 
     async def ready_at(self, endpoint: Endpoint) -> datetime:
         def ready(health: Mapping[str, ProviderHealth], now: float) -> float:
-            return now + self.limits.wait_seconds(health[self.provider].meter, [endpoint], now)
+            return now + self.limits.wait_seconds(health[self.provider].buckets, [endpoint], now)
 
         return datetime.fromtimestamp(await self._store.read(ready), UTC)

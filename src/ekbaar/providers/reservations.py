@@ -32,13 +32,13 @@ class RouteReservation:
                 self._router.buyers_waiting[provider] += 1
                 self._provider = provider
                 return provider
-            await self._router.give_back(provider, self._method)
+            await self._router.cancel(provider, self._method)
 
-    async def give_back(self) -> None:
+    async def cancel(self) -> None:
         """Release it, and return its rate-limit tokens, since no call was made."""
         if provider := self._provider:
             self.release()
-            await self._router.give_back(provider, self._method)
+            await self._router.cancel(provider, self._method)
 
     def release(self) -> None:
         if self._provider:

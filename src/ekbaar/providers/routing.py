@@ -17,14 +17,14 @@ from ekbaar.core.settings import Route, Settings
 from ekbaar.infra.db.pool import Database
 from ekbaar.providers.circuit_breaker import AttemptOutcome, CallOutcome, Fault
 from ekbaar.providers.health import HealthStore, ProviderHealth
-from ekbaar.providers.rate_limiter import RateLimiter
+from ekbaar.providers.rate_limiter import ProviderRateLimiter
 from ekbaar.providers.registry import GATEWAYS, build_gateway_connector
 from ekbaar.providers.toolkit.transport import Endpoint
 
 log = structlog.get_logger()
 
 # For each aggregator, in each process. Until its breaker opens, one that hangs would tie up all our requests.
-_MOST_BUYERS_WAITING = 500
+_MAX_BUYERS_WAITING = 500
 _FULL_FOR_SECONDS = 1
 # Route health is cached for 100 ms, unless its calls are rate limited or this process has seen a failure.
 _HEALTH_CACHE_SECONDS = 0.1
@@ -85,7 +85,9 @@ class Router:
         self._pending_samples: list[BreakerSample] = []
         self._routes = {method: _routes_of(method, settings) for method in Method}
         self.rate_limiters = {
-            name: RateLimiter(name, GATEWAYS.rate_limits(name, provider.calls_per_minute), self._health_store)
+            name: ProviderRateLimiter(
+                name, GATEWAYS.rate_limits(name, provider.calls_per_minute), self._health_store
+            )
             for name, provider in settings.providers.items()
         }
         self.connectors = {
@@ -121,7 +123,7 @@ class Router:
             self._hosts_upi_until[name] = health[name].hosts_upi_until
             breaker, limits = health[name].breaker(method), self.rate_limiters[name].limits
             breaker.record_admission(now)
-            limits.take(health[name].meter, calls, now)
+            limits.take(health[name].buckets, calls, now)
             self._last_seen_closed[name, method] = breaker.fault is None
             if breaker.fault is None and not limits.counts(calls):
                 self._healthy_at[name, method] = now
@@ -136,13 +138,13 @@ class Router:
         return route
 
     def is_full(self, provider: str) -> bool:
-        return self.buyers_waiting[provider] >= _MOST_BUYERS_WAITING
+        return self.buyers_waiting[provider] >= _MAX_BUYERS_WAITING
 
     def hosts_upi(self, provider: str) -> bool:
         """Valid just after the provider has been chosen."""
         return self._runtime.now().timestamp() < self._hosts_upi_until.get(provider, 0)
 
-    async def note_upi_disabled(self, provider: str) -> None:
+    async def record_upi_disabled(self, provider: str) -> None:
         """Best effort: losing this costs only another rejection, so it never fails the payment."""
         until = self._runtime.now().timestamp() + _UPI_DISABLED_SECONDS
 
@@ -154,16 +156,16 @@ class Router:
             await self._health_store.update(set_until)
         self._hosts_upi_until[provider] = until
 
-    async def give_back(self, provider: str, method: Method) -> None:
+    async def cancel(self, provider: str, method: Method) -> None:
         """Undo `choose`, for a route that was not used."""
 
-        def give_back(health: Mapping[str, ProviderHealth], now: float) -> None:
+        def undo(health: Mapping[str, ProviderHealth], now: float) -> None:
             provider_health, limits = health[provider], self.rate_limiters[provider].limits
             provider_health.breaker(method).undo_admission()
-            limits.take(provider_health.meter, _calls_for(method, provider_health, now), now, times=-1)
+            limits.take(provider_health.buckets, _calls_for(method, provider_health, now), now, times=-1)
 
         with suppress(Unavailable):
-            await self._health_store.update(give_back)
+            await self._health_store.update(undo)
 
     async def record_samples(self, samples: Sequence[BreakerSample]) -> None:
         """Best effort: losing a sample only delays a breaker, so this never fails the caller."""
@@ -213,7 +215,9 @@ class Router:
         breaker = provider_health.breaker(method)
         for_probe = breaker.next_probes_at - now if breaker.is_down and not breaker.admits(now) else 0
         for_room = _FULL_FOR_SECONDS if self.is_full(provider) else 0
-        for_limits = limits.wait_seconds(provider_health.meter, _calls_for(method, provider_health, now), now)
+        for_limits = limits.wait_seconds(
+            provider_health.buckets, _calls_for(method, provider_health, now), now
+        )
         return max(for_probe, for_room, for_limits)
 
     def _no_route(self, method: Method, health: Mapping[str, ProviderHealth], now: float) -> NoRoute:

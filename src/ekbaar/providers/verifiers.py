@@ -9,7 +9,7 @@ from ekbaar.core.settings import NO_PENNY_DROPS, PayoutSettings, PennyDropSettin
 from ekbaar.providers.health import HealthStore
 from ekbaar.providers.interface.payouts import PayoutConnector
 from ekbaar.providers.jobs import ProviderJobs
-from ekbaar.providers.rate_limiter import RateLimiter
+from ekbaar.providers.rate_limiter import ProviderRateLimiter
 from ekbaar.providers.registry import PAYOUT_PROVIDERS, build_payout_connector
 from ekbaar.providers.toolkit.transport import Limiter
 
@@ -71,7 +71,7 @@ def verifier_settings(drops: PennyDropSettings, settings: Settings) -> PayoutSet
     return merged
 
 
-def _build_rate_limiter(name: str, jobs: ProviderJobs[PayoutConnector]) -> RateLimiter:
+def _build_rate_limiter(name: str, jobs: ProviderJobs[PayoutConnector]) -> ProviderRateLimiter:
     channel = f"{name}/penny_drops"
     limits = PAYOUT_PROVIDERS.rate_limits(name, {})
-    return RateLimiter(channel, limits, HealthStore(jobs.database, jobs.runtime, [channel]))
+    return ProviderRateLimiter(channel, limits, HealthStore(jobs.database, jobs.runtime, [channel]))

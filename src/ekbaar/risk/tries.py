@@ -94,7 +94,7 @@ class Tries:
             )
         """
 
-    async def note(self, connection: Connection, asked: str, now: datetime) -> dict[int, History]:
+    async def record(self, connection: Connection, asked: str, now: datetime) -> dict[int, History]:
         """`asked` is the $1 of the payers query. The result is keyed by `place`."""
         # It changes once an hour, so that most updates leave its index alone.
         forget_at = now.replace(minute=0, second=0, microsecond=0) + 2 * HISTORY_WINDOW

@@ -96,7 +96,7 @@ async def test_with_too_many_in_progress_webhooks_and_status_reads_are_shed_last
 
 
 async def test_no_new_order_is_taken_while_webhooks_pile_up_unread(market, monkeypatch):
-    monkeypatch.setattr(inbox, "_BEHIND_WITH", 1)
+    monkeypatch.setattr(inbox, "_BACKLOG_SIZE", 1)
     payment = await market.paid()
 
     async def answers(status):
@@ -112,7 +112,7 @@ async def test_no_new_order_is_taken_while_webhooks_pile_up_unread(market, monke
 
 
 async def test_an_aggregator_that_hangs_holds_no_connection_and_starves_no_other(market, monkeypatch):
-    monkeypatch.setattr(routing, "_MOST_BUYERS_WAITING", 10)
+    monkeypatch.setattr(routing, "_MAX_BUYERS_WAITING", 10)
     await market.fault("order", "hold_reply", "razorpay")
     waiting = [asyncio.create_task(market.pay()) for _ in range(10)]
 
@@ -135,7 +135,7 @@ async def test_an_aggregator_that_hangs_holds_no_connection_and_starves_no_other
 async def test_a_burst_leaves_no_more_buyers_waiting_on_an_aggregator_than_a_trickle(
     open_market, monkeypatch, limits
 ):
-    monkeypatch.setattr(routing, "_MOST_BUYERS_WAITING", 10)
+    monkeypatch.setattr(routing, "_MAX_BUYERS_WAITING", 10)
     market = await open_market(each_provider={"calls_per_minute": limits})
     checkouts = [await market.checkout() for _ in range(18)]
     await market.pay()

@@ -228,7 +228,7 @@ def test_the_oracle_catches_an_overdue_capture_that_is_paid_out(monkeypatch):
     async def keep_in_step(_):
         return None
 
-    monkeypatch.setattr(OverdueCaptures, "sync_holds", keep_in_step)
+    monkeypatch.setattr(OverdueCaptures, "update_withheld_orders", keep_in_step)
     assert any(
         f"when {seller_for(Incident.UNSETTLED)} was owed" in detail
         for detail in violations_of(OWED, monkeypatch)

@@ -83,7 +83,7 @@ async def report(
                 summary: ReportSummary = await services.reports.preview(Role.ADMIN, name, given)
             else:
                 download = await services.reports.download(Role.ADMIN, name, given, form)
-                summary = download.outcome
+                summary = download.summary
     if as_json:
         print_json(summary)
     elif isinstance(summary, Preview):

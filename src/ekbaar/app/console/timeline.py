@@ -63,9 +63,7 @@ def _attempts(aggregate: CheckoutAggregate) -> Iterator[Entry]:
         for charge in aggregate.charges_of(payment):
             utr = charge.utr and f"UTR {charge.utr}"
             detail = _joined(charge.id, utr, f"now {charge.state.lower()}", charge.failure_reason)
-            yield Entry(
-                charge.first_heard_at, f"{humanize(charge.provider)} reported the buyer's try", detail
-            )
+            yield Entry(charge.first_seen_at, f"{humanize(charge.provider)} reported the buyer's try", detail)
         if payment.checked_at:
             detail = f"{humanize(payment.provider)} has answered {payment.checks} in all"
             yield Entry(payment.checked_at, f"Latest status check of attempt {number}", detail)

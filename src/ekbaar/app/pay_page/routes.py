@@ -102,7 +102,7 @@ async def launch_hosted_page(request: ApiRequest) -> Response[Any]:
         "screen": screen,
         "back": _link(request, aggregate, payment=payment.id),
     }
-    return render(request, "launch.html", context, next_action=payment.handover)
+    return render(request, "launch.html", context, next_action=payment.next_action)
 
 
 @route("/back", http_method=[HttpMethod.GET, HttpMethod.POST])
@@ -177,7 +177,7 @@ async def _context(request: ApiRequest, aggregate: CheckoutAggregate, screen: Sc
 
 def _app_links(request: ApiRequest, screen: Screen) -> dict[str, str]:
     """For iOS only. Android shows its own app chooser."""
-    next_action = screen.payment.handover if screen.payment and screen.stage is Stage.UPI_APP else None
+    next_action = screen.payment.next_action if screen.payment and screen.stage is Stage.UPI_APP else None
     is_ios = _IOS.search(request.headers.get("user-agent", ""))
     return app_links(next_action) if next_action and is_ios else {}
 

@@ -59,7 +59,7 @@ def _failed_debit(
 ) -> FailedDebit:
     # We may learn of a charge days late, but the buyer can have made it only while the checkout was open.
     debited_on = day_of(
-        min(charge.first_heard_at, aggregate.checkout.expires_at) if charge else payment.created_at
+        min(charge.first_seen_at, aggregate.checkout.expires_at) if charge else payment.created_at
     )
     last_day = debited_on + timedelta(days=_CALENDAR_DAYS)
     is_covered = payment.method in _COVERED

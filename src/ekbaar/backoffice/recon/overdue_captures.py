@@ -50,7 +50,7 @@ class OverdueCaptures:
         self._queue = Queue(database, scheduler, _QUEUE)
         self._orders = orders
 
-    async def sync_holds(self) -> None:
+    async def update_withheld_orders(self) -> None:
         """Reads again after each change, since an approval may have freed an order meanwhile."""
         while changes := await self._stale_orders():
             await self._orders.set_unsettled_cases(changes)

@@ -105,7 +105,7 @@ class ReconRuns:
         async with recon_transaction(self.database) as connection:
             await self._match(connection, progress)
             await self._check(connection)
-        await self.overdue.sync_holds()
+        await self.overdue.update_withheld_orders()
         async with recon_transaction(self.database) as connection:
             ((matched, matched_before, waiting, open_cases),) = await connection.fetch(
                 _COUNTS, list(ReconCaseType)

@@ -58,7 +58,7 @@ class Download:
 
 @dataclass(frozen=True, slots=True)
 class ReportFile(Download):
-    outcome: ReportSummary
+    summary: ReportSummary
 
 
 @dataclass(frozen=True, slots=True)

@@ -91,7 +91,7 @@ def record_next_action(
         _mark_unsure(change, attempt, "checkout_closed")
         return
     attempt = change.transition(
-        attempt, PaymentStatus.PENDING, "offered", handover=next_action, pending_reason="awaiting_buyer"
+        attempt, PaymentStatus.PENDING, "offered", next_action=next_action, pending_reason="awaiting_buyer"
     )
     check_schedule.schedule_next(change, attempt)
 

@@ -23,7 +23,7 @@ def apply_update(
             attempt_id=attempt.id,
             state=ChargeState.PENDING,
             amount_paise=update.amount_paise,
-            first_heard_at=change.now,
+            first_seen_at=change.now,
         )
     )
     charge = change.update(charge, utr=charge.utr or update.utr, card=charge.card or update.card)

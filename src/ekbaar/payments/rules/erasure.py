@@ -17,8 +17,10 @@ def erase_buyer(change: CheckoutChange, checkout: Checkout) -> bool:
         checkout, buyer_id=ERASED, buyer_phone="", buyer_email="", device_id=None, account_created_at=None
     )
     for payment in aggregate.all(Payment):
-        if payment.handover:  # Its fields fill in the aggregator's page, which a closed checkout never opens.
-            change.update(payment, handover=replace(payment.handover, fields={}))
+        if (
+            payment.next_action
+        ):  # Its fields fill in the aggregator's page, which a closed checkout never opens.
+            change.update(payment, next_action=replace(payment.next_action, fields={}))
     for dispute in aggregate.all(Dispute):
         if dispute.answer and dispute.answer.action == "contest":
             change.update(dispute, answer=replace(dispute.answer, summary=ERASED))

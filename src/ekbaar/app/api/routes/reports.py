@@ -73,7 +73,7 @@ async def lock_month(request: ApiRequest, data: JSONBody[LockRequest]) -> MonthL
 def _as_attachment(download: Download) -> Stream:
     headers = {"Content-Disposition": f'attachment; filename="{download.filename}"', **_UNCACHED}
     if isinstance(download, ReportFile):
-        headers["Ekbaar-Ties-Out"] = "true" if download.outcome.ties_out else "false"
+        headers["Ekbaar-Ties-Out"] = "true" if download.summary.ties_out else "false"
     return Stream(download.chunks(), media_type=download.media_type, headers=headers)
 
 

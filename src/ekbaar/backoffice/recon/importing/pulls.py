@@ -19,7 +19,7 @@ from ekbaar.infra.db.pool import Database
 from ekbaar.infra.jobs.definitions import Progress
 from ekbaar.providers.interface.errors import ProviderError, RetryableError
 from ekbaar.providers.interface.settlements import BatchesUnlisted, SettlementBatch, SettlementSource
-from ekbaar.providers.rate_limiter import RateLimiter
+from ekbaar.providers.rate_limiter import ProviderRateLimiter
 from ekbaar.providers.registry import build_settlement_source
 from ekbaar.providers.routing import Router
 from ekbaar.providers.toolkit.transport import Endpoint
@@ -37,7 +37,7 @@ _MAX_WAIT_SECONDS = 65
 class _WaitingRateLimiter:
     """Waits for the rate limit instead of failing, since a day is many pages and cannot be resumed in the middle."""
 
-    rate_limiter: RateLimiter
+    rate_limiter: ProviderRateLimiter
 
     @property
     def provider(self) -> str:
