@@ -61,6 +61,11 @@ def test_a_file_that_is_ascii_for_the_whole_sample_is_read_as_utf_8(file):
     assert cells_of(file)[-1] == ["₹5", "é"]
 
 
+def test_text_that_is_padded_with_nuls_is_not_taken_for_binary(file):
+    file.write_text("a,₹5\0\0\0\0\n" * 3 + "\0" * 3000, "utf-8")
+    assert cells_of(file) == [["a", "₹5"]] * 3
+
+
 def test_a_page_saved_as_xls_reads_as_its_table(file):
     file.write_text(
         "<html><style>td {}</style><h1>Account 12</h1><table><tr><th colspan=2>A &amp; B<th>C</tr>"

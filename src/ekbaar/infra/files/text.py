@@ -3,16 +3,15 @@
 from pathlib import Path
 from typing import TextIO
 
-from charset_normalizer import from_bytes
+import chardet
 
 from ekbaar.infra.files.errors import BadFile
 
 MAX_TEXT_BYTES = 4 * 2**30
-HEAD_BYTES = 2**16
+HEAD_BYTES = 200_000  # as much as chardet examines
 
-# If it may choose a code page too, the library takes a column of UTF-8 ₹ signs for Windows-1252.
-_UNICODE = ["utf_8", "utf_16", "utf_32"]
-_SAMPLE_ENDS = range(HEAD_BYTES - 4, 0, -4)
+# What banks, Excel and Notepad write. Figures and ids read the same in any other code page.
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 
 
 def read_head(path: Path) -> bytes:
@@ -36,8 +35,6 @@ def open_text(path: Path) -> TextIO:
     if head.startswith(b"%PDF"):
         raise BadFile("This is a PDF. Download it as Excel or CSV.")
     require_size(path, MAX_TEXT_BYTES, "a text file")
-    if len(head) == HEAD_BYTES:  # The sample must not end within a character.
-        head = head[: next((end for end in _SAMPLE_ENDS if not 0x80 <= head[end] < 0xC0), None)]
-    match = from_bytes(head, cp_isolation=_UNICODE).best()
-    encoding = match.encoding if match else "cp1252"  # what Excel's plain "CSV" is
-    return path.open(encoding="utf_8_sig" if encoding == "utf_8" else encoding, errors="replace")
+    encoding = chardet.detect(head, include_encodings=_ENCODINGS)["encoding"]
+    # An ASCII head may have UTF-8 after it. None means binary, which is how a bank's NUL padding looks.
+    return path.open(encoding="utf-8" if encoding in ("ascii", None) else encoding, errors="replace")

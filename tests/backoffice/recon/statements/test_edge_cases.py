@@ -243,6 +243,7 @@ OVERSIZED = {
 
 @pytest.mark.parametrize("cause", OVERSIZED)
 def test_a_file_past_a_limit_is_refused_before_it_fills_memory(read, cause):
+    read(table())  # chardet loads its models once, whatever the file
     tracemalloc.start()
     try:
         with pytest.raises(BadFile, match=cause):
