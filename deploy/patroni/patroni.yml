@@ -27,7 +27,7 @@ bootstrap:
       use_slots: true
       parameters:
         synchronous_commit: "on"
-        # Each `serve` or `worker` may open database_connections + 13, which is 23 by default.
+        # Each `serve` or `worker` may open up to database_connections + 15, which is 25 by default.
         max_connections: 200
         # So that a standby that stays away cannot fill the leader's disk.
         max_slot_wal_keep_size: 50GB
