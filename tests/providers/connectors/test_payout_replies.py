@@ -165,6 +165,14 @@ async def test_used_key_whose_payout_is_not_listed_yet_is_unknown(razorpay, stub
     assert stub.calls[0].json["queue_if_low_balance"] is False
 
 
+@pytest.mark.parametrize("description", ["Not enough balance.", "There is insufficient account balance."])
+async def test_low_balance_is_recognised_in_the_same_wordings_as_for_a_refund(razorpay, stub, description):
+    stub.on("POST /v1/payouts", {"error": {"code": "BAD_REQUEST_ERROR", "description": description}}, 400)
+    stub.on("GET /v1/payouts", {"items": []})
+    update = await send(razorpay)
+    assert (update.state, update.fault) == (PayoutState.FAILED, PayoutFault.BALANCE)
+
+
 async def test_failed_payout_does_not_hide_a_paid_one_under_the_same_reference(razorpay, stub):
     payouts = [PAYOUT | {"status": "failed"}, PAYOUT | {"id": "pout_2", "status": "processed"}]
     stub.on("GET /v1/payouts", {"items": payouts})

@@ -24,6 +24,10 @@ _UNKNOWN_PAYMENT = re.compile(r"^\w+_not_found:|does not exist|not a valid id", 
 _LOW_BALANCE_WAIT_SECONDS = 15 * 60
 
 
+def is_low_balance(rejection: Rejected) -> bool:
+    return bool(_LOW_BALANCE.search(str(rejection)))
+
+
 async def find_refund_or_raise(
     rejection: Rejected,
     reference: str,
@@ -32,7 +36,7 @@ async def find_refund_or_raise(
     is_repeat: bool,
 ) -> OrderUpdate:
     """An update that holds our refund. A rejection for low balance is raised as retryable."""
-    if not is_repeat and _LOW_BALANCE.search(str(rejection)):
+    if not is_repeat and is_low_balance(rejection):
         raise RetryableError("low_balance", rejection.detail, _LOW_BALANCE_WAIT_SECONDS) from rejection
 
     async def find() -> OrderUpdate | None:

@@ -1,7 +1,6 @@
 """RazorpayX's `PayoutConnector`. A payee is a fund account, which belongs to a contact."""
 
 import json
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
@@ -29,14 +28,12 @@ from ekbaar.providers.interface.payouts import (
     Rail,
 )
 from ekbaar.providers.toolkit.fields import convert, id_text, payee_name, pick, text, to_ascii
-from ekbaar.providers.toolkit.rejections import find_payout_or_raise
+from ekbaar.providers.toolkit.rejections import find_payout_or_raise, is_low_balance
 from ekbaar.providers.toolkit.transport import Endpoint, Limiter, path_of
 from ekbaar.providers.toolkit.webhooks import parse_by_type, redact_account_numbers, signing_keys
 
 _MAX_IMPS_PAISE = 2_00_000_00  # in RazorpayX's documents, though the rail takes more
 _PENNY_PAISE = 100
-# No code is documented for this rejection, so it is matched by its wording.
-_LOW_BALANCE = re.compile(r"(enough|sufficient|low)[ _](balance|funds)", re.I)
 _UNUSED_FAMILIES = ("fund_account.", "payout.downtime.", "payout_link.", "transaction.")
 
 
@@ -138,7 +135,7 @@ class RazorpayX:
                 return await find_payout_or_raise(
                     rejection, lambda: self.check_payout(reference, None), is_repeat=is_repeat
                 )
-            if not _LOW_BALANCE.search(str(rejection)):
+            if not is_low_balance(rejection):
                 raise
             return PayoutUpdate(
                 id=None,
