@@ -108,17 +108,17 @@ async def test_a_worker_that_stalls_after_the_gate_does_not_send_what_was_cancel
 ):
     unit_of_work, clock = shop.stack.services.payouts.unit_of_work, shop.stack.services.runtime.clock
     await shop.earn("silks", 100_00)
-    change = unit_of_work.change
+    apply = unit_of_work.apply
 
-    async def change_and_stall(payout_id, rule):
+    async def apply_and_stall(payout_id, rule, *args):
         monkeypatch.undo()
-        planned = await change(payout_id, rule)
+        planned = await apply(payout_id, rule, *args)
         await pause(shop)
         clock.move_to(shop.now() + timedelta(seconds=PAST_ARRIVAL))
         await shop.post(f"/payouts/{payout_id}/cancel")
         return planned
 
-    monkeypatch.setattr(unit_of_work, "change", change_and_stall)
+    monkeypatch.setattr(unit_of_work, "apply", apply_and_stall)
     (payout,) = await shop.run_payouts()
     assert (await state(shop, payout), await shop.calls("payout")) == (("FAILED", "cancelled"), [])
 

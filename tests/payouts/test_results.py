@@ -14,9 +14,7 @@ async def apply_update(shop, payout, state, **when):
     update = PayoutUpdate(
         id="theirs", reference=payout["id"], state=state, amount_paise=payout["amount_paise"]
     )
-    await shop.stack.services.payouts.unit_of_work.change(
-        payout["id"], lambda transfer: results.apply_update(transfer, update, **when)
-    )
+    await shop.stack.services.payouts.unit_of_work.apply(payout["id"], results.apply_update, update, **when)
 
 
 async def test_a_return_two_days_later_reported_twice_is_reversed_once_and_its_account_not_tried_again(

@@ -5,7 +5,7 @@ from ekbaar.payouts.effects import PayoutEffects
 from ekbaar.payouts.id_series import number_in
 from ekbaar.payouts.owed import Owed
 from ekbaar.payouts.records import Payout
-from ekbaar.payouts.rules import moves
+from ekbaar.payouts.rules import transitions
 from ekbaar.providers.interface.payouts import Rail
 from ekbaar.providers.payout_providers import PayoutProviders
 
@@ -39,7 +39,7 @@ def book_payout(
         changed_at=effects.now,
         due_at=effects.now,
     )
-    moves.book_in_transit(effects, payout)
+    transitions.book_in_transit(effects, payout)
     return payout
 
 

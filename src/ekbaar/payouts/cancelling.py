@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from functools import partial
 
 from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import BANK_FILE
@@ -34,10 +33,7 @@ class PayoutCanceller:
         async with transaction_as(self.database, actor, self.runtime.now()) as connection:
             if payout.provider == BANK_FILE:
                 await advisory_lock(connection, "payouts")
-            changed = await self.unit_of_work.change_within(
-                connection, [(payout_id, partial(cancelling.cancel, asked_at=asked_at))]
-            )
-            if changed.journals:
+            if await self.unit_of_work.apply_within(connection, payout_id, cancelling.cancel, asked_at):
                 await connection.execute("INSERT INTO deeds VALUES ($1, 'Cancelled it.')", payout_id)
             if payout.provider == BANK_FILE:
                 await drafts.recount(connection)
@@ -55,5 +51,5 @@ class PayoutCanceller:
             raise CannotCancel(payout, why) from error
         if update is None:
             return asked_at
-        record = partial(cancelling.record_found, update=update, asked_at=asked_at)
-        raise CannotCancel(await self.unit_of_work.change(payout.id, record), f"{payout.provider} has it")
+        payout = await self.unit_of_work.apply(payout.id, cancelling.record_found, update, asked_at)
+        raise CannotCancel(payout, f"{payout.provider} has it")

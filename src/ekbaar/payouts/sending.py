@@ -60,19 +60,14 @@ class PayoutSender:
             preflight = await self._preflight(connector, payout, account)
         except ProviderError as error:
             was_sent = payout.sent_at is not None
-            await self._unit_of_work.change(
-                claim.id,
-                partial(sending.apply_call_error, lease=claim.lease, error=error, was_status_check=was_sent),
+            await self._unit_of_work.apply(
+                claim.id, sending.apply_call_error, claim.lease, error, was_status_check=was_sent
             )
             return
-        plan = partial(
-            sending.plan_send,
-            lease=claim.lease,
-            connector=connector,
-            preflight=preflight,
-            shop_name=self._settings.shop_name,
-        )
-        if send := await self._unit_of_work.change(claim.id, plan):
+        shop_name = self._settings.shop_name
+        if send := await self._unit_of_work.apply(
+            claim.id, sending.plan_send, claim.lease, connector, preflight, shop_name
+        ):
             await self._send(claim, send)
 
     async def _preflight(self, connector: PayoutConnector, payout: Payout, account: BankAccount) -> Preflight:
@@ -94,10 +89,9 @@ class PayoutSender:
                 raise RetryableError("stalled", "the gate was passed too long ago")
             reply = await claim.connector.send_payout(claim.id, send.body)
         except ProviderError as error:
-            rule = partial(sending.apply_send_error, lease=claim.lease, error=error, send=send)
+            await self._unit_of_work.apply(claim.id, sending.apply_send_error, claim.lease, error, send)
         else:
-            rule = partial(sending.apply_send_reply, lease=claim.lease, reply=reply)
-        await self._unit_of_work.change(claim.id, rule)
+            await self._unit_of_work.apply(claim.id, sending.apply_send_reply, claim.lease, reply)
 
     async def _apply_webhook(self, connector: PayoutConnector, body: bytes, is_trusted: bool) -> str | None:
         update = connector.parse_webhook(body)
@@ -108,8 +102,7 @@ class PayoutSender:
             await self._alarm_if_not_issued(connector.name, update.reference)
         if found is None or found[0].provider != connector.name:
             raise Deferred("it names no payout of ours", matters=update.state is PayoutState.PAID)
-        rule = partial(results.apply_webhook, update=update, is_trusted=is_trusted)
-        await self._unit_of_work.change(found[0].id, rule)
+        await self._unit_of_work.apply(found[0].id, results.apply_webhook, update, is_trusted=is_trusted)
         return found[0].id
 
     async def _alarm_if_not_issued(self, provider: str, reference: str) -> None:

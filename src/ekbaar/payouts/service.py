@@ -147,7 +147,7 @@ class Payouts:
 
     async def give_up(self, connection: Connection, payout_id: str) -> list[Journal]:
         await require_no_freeze(connection)
-        return (await self.unit_of_work.change_within(connection, [(payout_id, cancelling.give_up)])).journals
+        return await self.unit_of_work.apply_within(connection, payout_id, cancelling.give_up)
 
 
 async def _write(

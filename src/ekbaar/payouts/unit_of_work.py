@@ -6,7 +6,7 @@ This locks the rows of payouts. Whatever books payouts or changes a bank file al
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar, cast
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 from ekbaar.core.errors import NotFound
 from ekbaar.core.runtime import Runtime
@@ -21,6 +21,8 @@ from ekbaar.payouts.records import BANK_ACCOUNTS, PAYOUTS, BankAccount, Payout
 from ekbaar.payouts.rules.transfer import Transfer
 
 T = TypeVar("T")
+P = ParamSpec("P")
+Rule = Callable[Concatenate[Transfer, P], T]
 Task = tuple[str, Callable[[Transfer], Any]]
 
 
@@ -30,9 +32,13 @@ _OVERPAYMENTS = ("payout_revived", "payout_repeated")
 
 
 @dataclass(frozen=True, slots=True)
-class Changed:
+class Applied:
     results: list[Any]  # what each task's rule returned
     journals: list[Journal]
+
+
+def task(payout_id: str, rule: Rule[P, Any], *args: P.args, **kwargs: P.kwargs) -> Task:
+    return payout_id, lambda transfer: rule(transfer, *args, **kwargs)
 
 
 class PayoutUnitOfWork:
@@ -40,7 +46,7 @@ class PayoutUnitOfWork:
         self._database = database
         self.runtime = runtime
         self._refunds = refunds
-        self._changer = Batcher(self._run)
+        self._batcher = Batcher(self._run)
         self._reader = batched_read(database, _read, durable=True)
 
     def new_effects(self) -> PayoutEffects:
@@ -54,23 +60,30 @@ class PayoutUnitOfWork:
             raise NotFound("payout", payout_id)
         return found[0]
 
-    async def change(self, payout_id: str, rule: Callable[[Transfer], T]) -> T:
-        return cast(T, await self._changer.submit((payout_id, rule)))
+    async def apply(self, payout_id: str, rule: Rule[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Commit `rule(transfer, *args)`, in a transaction that is shared with other callers' rules."""
+        return cast(T, await self._batcher.submit(task(payout_id, rule, *args, **kwargs)))
 
-    async def change_within(self, connection: Connection, tasks: Sequence[Task]) -> Changed:
+    async def apply_within(
+        self, connection: Connection, payout_id: str, rule: Rule[P, Any], *args: P.args, **kwargs: P.kwargs
+    ) -> list[Journal]:
+        """Inside the caller's transaction. Returns the journals posted."""
+        return (await self.apply_all(connection, [task(payout_id, rule, *args, **kwargs)])).journals
+
+    async def apply_all(self, connection: Connection, tasks: Sequence[Task]) -> Applied:
         """Apply rules in the caller's transaction. If any raises, so does this."""
-        changed = await self._decide(connection, tasks)
-        for result in changed.results:
+        applied = await self._decide(connection, tasks)
+        for result in applied.results:
             if isinstance(result, Exception):
                 raise result
-        return changed
+        return applied
 
-    async def change_in_batches(self, connection: Connection, tasks: Sequence[Task]) -> list[str]:
-        """`change_within` for any number, in bounded memory. Returns the payouts that were found to be overpaid."""
+    async def apply_in_batches(self, connection: Connection, tasks: Sequence[Task]) -> list[str]:
+        """`apply_all` for any number, in bounded memory. Returns the payouts that were found to be overpaid."""
         overpaid = []
         for start in range(0, len(tasks), PAYOUTS_AT_ONCE):
-            changed = await self.change_within(connection, tasks[start : start + PAYOUTS_AT_ONCE])
-            overpaid += [each.cause_id for each in changed.journals if each.kind in _OVERPAYMENTS]
+            applied = await self.apply_all(connection, tasks[start : start + PAYOUTS_AT_ONCE])
+            overpaid += [each.cause_id for each in applied.journals if each.kind in _OVERPAYMENTS]
         return overpaid
 
     async def _run(self, tasks: list[Task]) -> list[Any]:
@@ -78,7 +91,7 @@ class PayoutUnitOfWork:
             await set_actor(connection, SYSTEM_ACTOR, self.runtime.now())
             return (await self._decide(connection, tasks)).results
 
-    async def _decide(self, connection: Connection, tasks: Sequence[Task]) -> Changed:
+    async def _decide(self, connection: Connection, tasks: Sequence[Task]) -> Applied:
         ids = [payout_id for payout_id, _ in tasks]
         # Pauses are locked before payouts, in the same order as resuming.
         paused = await lock_pauses(connection, ids)
@@ -123,7 +136,7 @@ class PayoutUnitOfWork:
         for payout in payouts.values():
             if payout.refund_id and payout.status is not stored[payout.id].status:
                 await self._update_refund(connection, payout.refund_id, payout.id)
-        return Changed(results, effects.journals)
+        return Applied(results, effects.journals)
 
     async def _update_refund(self, connection: Connection, refund_id: str, payout_id: str) -> None:
         # Two of its transfers may end at once, and the later must see the earlier.

@@ -20,7 +20,7 @@ from ekbaar.payments.rules import charges, releases, results
 from ekbaar.payments.rules.refunds import requesting
 from ekbaar.payments.unit_of_work import CheckoutUnitOfWork
 from ekbaar.payouts import gate
-from ekbaar.payouts.rules import moves as payout_moves
+from ekbaar.payouts.rules import transitions as payout_transitions
 from ekbaar.providers.connectors.cashfree import webhooks as cashfree_events
 from ekbaar.providers.connectors.razorpay import webhooks as razorpay_events
 from ekbaar.providers.connectors.razorpay.payouts import RazorpayX
@@ -132,11 +132,11 @@ def tax_is_rounded_down(patch):
 
 
 def a_returned_payout_stays_paid(patch):
-    patch.setattr(payout_moves, "mark_returned", nothing)
+    patch.setattr(payout_transitions, "mark_returned", nothing)
 
 
 def payout_fees_are_not_booked(patch):
-    patch.setattr(payout_moves, "book_fees", nothing)
+    patch.setattr(payout_transitions, "book_fees", nothing)
 
 
 def a_refund_is_never_put_on_the_queue(patch):

@@ -7,7 +7,6 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import partial
 
 from asyncpg import Record
 
@@ -114,8 +113,7 @@ class Confirmer:
 
     async def _apply_statement(self, row: Record) -> None:
         payout_id, debited_on, utr, returned_on = row
-        rule = partial(results.apply_statement, debited_on=debited_on, utr=utr, returned_on=returned_on)
-        await self.unit_of_work.change(payout_id, rule)
+        await self.unit_of_work.apply(payout_id, results.apply_statement, debited_on, utr, returned_on)
 
     async def _check_payout(self, payout_id: str) -> bool:
         found, asked_at = await self.unit_of_work.find(payout_id), self.runtime.now()
@@ -126,8 +124,7 @@ class Confirmer:
         except ProviderError:
             return False
         if update is not None:
-            rule = partial(results.apply_update, update=update, asked_at=asked_at)
-            await self.unit_of_work.change(payout_id, rule)
+            await self.unit_of_work.apply(payout_id, results.apply_update, update, asked_at=asked_at)
         return True
 
 

@@ -6,7 +6,6 @@ bank's portal before another is released or another provider pays. A lost file i
 
 import re
 from dataclasses import dataclass
-from functools import partial
 
 from msgspec.structs import replace
 
@@ -32,10 +31,10 @@ from ekbaar.payouts.bank_files.service import BankFiles
 from ekbaar.payouts.booking import rail_for
 from ekbaar.payouts.effects import PayoutEffects
 from ekbaar.payouts.records import AT_BANK, PAYOUTS, Payout, PayoutStatus
-from ekbaar.payouts.rules import moves
+from ekbaar.payouts.rules import transitions
 from ekbaar.payouts.rules.transfer import Transfer
 from ekbaar.payouts.service import BeginTransfer
-from ekbaar.payouts.unit_of_work import Task
+from ekbaar.payouts.unit_of_work import Task, task
 from ekbaar.providers.freeze import SHORT_GAP, Alarm
 from ekbaar.sellers.hashing import Hasher
 
@@ -158,11 +157,11 @@ class BankFileRecovery:
         for line in copy.lines:
             old = known.get(line.reference)
             if old and old.status is PayoutStatus.PENDING:
-                tasks.append((old.id, partial(_mark_sent, file_id=file.id)))
+                tasks.append(task(old.id, _mark_sent, file.id))
             elif payout := await self._rebook(
                 connection, file, line, old, accounts, hashes[line.account_number]
             ):
-                moves.book_in_transit(effects, payout)
+                transitions.book_in_transit(effects, payout)
                 rebooked.append(payout)
             else:
                 unknown.append(line)
@@ -170,7 +169,7 @@ class BankFileRecovery:
 
         await PAYOUTS.insert(connection, rebooked)
         await effects.write(connection)
-        await self.files.unit_of_work.change_in_batches(connection, tasks)
+        await self.files.unit_of_work.apply_in_batches(connection, tasks)
 
         unknown_paise = sum(each.amount_paise for each in unknown)
         file = replace(

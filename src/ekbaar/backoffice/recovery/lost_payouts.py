@@ -3,7 +3,6 @@
 import asyncio
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import partial
 from math import ceil, sqrt
 
 from msgspec.structs import replace
@@ -22,7 +21,7 @@ from ekbaar.payouts.booking import rail_for
 from ekbaar.payouts.effects import PayoutEffects
 from ekbaar.payouts.id_series import PAYOUT_ID, Series, load_series, skip_past
 from ekbaar.payouts.records import BANK_ACCOUNTS, PAYOUTS, AccountStatus, BankAccount, Payout
-from ekbaar.payouts.rules import moves, results
+from ekbaar.payouts.rules import results, transitions
 from ekbaar.payouts.rules.transfer import Transfer
 from ekbaar.payouts.service import Payouts
 from ekbaar.providers.interface.gateway import ProviderPage
@@ -102,8 +101,9 @@ class PayoutRecovery:
             if not known or known.sent_at is None:
                 await records.record_loss(connection)
             if known:
-                rule = partial(results.apply_update, update=update, asked_at=asked_at)
-                await self.payouts.unit_of_work.change_within(connection, [(payout_id, rule)])
+                await self.payouts.unit_of_work.apply_within(
+                    connection, payout_id, results.apply_update, update, asked_at=asked_at
+                )
             elif account_id := await connection.fetchval(_ACCOUNT, self.connector.name, update.payee_id):
                 (account,) = await BANK_ACCOUNTS.select(connection, "WHERE id = $1", account_id)
                 await self._book(connection, update, account, None)
@@ -188,7 +188,7 @@ class PayoutRecovery:
             sent_at=sent_at,
             changed_at=effects.now,
         )
-        moves.book_in_transit(effects, payout)
+        transitions.book_in_transit(effects, payout)
         await PAYOUTS.insert(connection, [payout])
         await effects.write(connection)
 
@@ -196,9 +196,9 @@ class PayoutRecovery:
             results.apply_update(transfer, update)
             transfer.update(due_at=effects.now)  # An orphan's update may be stale.
 
-        applied = await self.payouts.unit_of_work.change_within(connection, [(payout.id, rule)])
+        journals = await self.payouts.unit_of_work.apply_within(connection, payout.id, rule)
         await self._close_case(connection, payout.id, "It is booked.")
-        return effects.journals + applied.journals
+        return effects.journals + journals
 
     def _lost_account(self, update: PayoutUpdate, seller_id: str | None) -> BankAccount:
         """Only the provider's id for it is known. It is not a current account, so it is never paid."""

@@ -1,7 +1,6 @@
 """How a bank file ends: done, cancelled, given up or lapsed. Callers hold the `payouts` advisory lock."""
 
 from datetime import datetime, timedelta
-from functools import partial
 
 from ekbaar.core.settings import BANK_FILE
 from ekbaar.infra.db.pool import Connection
@@ -10,7 +9,7 @@ from ekbaar.payouts.bank_files.reading import classify_fault
 from ekbaar.payouts.bank_files.records import BANK_FILES, BankFile, FileStatus, Tally
 from ekbaar.payouts.effects import PayoutCaseType
 from ekbaar.payouts.records import PayoutStatus
-from ekbaar.payouts.unit_of_work import PayoutUnitOfWork
+from ekbaar.payouts.unit_of_work import PayoutUnitOfWork, task
 from ekbaar.providers.freeze import read_freeze
 from ekbaar.providers.interface.payouts import PayoutFault
 
@@ -39,9 +38,9 @@ async def abandon(
 ) -> Tally:
     """Fail the file's pending payouts, and return their count and total."""
     pending = await records.count_pending(connection, file.id)
-    fail = partial(rules.fail_if_pending, reason=reason)
     payout_ids = await records.list_payout_ids(connection, file.id)
-    await unit_of_work.change_in_batches(connection, [(each, fail) for each in payout_ids])
+    tasks = [task(each, rules.fail_if_pending, reason) for each in payout_ids]
+    await unit_of_work.apply_in_batches(connection, tasks)
     # The trigger `give_up_approved` on `bank_files` requires an approval for GIVEN_UP.
     await connection.execute(
         "UPDATE bank_files SET status = $2, due_at = NULL WHERE id = $1", file.id, status

@@ -3,13 +3,12 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import timedelta
-from functools import partial
 
 from ekbaar.core.settings import BANK_FILE
 from ekbaar.infra.db.pool import Connection
 from ekbaar.payouts.bank_files import rules
 from ekbaar.payouts.bank_files.records import BankFile, FileStatus, WrongFileState, file_reference, get_file
-from ekbaar.payouts.unit_of_work import PAYOUTS_AT_ONCE, PayoutUnitOfWork
+from ekbaar.payouts.unit_of_work import PAYOUTS_AT_ONCE, PayoutUnitOfWork, task
 
 # Long enough for a weekend and a holiday. After it the amounts are stale, and the next run works them out again.
 _DRAFT_LIFETIME = timedelta(days=4)
@@ -57,9 +56,7 @@ async def cancel_unreleased(
         BANK_FILE,
         seller_ids,
     )
-    await unit_of_work.change_in_batches(
-        connection, [(payout_id, rules.leave_draft) for (payout_id,) in rows]
-    )
+    await unit_of_work.apply_in_batches(connection, [task(row[0], rules.leave_draft) for row in rows])
     await recount(connection)
 
 
@@ -80,9 +77,11 @@ async def _add(
         run_id or "",
         paid_from,
     ) or unit_of_work.runtime.new_id("bfl")
-    join, now = partial(rules.join_draft, file_id=file_id), unit_of_work.runtime.now()
-    changed = await unit_of_work.change_within(connection, [(each, join) for each in ids])
-    if not (amounts := [payout.amount_paise for payout in changed.results if payout]):
+    now = unit_of_work.runtime.now()
+    applied = await unit_of_work.apply_all(
+        connection, [task(each, rules.join_draft, file_id) for each in ids]
+    )
+    if not (amounts := [payout.amount_paise for payout in applied.results if payout]):
         return
     await connection.execute(
         """

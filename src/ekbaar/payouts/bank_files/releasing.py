@@ -25,7 +25,7 @@ from ekbaar.payouts.bank_files.layouts import Instruction, Layout, load_layout, 
 from ekbaar.payouts.bank_files.records import OVERDUE_AFTER, BankFile, WrongFileState
 from ekbaar.payouts.effects import PayoutCaseType, PayoutEffects
 from ekbaar.payouts.rules.transfer import Transfer
-from ekbaar.payouts.unit_of_work import PAYOUTS_AT_ONCE, PayoutUnitOfWork
+from ekbaar.payouts.unit_of_work import PAYOUTS_AT_ONCE, PayoutUnitOfWork, task
 
 # A refund can commit between the gate's check and that of the trigger `proved` on `payouts`. A retry's gate sees it.
 _RETRIES = 5
@@ -86,15 +86,15 @@ class Releaser:
         """Return the lines of those that pass the gate."""
         await connection.execute("SAVEPOINT releasing")
         try:
-            tasks = [(each, rules.release) for each in payout_ids]
-            changed = await self.unit_of_work.change_within(connection, tasks)
+            tasks = [task(each, rules.release) for each in payout_ids]
+            applied = await self.unit_of_work.apply_all(connection, tasks)
         except asyncpg.CheckViolationError as error:
             if error.as_dict().get("constraint_name") != "proved" or not retries:
                 raise
             await connection.execute("ROLLBACK TO releasing; RELEASE releasing")
             return await self._release_batch(connection, payout_ids, retries - 1)
         await connection.execute("RELEASE releasing")
-        return [self._instruction(transfer) for transfer in changed.results if transfer]
+        return [self._instruction(transfer) for transfer in applied.results if transfer]
 
     async def _file_values(
         self, connection: Connection, draft: BankFile, layout: Layout, now: datetime

@@ -10,7 +10,7 @@ from ekbaar.payouts.bank_files.reading import Result, classify_fault
 from ekbaar.payouts.bank_files.records import payout_reference
 from ekbaar.payouts.gate import Stop
 from ekbaar.payouts.records import AT_BANK, Payout, PayoutStatus
-from ekbaar.payouts.rules import moves, results, sending
+from ekbaar.payouts.rules import results, sending, transitions
 from ekbaar.payouts.rules.cancelling import CANCELLED
 from ekbaar.payouts.rules.transfer import Transfer
 from ekbaar.providers.interface.payouts import PayoutFault, PayoutState, PayoutUpdate
@@ -67,7 +67,7 @@ def leave_draft(transfer: Transfer) -> None:
 def fail_if_pending(transfer: Transfer, reason: str) -> None:
     """For a payout in a file that was never released, or that two operators say the bank never took."""
     if transfer.payout.status is PayoutStatus.PENDING:
-        moves.mark_failed(transfer, reason)
+        transitions.mark_failed(transfer, reason)
 
 
 def release(transfer: Transfer) -> Transfer | None:
@@ -135,10 +135,10 @@ def apply_statement(transfer: Transfer, lines: StatementLines) -> None:
         _apply(transfer, PayoutState.PAID, at=lines.debited_at)
         debits -= 1
     for _ in range(debits):
-        moves.book_repeat(transfer, lines.debited_at)
+        transitions.book_repeat(transfer, lines.debited_at)
     for _ in range(returns):
         if transfer.payout.repeats > transfer.payout.repeats_returned:
-            moves.book_repeat_returned(transfer, lines.credited_at)
+            transitions.book_repeat_returned(transfer, lines.credited_at)
         else:
             reason, fault = results.RETURNED_ON_STATEMENT, classify_fault(lines.narration)
             _apply(transfer, PayoutState.FAILED, at=lines.credited_at, reason=reason, fault=fault)
@@ -147,7 +147,7 @@ def apply_statement(transfer: Transfer, lines: StatementLines) -> None:
 def apply_repeats(transfer: Transfer, times: int, at: datetime) -> None:
     """Lines for its whole file have paid it this many more times or, if negative, recalled it."""
     for _ in range(abs(times)):
-        (moves.book_repeat if times > 0 else moves.book_repeat_returned)(transfer, at)
+        (transitions.book_repeat if times > 0 else transitions.book_repeat_returned)(transfer, at)
 
 
 def _apply(

@@ -137,7 +137,7 @@ class BankFiles:
 
     async def apply_results(self, connection: Connection, tasks: Sequence[Task]) -> None:
         """Apply what a response or a statement says. The caller holds the `payouts` advisory lock."""
-        if overpaid := await self.unit_of_work.change_in_batches(connection, tasks):
+        if overpaid := await self.unit_of_work.apply_in_batches(connection, tasks):
             rows = await connection.fetch("SELECT seller_id FROM payouts WHERE id = ANY($1)", overpaid)
             await drafts.cancel_unreleased(
                 connection, self.unit_of_work, [seller_id for (seller_id,) in rows]

@@ -6,7 +6,7 @@ from ekbaar.core.clock import IST
 from ekbaar.core.errors import Conflict
 from ekbaar.core.settings import BANK_FILE
 from ekbaar.payouts.records import AT_BANK, KEY_EXPIRED, Payout, PayoutStatus
-from ekbaar.payouts.rules import moves, results
+from ekbaar.payouts.rules import results, transitions
 from ekbaar.payouts.rules.transfer import Transfer
 from ekbaar.providers.freeze import Frozen
 from ekbaar.providers.interface.payouts import PayoutUpdate
@@ -80,7 +80,7 @@ def give_up(transfer: Transfer) -> None:
             f"{payout.id} is {payout.status}. Only one that {payout.provider} does not hold, "
             "and that is too old to resend, can be given up."
         )
-    moves.mark_failed(transfer, "never_left")
+    transitions.mark_failed(transfer, "never_left")
 
 
 def may_arrive_until(payout: Payout, asked_at: datetime) -> datetime | None:
@@ -93,6 +93,6 @@ def may_arrive_until(payout: Payout, asked_at: datetime) -> datetime | None:
 
 def fail_and_recheck(transfer: Transfer, reason: str) -> None:
     """The provider has not said that it failed, so a payout that was ever sent gets one more status check."""
-    moves.mark_failed(transfer, reason)
+    transitions.mark_failed(transfer, reason)
     if transfer.payout.sent_at:
         transfer.update(due_at=transfer.effects.now + _ARRIVES_WITHIN)

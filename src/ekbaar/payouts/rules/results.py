@@ -4,7 +4,7 @@ from datetime import date, datetime
 
 from ekbaar.core.clock import start_of_day
 from ekbaar.payouts.records import PayoutStatus
-from ekbaar.payouts.rules import cases, moves
+from ekbaar.payouts.rules import cases, transitions
 from ekbaar.payouts.rules.transfer import Transfer
 from ekbaar.providers.interface.payouts import PayoutFault, PayoutState, PayoutUpdate
 
@@ -30,21 +30,21 @@ def apply_update(
         transfer.update(sent_at=update.created_at or payout.created_at)
     if update.state is PayoutState.PAID:
         if payout.status is PayoutStatus.PENDING:
-            moves.mark_paid(transfer, at)
+            transitions.mark_paid(transfer, at)
         elif payout.status is PayoutStatus.FAILED and asked_at and asked_at >= payout.changed_at:
-            moves.revive(transfer)
+            transitions.revive(transfer)
             what = "has paid it after all. It is booked, and the payee may now owe us"
             _record_contradiction(transfer, update, what)
         if transfer.payout.status is PayoutStatus.PAID and at is None:
-            moves.book_fees(transfer, update)
+            transitions.book_fees(transfer, update)
     elif update.state is PayoutState.FAILED:
         reason = update.failure_reason or "failed"
         if payout.status is PayoutStatus.PENDING:
-            moves.mark_failed(transfer, reason, update.fault)
+            transitions.mark_failed(transfer, reason, update.fault)
         elif payout.status is PayoutStatus.PAID:
-            moves.mark_returned(transfer, reason, update.fault, at)
+            transitions.mark_returned(transfer, reason, update.fault, at)
         if at is None:
-            moves.book_fees(transfer, update)
+            transitions.book_fees(transfer, update)
 
 
 def apply_webhook(transfer: Transfer, update: PayoutUpdate, *, is_trusted: bool) -> None:

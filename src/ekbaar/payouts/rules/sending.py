@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from ekbaar.infra.events.outbox import EventType
 from ekbaar.payouts.gate import Stop
 from ekbaar.payouts.records import KEY_EXPIRED, PayoutStatus
-from ekbaar.payouts.rules import cases, moves, results
+from ekbaar.payouts.rules import cases, results, transitions
 from ekbaar.payouts.rules.cancelling import fail_and_recheck, may_arrive_until
 from ekbaar.payouts.rules.transfer import Transfer
 from ekbaar.providers.interface.errors import ProviderError, Rejected, RetryableError
@@ -129,7 +129,7 @@ def apply_call_error(
         if payout.last_sent_at and (until := may_arrive_until(payout, effects.now)):
             transfer.update(reason=_MAY_ARRIVE, errors=0, due_at=until)
         elif payout.status is PayoutStatus.PENDING:
-            moves.mark_failed(transfer, str(error), PayoutFault.OTHER)
+            transitions.mark_failed(transfer, str(error), PayoutFault.OTHER)
         return
     retry = schedule_retry(error, payout.errors, effects.now, effects.runtime)
     transfer.update(errors=retry.errors, due_at=retry.due_at)

@@ -15,8 +15,8 @@ from ekbaar.payouts.records import AccountStatus, Payout, PayoutStatus
 from ekbaar.payouts.rules.transfer import Transfer, payable_account
 from ekbaar.providers.interface.payouts import PayoutFault, PayoutUpdate, Rail
 
-# Every allowed move, with its event and the function that makes it. A payout starts PENDING, by `book_in_transit`.
-MOVES = {
+# Each allowed transition, its event and the function that makes it. A payout starts PENDING, by `book_in_transit`.
+TRANSITIONS = {
     (PayoutStatus.PENDING, PayoutStatus.PAID): EventType.PAYOUT_PAID,  # mark_paid
     (PayoutStatus.PENDING, PayoutStatus.FAILED): EventType.PAYOUT_FAILED,  # mark_failed
     (PayoutStatus.PAID, PayoutStatus.RETURNED): EventType.PAYOUT_RETURNED,  # mark_returned
@@ -35,7 +35,7 @@ def mark_paid(transfer: Transfer, at: datetime | None) -> None:
     payout, effects = transfer.payout, transfer.effects
     lines = _lines(payout, _in_transit(payout), _bank(payout))
     effects.book("payout_done", payout.id, lines, reference=payout.utr, occurred_at=at)
-    _move(transfer, PayoutStatus.PAID, None, check_again=at is not None)
+    _transition(transfer, PayoutStatus.PAID, None, check_again=at is not None)
     effects.close_case(PayoutCaseType.PAYOUT_FAILED, payout.seller_id or payout.id, f"Paid by {payout.id}.")
 
 
@@ -43,7 +43,7 @@ def mark_failed(transfer: Transfer, reason: str, fault: PayoutFault | None = Non
     payout = transfer.payout
     lines = _lines(payout, _in_transit(payout), payable_account(payout))
     transfer.effects.book("payout_failed", payout.id, lines)
-    _move(transfer, PayoutStatus.FAILED, reason)
+    _transition(transfer, PayoutStatus.FAILED, reason)
     _apply_fault(transfer, fault)
 
 
@@ -51,7 +51,7 @@ def mark_returned(transfer: Transfer, reason: str, fault: PayoutFault | None, at
     payout = transfer.payout
     lines = _lines(payout, _bank(payout), payable_account(payout))
     transfer.effects.book("payout_returned", payout.id, lines, reference=payout.utr, occurred_at=at)
-    _move(transfer, PayoutStatus.RETURNED, reason, check_again=at is not None)
+    _transition(transfer, PayoutStatus.RETURNED, reason, check_again=at is not None)
     _apply_fault(transfer, fault)
 
 
@@ -60,7 +60,7 @@ def revive(transfer: Transfer) -> None:
     payout, effects = transfer.payout, transfer.effects
     lines = _lines(payout, payable_account(payout), _bank(payout))
     effects.book("payout_revived", payout.id, lines, reference=payout.utr)
-    _move(transfer, PayoutStatus.PAID, None)
+    _transition(transfer, PayoutStatus.PAID, None)
     effects.close_case(PayoutCaseType.PAYOUT_FAILED, payout.seller_id or payout.id, f"Paid by {payout.id}.")
 
 
@@ -84,7 +84,7 @@ def undo_statement(
         # A provider with an API is asked again, since it may know of a true return.
         due_at = None if payout.provider == BANK_FILE else effects.now
         transfer.update(status=PayoutStatus.PAID, reason=None, changed_at=effects.now, due_at=due_at)
-        transfer.emit(MOVES[payout.status, PayoutStatus.PAID])
+        transfer.emit(TRANSITIONS[payout.status, PayoutStatus.PAID])
 
 
 def book_repeat(transfer: Transfer, at: datetime) -> None:
@@ -127,9 +127,11 @@ def book_fees(transfer: Transfer, update: PayoutUpdate) -> None:
     )
 
 
-def _move(transfer: Transfer, status: PayoutStatus, reason: str | None, *, check_again: bool = False) -> None:
+def _transition(
+    transfer: Transfer, status: PayoutStatus, reason: str | None, *, check_again: bool = False
+) -> None:
     payout, now = transfer.payout, transfer.effects.now
-    if (event_type := MOVES.get((payout.status, status))) is None:
+    if (event_type := TRANSITIONS.get((payout.status, status))) is None:
         raise ValueError(f"payout {payout.id} cannot go from {payout.status} to {status}")
     transfer.update(
         status=status, reason=reason, changed_at=now, errors=0, due_at=now if check_again else None

@@ -3,7 +3,6 @@
 import asyncio
 from collections import Counter
 from dataclasses import dataclass
-from functools import partial
 from itertools import groupby
 from pathlib import Path
 
@@ -25,6 +24,7 @@ from ekbaar.payouts.bank_files.reading import Result, read_response
 from ekbaar.payouts.bank_files.rules import Outcome
 from ekbaar.payouts.bank_files.service import BankFiles
 from ekbaar.payouts.rules.transfer import Transfer
+from ekbaar.payouts.unit_of_work import task
 
 # A response to the largest run, at 300 bytes a line.
 MAX_RESPONSE_BYTES = 100 * 2**20
@@ -85,7 +85,7 @@ class BankResponses:
         outcomes, other_utrs = Counter[Outcome](), list[tuple[str, str]]()
         debited = set[str]()
 
-        def apply_result(result: Result, transfer: Transfer) -> None:
+        def apply_result(transfer: Transfer, result: Result) -> None:
             _require_agreement(result, transfer)
             if source_file.id != draft.id and result.verdict == "returned" and result.utr is None:
                 # This return was booked by the first import, so it must not undo a payment made since.
@@ -106,9 +106,8 @@ class BankResponses:
                 if not has_left:
                     found = await find_debited(connection, self.files.bulk_narration)
                     debited.update(each.payout_id for each in found)
-                await self.files.apply_results(
-                    connection, [(payouts[each.reference][0], partial(apply_result, each)) for each in some]
-                )
+                tasks = [task(payouts[each.reference][0], apply_result, each) for each in some]
+                await self.files.apply_results(connection, tasks)
             await connection.executemany(
                 "INSERT INTO other_utrs VALUES ($1, $2) ON CONFLICT DO NOTHING", other_utrs
             )

@@ -6,7 +6,6 @@ the repeat is booked against whoever it paid, and the file gets one case.
 
 from dataclasses import dataclass
 from datetime import date, datetime
-from functools import partial
 
 from asyncpg import Record
 
@@ -19,7 +18,7 @@ from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.payouts.bank_files import rules
 from ekbaar.payouts.bank_files.rules import StatementLines
 from ekbaar.payouts.bank_files.service import BankFiles
-from ekbaar.payouts.unit_of_work import Task
+from ekbaar.payouts.unit_of_work import Task, task
 
 # Each payout's open lines, less its uncleared journals. A union and a grouping, so there is no join to misplan.
 _UNEXPLAINED_BY_PAYOUT = f"""
@@ -92,7 +91,7 @@ class BankFileConfirmer:
                     debited_at=self._when(row["debited_on"]),
                     credited_at=self._when(row["credited_on"]),
                 )
-                tasks.append((row["payout_id"], partial(rules.apply_statement, lines=lines)))
+                tasks.append(task(row["payout_id"], rules.apply_statement, lines))
             await self.files.apply_results(connection, tasks)
 
     async def _book_repeats(self, connection: Connection, file: Record) -> bool:
@@ -113,10 +112,9 @@ class BankFileConfirmer:
             repeats = [(each, times) for each, times in zip(paid, candidate, strict=True) if times]
             paise = sum(each["amount_paise"] * times for each, times in repeats)
             if repeats and paise in file["unexplained"]:
-                apply = partial(rules.apply_repeats, at=self._when(file["day"]))
-                await self.files.apply_results(
-                    connection, [(each["id"], partial(apply, times=times)) for each, times in repeats]
-                )
+                at = self._when(file["day"])
+                tasks = [task(each["id"], rules.apply_repeats, times, at) for each, times in repeats]
+                await self.files.apply_results(connection, tasks)
                 return True
         return 0 in file["unexplained"]
 

@@ -7,7 +7,6 @@ holding its money back.
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import partial
 
 from ekbaar.backoffice.recon.matching_bank.file_debits import Debited
 from ekbaar.backoffice.recon.matching_bank.lines import FILE_OF_LINE, PAYOUT_OF_LINE
@@ -17,9 +16,9 @@ from ekbaar.ledger.reversals import list_unreversed_journals
 from ekbaar.payouts.bank_files import drafts
 from ekbaar.payouts.pauses import ALL_SELLERS
 from ekbaar.payouts.records import PayoutStatus
-from ekbaar.payouts.rules import moves
+from ekbaar.payouts.rules import transitions
 from ekbaar.payouts.rules.results import RETURNED_ON_STATEMENT
-from ekbaar.payouts.unit_of_work import PayoutUnitOfWork, Task
+from ekbaar.payouts.unit_of_work import PayoutUnitOfWork, task
 
 # Above this, all payouts are paused, since nobody could resume so many sellers one by one.
 _MAX_SELLER_PAUSES = 20
@@ -66,18 +65,11 @@ async def undo(reverser: Reverser, unit_of_work: PayoutUnitOfWork, named: Statem
         journals = defaultdict(list)
         for journal in await list_unreversed_journals(connection, ids[start : start + AT_ONCE]):
             journals[journal.cause_id].append(journal)
-        tasks: list[Task] = []
-        for payout_id, standing in journals.items():
-            debits, credits_, is_returned = named.to_undo[payout_id]
-            rule = partial(
-                moves.undo_statement,
-                journals=standing,
-                debits=debits,
-                credits_=credits_,
-                is_returned=is_returned,
-            )
-            tasks.append((payout_id, rule))
-        await reverser.record((await unit_of_work.change_within(connection, tasks)).journals)
+        tasks = [
+            task(payout_id, transitions.undo_statement, standing, *named.to_undo[payout_id])
+            for payout_id, standing in journals.items()
+        ]
+        await reverser.record((await unit_of_work.apply_all(connection, tasks)).journals)
     # A draft may be about to pay them again.
     await drafts.cancel_unreleased(connection, unit_of_work, named.returned_to)
 
