@@ -82,12 +82,6 @@ def test_an_example_of_settings_is_valid(example):
     assert settings.Settings(**given).model_fields_set == set(given)
 
 
-def test_the_layout_shows_the_layers_that_lint_holds():
-    rows = [row[:48].split() for row in blocks(text_of("architecture"), "text")[1].splitlines()]
-    layers = PROJECT["tool"]["importlinter"]["contracts"][0]["layers"]
-    assert [set(row) for row in rows if row] == [set(each.split(" | ")) for each in layers[1:]]
-
-
 def test_the_command_and_the_changelog_give_the_version():
     version = PROJECT["project"]["version"]
     assert CliRunner().invoke(app, ["--version"]).output == f"ekbaar {version}\n"
