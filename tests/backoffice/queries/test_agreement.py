@@ -1,7 +1,7 @@
 """The console and the reports share their read models, so they give the same answers."""
 
 from tests.backoffice.reports.conftest import Books
-from tests.market import BUYER
+from tests.market import BUYER, order
 from tests.operators import Tab
 
 
@@ -63,3 +63,10 @@ async def test_the_report_takes_no_phone_or_name_since_its_argument_goes_into_ur
     await market.paid(buyer=BUYER | {"phone": "9876543210"})
     for text in ("9876543210", "mysuru"):
         assert (await market.call("GET", f"/reports/where-is?find={text}")).status == 404
+
+
+async def test_an_order_whose_fees_exceed_its_price_is_traced_to_the_sellers_debt(open_market):
+    market = await open_market(taxed=True, return_window_days=0)
+    payment = await market.delivered(order("silks", 100_00, commission_paise=100_00))
+    *_, share = await Books(market).rows("where-is", find=payment["id"])
+    assert share[2] == (await market.seller_balance("silks"))[1] < 0

@@ -23,6 +23,7 @@ from ekbaar.payments.records import Charge, Payment, Refund, RefundStatus, Selle
 from ekbaar.payouts.records import PAYOUTS, Payout, PayoutStatus
 
 _RECENT_PAYOUTS = 10
+_OWED_TO_US = "Owed to us, and to be taken from later sales"
 
 _AGGREGATOR_STEPS = {"capture": "Payment", "surplus": "Surplus payment", "refund_done": "Refund"}
 _PAYOUT_STATES = {
@@ -92,8 +93,13 @@ async def _order(ctx: ReportContext, trace: MoneyTrace) -> Parts:
         if paise := left.sellers_paise - left.charged_back_paise - order.released_paise:
             held_paise += paise
             yield step, day_of(checkout.paid_at), paise, _why_held(order, ctx.now), order.id
-        if order.released_paise:
-            release = last_releases[order.id]
+        if not order.released_paise:
+            continue
+        if (release := last_releases.get(order.id)) is None:
+            # Its commission and tax exceeded its price, so all that was released is a debt.
+            day = order.release_at and day_of(order.release_at)
+            yield step, day, order.released_paise, _OWED_TO_US, order.id
+        else:
             state = "Released, and in the payout below" if release.payout else "Released, and payable"
             yield step, day_of(release.released_at), order.released_paise, state, order.id
             if release.payout:
@@ -141,7 +147,7 @@ async def _seller(ctx: ReportContext, seller_id: str) -> Parts:
         seller_id,
     )
     if payable.balance_paise < 0:
-        why = "Owed to us, and to be taken from later sales"
+        why = _OWED_TO_US
     elif pause:
         why = f"Payable, but paused: {pause}"
     elif status != "VERIFIED":
