@@ -22,9 +22,12 @@ Processes = Annotated[int, typer.Option(min=1, help="Of `serve`, and as many of 
 BothWebhooks = Annotated[
     bool, typer.Option(help="Have payment.authorized sent, as well as payment.captured.")
 ]
-Metered = Annotated[
+RateLimited = Annotated[
     bool,
-    typer.Option(help="Count calls against a budget, and orders through the waiting room. Neither fills."),
+    typer.Option(
+        "--metered/--no-metered",
+        help="Count calls against a rate limit, and orders through the waiting room. Neither fills.",
+    ),
 ]
 
 _PROCESSES = max((os.cpu_count() or 1) // 3, 1)
@@ -37,12 +40,12 @@ async def bench_payments(
     stored: Annotated[int, typer.Option(min=0, help="Measure again with this many payments stored.")] = 0,
     processes: Processes = _PROCESSES,
     both_webhooks: BothWebhooks = False,
-    metered: Metered = False,
+    is_rate_limited: RateLimited = False,
     yardstick_seconds: Seconds = 10,
     as_json: AsJson = False,
 ) -> None:
     """Whole payments over HTTP at the peak rate, and their latency at half of it."""
-    plan = payments.Plan(seconds, yardstick_seconds, processes, both_webhooks, metered)
+    plan = payments.Plan(seconds, yardstick_seconds, processes, both_webhooks, is_rate_limited)
     _show(await payments.measure(plan, stored), as_json)
 
 

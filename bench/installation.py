@@ -56,7 +56,7 @@ class Installation:
 
 
 @asynccontextmanager
-async def install(rig: Rig, processes: int, *, is_metered: bool) -> AsyncIterator[Installation]:
+async def install(rig: Rig, processes: int, *, is_rate_limited: bool) -> AsyncIterator[Installation]:
     await load_sellers(rig, SELLERS)
     _, key = await ApiKeys(rig.database, Runtime()).create("bench", "shop", [Scope.ADMIN])
     sandbox_port, *ports = [_free_port() for _ in range(1 + processes)]
@@ -66,9 +66,9 @@ async def install(rig: Rig, processes: int, *, is_metered: bool) -> AsyncIterato
         "key_secret": account.key_secret,
         "webhook_secrets": [account.webhook_secret],
         "base_url": f"http://{HOST}:{sandbox_port}/{PROVIDER}",
-        "calls_per_minute": {"all": _AMPLE_PER_MINUTE} if is_metered else {},
+        "calls_per_minute": {"all": _AMPLE_PER_MINUTE} if is_rate_limited else {},
     }
-    if is_metered:
+    if is_rate_limited:
         await WaitingRoom(rig.database, Runtime()).set(
             "bench", RoomRequest(checkouts_per_minute=_AMPLE_PER_MINUTE)
         )

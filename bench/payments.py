@@ -31,7 +31,7 @@ class Plan:
     yardstick_seconds: int
     processes: int
     both_webhooks: bool = False
-    is_metered: bool = False
+    is_rate_limited: bool = False
 
 
 class Sample(Struct, frozen=True, kw_only=True):
@@ -237,7 +237,7 @@ class _LoadTest:
 @asynccontextmanager
 async def _load_test(rig: Rig, plan: Plan) -> AsyncIterator[_LoadTest]:
     async with (
-        install(rig, plan.processes, is_metered=plan.is_metered) as installation,
+        install(rig, plan.processes, is_rate_limited=plan.is_rate_limited) as installation,
         open_shop(installation) as buyers,
     ):
         events_off = ["order.paid"] if plan.both_webhooks else ["order.paid", "payment.authorized"]

@@ -157,6 +157,7 @@ class WaitingRoom:
     ) -> list[datetime | WaitingRoomFull | None]:
         # `as_of` keeps time monotonic. A process whose clock is behind would otherwise see a queue that is not there.
         now, gap = max(self._runtime.now(), as_of), timedelta(minutes=1) / rate
+        # Not a `TokenBucket`: an order gets an exact future slot instead of a refusal, and a new rate moves the slots.
         next_slot = max(next_slot, now - max(_BURST - gap, timedelta()))
         known: dict[str, datetime | None] = {}
         for order_id, admit_at in await connection.fetch(_EXISTING_SLOTS, order_ids, now - _SLOT_KEPT_FOR):

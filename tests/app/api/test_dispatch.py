@@ -3,10 +3,11 @@
 import json
 
 import pytest
-from litestar import Litestar, post
+from litestar import Litestar, Router, post
 from litestar.params import FromQuery
 
 from ekbaar.app.api import dispatch
+from ekbaar.app.api.guard import guard
 from ekbaar.infra.access.keys import Scope
 from tests.market import bearer, cart, order
 
@@ -55,6 +56,36 @@ async def test_a_hot_route_gives_the_same_response_by_either_dispatch(market, mo
     failures = [each for each in logs if each["log_level"] == "error"]
     assert [each["route"] for each in failures] == ["/v1/checkouts"] * 2
     logs.clear()
+
+
+async def hook(*_) -> None: ...
+
+
+async def dependency() -> None: ...
+
+
+@pytest.mark.parametrize("layer", ["app", "router", "handler"])
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("guards", [hook]),
+        ("middleware", [lambda app: app]),
+        ("dependencies", {"anything": dependency}),
+        ("before_request", hook),
+        ("after_request", hook),
+        ("after_response", hook),
+    ],
+)
+def test_a_litestar_hook_that_a_hot_handler_would_skip_is_refused_at_start_up(layer, name, value):
+    options = {"app": {"before_request": guard}, "router": {}, "handler": {}}
+    options[layer][name] = value
+
+    @post("/pay", hot=True, **options["handler"])
+    async def pay() -> None: ...
+
+    router = Router("/v1", route_handlers=[pay], **options["router"])
+    with pytest.raises(TypeError, match=f"its {name} would not run"):
+        dispatch.with_direct_dispatch(Litestar([router], logging_config=None, **options["app"]))
 
 
 def test_a_handler_with_query_parameters_cannot_be_hot():

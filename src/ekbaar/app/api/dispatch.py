@@ -1,8 +1,8 @@
 """Calls the handlers marked `hot=True` directly, since Litestar's dispatch adds about 6% to a payment's CPU time.
 
 Nothing here knows a route or a rule. It runs the same `guard`, handler and `problem_response` as Litestar, and
-leaves to Litestar any request whose path or headers need normalising or refusing. It runs no Litestar middleware,
-dependency or response hook, so a check that must hold for every route belongs in `guard`.
+leaves to Litestar any request whose path or headers need normalising or refusing. It runs no other Litestar hook, and
+refuses to start if a hot handler has one. So a check that must hold for every route belongs in `guard`.
 """
 
 import re
@@ -21,6 +21,8 @@ from ekbaar.app.api.guard import guard
 from ekbaar.app.api.problems import problem_response
 from ekbaar.app.api.request import ApiRequest
 from ekbaar.app.api.signatures import signature_of
+
+_HOOKS = ("guards", "middleware", "dependencies", "after_request", "after_response", "before_send")
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +62,12 @@ def _hot_route(template: str, handler: HTTPRouteHandler) -> _HotRoute:
     signature = signature_of(handler)
     if signature.query:
         raise TypeError(f"{handler.handler_name} takes query parameters, so it cannot be hot.")
+    # The layers are the application, each router and the handler itself.
+    skipped = [hook for hook in _HOOKS for layer in handler.ownership_layers if getattr(layer, hook, None)]
+    if handler.resolve_before_request() is not guard:
+        skipped.append("before_request")
+    if skipped:
+        raise TypeError(f"{handler.handler_name} cannot be hot, since its {skipped[0]} would not run.")
     path = re.sub(r"{(\w+)}", r"(?P<\1>[a-z0-9_]+)", template)
     headers = {
         argument: (each.name or argument, re.compile(each.pattern or ".+"))

@@ -1,6 +1,8 @@
 """Runs an ASGI application on uvicorn, in the caller's event loop.
 
 Only this module uses uvicorn's internals. pyproject.toml pins its version, and they are checked at start-up.
+Granian needs no subclassing, but on stopping it closes connections that are about to send a request, and it cannot
+take a socket that is already listening.
 """
 
 import asyncio
