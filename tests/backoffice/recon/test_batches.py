@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from ekbaar.providers.interface.settlements import SettlementBatch
 from ekbaar.sandbox.cashfree import settlements as cashfree_fake
+from tests.backoffice.recon.test_bank import statement
 from tests.market import order
 
 EACH = pytest.mark.parametrize("provider", ["razorpay", "cashfree"])
@@ -123,3 +124,56 @@ async def test_cashfrees_webhook_reports_a_batch_that_comes_back_after_we_have_s
     await finance.run()
     assert await finance.found() == [("batch_reversed", 97_64)]
     assert (await market.balances())["provider_receivable:cashfree"] == 100_00
+
+
+@pytest.fixture
+async def same_id(open_finance):
+    """Razorpay has settled ₹97.64 and Cashfree ₹292.92, in batches with one id. No statement is imported."""
+    finance, market = await open_finance(each_provider={"pull_settlements": False})
+    await market.paid(order("silks", 100_00), method="upi_intent")
+    await market.paid(order("silks", 300_00), method="upi_qr")
+    await finance.pass_working_days(4)
+    for provider in "razorpay", "cashfree":
+        await finance.fetch(provider)
+    await market.sql("UPDATE batches SET id = '5550001111'")
+    return finance, market
+
+
+async def batches_by_provider(market):
+    return {each["provider"]: each for each in (await market.get("/recon/batches"))["items"]}
+
+
+async def received(market):
+    return {name: each["received_paise"] for name, each in (await batches_by_provider(market)).items()}
+
+
+async def test_two_aggregators_batches_with_one_id_each_receive_only_their_own_credit(same_id):
+    finance, market = same_id
+    await finance.morning()
+    assert await received(market) == {"razorpay": 97_64, "cashfree": 292_92}
+    assert await finance.found() == []
+
+
+async def test_a_line_with_a_shared_batch_id_goes_by_its_utr_and_is_withdrawn_from_that_batch_alone(same_id):
+    finance, market = same_id
+    batches = await batches_by_provider(market)
+    first = statement(finance, 0, (1, 97, f"NEFT/{batches['razorpay']['utr']}/5550001111"))
+    await finance.upload(first)
+    second = await finance.upload(
+        statement(finance, 97, (0, 292, f"NEFT/{batches['cashfree']['utr']}/5550001111"))
+    )
+    await finance.run()
+    assert await received(market) == {"razorpay": 97_00, "cashfree": 292_00}
+    assert await finance.found() == [("batch_short", 64 + 92)]
+
+    await market.approved("withdraw_import", file_id=second["file_id"])
+    assert await received(market) == {"razorpay": 97_00, "cashfree": 0}
+
+
+async def test_a_manual_match_with_a_shared_batch_id_takes_the_batch_that_lacks_that_amount(same_id):
+    finance, market = same_id
+    await market.sql("UPDATE batches SET utr = 'UNKNOWN' || number WHERE provider = 'cashfree'")
+    await finance.morning()
+    line = next(case for case in await finance.cases() if case["kind"] == "bank_line_unknown")
+    await market.approved("match", bank_line=line["subject"], to="5550001111")
+    assert await received(market) == {"razorpay": 97_64, "cashfree": 292_92}

@@ -31,6 +31,7 @@ _MAX_CHECKS_AWAITED = 5000
 # After this long the provider's answer will not change, and the case is left to an operator.
 _CHECK_PERIOD = timedelta(days=14)
 
+# `handle` is the aggregator's id for a line's order, or else for its payment.
 _COLUMNS = "provider, kind, reference, handle, amount_paise"
 _UNCONFIRMED_ATTEMPTS = f"""
     WITH unmatched AS MATERIALIZED (

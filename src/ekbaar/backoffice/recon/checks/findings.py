@@ -4,7 +4,7 @@ A new difference opens a case, and one that has gone closes it. If an operator c
 other while it lasts, so a rerun changes nothing.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from enum import StrEnum
 from typing import Any
 
@@ -139,7 +139,7 @@ async def sync_cases(
     to_store: list[_StoredFinding] = []
     opened: list[Case] = []
     revised: list[Case] = []
-    for finding in findings:
+    for finding in _merge_same_subject(findings):
         known = earlier.pop((finding.subject, finding.kind), None)
         facts = {
             name: value for name, value in msgspec.structs.asdict(finding).items() if name != "suspense_paise"
@@ -163,3 +163,18 @@ async def sync_cases(
         """,
         as_json(list(earlier.values())),
     )
+
+
+def _merge_same_subject(findings: Sequence[ReconFinding]) -> Iterable[ReconFinding]:
+    """A batch's id is its cases' subject, so two providers' batches with one id share a case."""
+    merged: dict[tuple[str, str], ReconFinding] = {}
+    for finding in findings:
+        if first := merged.get(key := (finding.subject, finding.kind)):
+            finding = msgspec.structs.replace(
+                first,
+                summary=f"{first.summary} {finding.summary}",
+                amount_paise=first.amount_paise and first.amount_paise + (finding.amount_paise or 0),
+                suspense_paise=first.suspense_paise + finding.suspense_paise,
+            )
+        merged[key] = finding
+    return merged.values()

@@ -47,6 +47,8 @@ def open_spool() -> Iterator[Spool]:
         yield Spool(file)
 
 
+# `reference` is the aggregator's id for the payment, refund or dispute. `handle` is its id for the order, or else
+# for the payment, and is how a line with an unknown reference finds its checkout.
 _INCOMING = """
     CREATE TEMPORARY TABLE incoming (
         batch_id text COLLATE "C", kind text COLLATE "C", event_id text COLLATE "C", reference text, handle text,

@@ -42,6 +42,7 @@ _UNEXPLAINED_BY_PAYOUT = f"""
     ) AS beyond WHERE debits + returns > 0 ORDER BY payout_id
 """
 
+# In `sides`, `about` is the payout or bank file that a line or journal names.
 # For each file that a line names: what was debited beyond its journals, with and without the lines that may be bank
 # charges, and how many debits it has after the first.
 _WHOLE_FILES = """

@@ -35,6 +35,7 @@ OPEN_LINES = f"""
     ) AS line
 """
 
+# In `sides`, `about` is the payout or bank file that a line or journal names.
 # An unpaid payout may have a debit of its own. Or it may be part of its file's debit, if enough of that is unexplained,
 # unless the bank has credited the payout back as often as it has debited the file.
 _DEBITED = """

@@ -5,6 +5,9 @@ goes to suspense, so the ledger always has every line of the statement.
 
 Our side is `bank_items`, which the trigger `to_be_matched` on `entries` fills from every entry on a `bank:` account,
 including those that this module posts.
+
+A line's `outcome` is the kind of thing that explains it, and `about` is which one: a batch's id, a payout, a bank
+file, a journal's reference, a rule's id or a provider's payable account.
 """
 
 from collections.abc import Sequence
@@ -55,6 +58,16 @@ FILE_OF_LINE = """(
     WHERE reference = ANY(line.tokens) AND paid_from = line.account AND released_at IS NOT NULL
 )"""
 
+# A line's `about` holds its batch's id, which is unique only with the provider. Its last journal names that.
+PROVIDER_OF_LINE = """(
+    SELECT split_part(account, ':', 2) FROM entries
+    WHERE split_part(account, ':', 1) IN ('settlement_in_transit', 'opening_receivable') AND journal_id = (
+        SELECT max(id) FROM (
+            SELECT id FROM journals WHERE cause_id = 'bln_' || line.id AND checkout_id IS NULL OFFSET 0
+        ) AS caused
+    )
+)"""
+
 # `sides` holds the open statement lines (`is_line`) and the uncleared journals. `about` is the key that they are
 # matched on: a payout, a bank file, or else a reference. A line also has the batch that it names, if any. For a manual
 # match, $2 is the line and $3 is what operators say it is about.
@@ -78,8 +91,11 @@ _SIDES = f"""
         JOIN items ON (items.account, reference) = (words.account, token) AND abs(items.day - words.day) <= 60
         ORDER BY id, rank
     ), by_batch AS (
-        SELECT words.id, min(number) AS batch FROM words JOIN (
-            SELECT number, settled_on, utr, unnest(ARRAY[utr, upper(regexp_replace(id, '^.*_', ''))]) AS token
+        -- The oldest batch that a line names. Among providers' batches with one id, the UTR decides.
+        SELECT words.id, (array_agg(number ORDER BY first_with_id, token IS DISTINCT FROM utr, number))[1] AS batch
+        FROM words JOIN (
+            SELECT number, min(number) OVER (PARTITION BY id) AS first_with_id, settled_on, utr,
+                   unnest(ARRAY[utr, upper(regexp_replace(id, '^.*_', ''))]) AS token
             FROM batches
         ) AS named USING (token)
         WHERE day BETWEEN settled_on - 3 AND settled_on + 120
@@ -89,7 +105,10 @@ _SIDES = f"""
     SELECT true AS is_line, id, account, day, amount_paise, coalesce($3, payout_id, about, utr) AS about,
            payout_id IS NOT NULL AS is_payout, outcome, NULL::date AS cleared_on,
            true AS fits, NULL::text COLLATE "C" AS file_id, NULL::text AS payout_status,
-           coalesce(batch, (SELECT min(number) FROM batches WHERE id = $3)) AS batch
+           coalesce(batch, (
+               SELECT number FROM batches WHERE id = $3
+               ORDER BY coalesce(stated_paise, net_paise) - received_paise <> lines.amount_paise, number LIMIT 1
+           )) AS batch
     FROM lines LEFT JOIN by_reference USING (id) LEFT JOIN by_batch USING (id)
     UNION ALL SELECT false, journal_id, account, day, amount_paise, about, false, NULL, NULL, true, NULL, NULL, NULL
     FROM items
@@ -209,13 +228,13 @@ _RECORD = """
 """
 
 # If the bank has taken back all that it credited, the batch is reversed, whether or not the aggregator says so.
-_TOTAL_BATCHES = """
+_TOTAL_BATCHES = f"""
     UPDATE batches SET received_paise = total, is_reversed = is_reversed OR is_taken_back,
                        is_booked = is_booked AND (is_reversed OR NOT is_taken_back)
     FROM (
-        SELECT about, sum(amount_paise) AS total, sum(amount_paise) = 0 AS is_taken_back
-        FROM bank_lines WHERE about = ANY($1) AND outcome = 'batch' GROUP BY about
-    ) AS lines WHERE id = about
+        SELECT about, {PROVIDER_OF_LINE} AS sender, sum(amount_paise) AS total, sum(amount_paise) = 0 AS is_taken_back
+        FROM bank_lines AS line WHERE about = ANY($1) AND outcome = 'batch' GROUP BY 1, 2
+    ) AS lines WHERE (id, provider) = (about, sender)
 """
 
 

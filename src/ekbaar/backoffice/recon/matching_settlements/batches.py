@@ -45,6 +45,10 @@ class Batch(Struct, frozen=True, kw_only=True):
     journals: int
 
     @property
+    def key(self) -> tuple[str, str]:
+        return self.provider, self.id
+
+    @property
     def is_void(self) -> bool:
         return self.is_reversed or self.is_history
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from ekbaar.backoffice.recon.matching_bank.lines import PROVIDER_OF_LINE
 from ekbaar.backoffice.recon.matching_settlements.batches import Batch, unwind
 from ekbaar.backoffice.recon.matching_settlements.lines import last_matched_line
 from ekbaar.backoffice.recon.withdrawing import lines
@@ -20,6 +21,10 @@ _REINSERT_LINES = f"""
     SELECT row_number() OVER (PARTITION BY event_id, kind ORDER BY repeat), {_COLUMNS}
     FROM gone WHERE original_id <> $2 ORDER BY id
 """
+_CREDITS = (
+    f"SELECT id FROM bank_lines AS line WHERE about = $2 AND outcome = 'batch' AND {PROVIDER_OF_LINE} = $1"
+)
+
 _RESET = """
     UPDATE batches SET
         (lines, gross_paise, fee_paise, gst_paise, billed_paise, unexplained_paise) = (
@@ -41,9 +46,7 @@ _KEEP_WATERMARK = """
 async def reset(reverser: Reverser, batch: Batch, file_id: str, *, is_reversal_undone: bool) -> None:
     """Remove that file's lines from the batch, reverse its journals and unmatch its bank credits."""
     connection = reverser.connection
-    credits_ = await connection.fetch(
-        "SELECT id FROM bank_lines WHERE about = $1 AND outcome = 'batch'", batch.id
-    )
+    credits_ = await connection.fetch(_CREDITS, *batch.key)
     await lines.reopen(reverser, [line_id for (line_id,) in credits_])
     journals = await list_unreversed_journals(connection, [batch.id])
     await reverser.reverse([each for each in journals if each.key.split(":")[1] == batch.provider])

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from ekbaar.backoffice.recon.importing.narrations import extract_tokens
-from ekbaar.backoffice.recon.matching_bank.lines import bank_line_subject
+from ekbaar.backoffice.recon.matching_bank.lines import PROVIDER_OF_LINE, bank_line_subject
 from ekbaar.backoffice.recon.statements.model import StatementLine
 from ekbaar.backoffice.recon.withdrawing.reverser import AT_ONCE, Reverser
 from ekbaar.core.errors import Conflict
@@ -31,11 +31,14 @@ _UNCLEAR = f"""
 """
 
 # Matching erased an explained line's tokens, so it gets back the reference of whatever explained it.
-_TO_REOPEN = """
+_TO_REOPEN = f"""
     SELECT id, row, day, utr, narration, reference, tokens, ARRAY[
         (SELECT upper(right(id, 16)) FROM payouts WHERE id = about),
         (SELECT reference FROM bank_files WHERE id = about),
-        (SELECT min(coalesce(utr, upper(regexp_replace(id, '^.*_', '')))) FROM batches WHERE id = about),
+        (
+            SELECT coalesce(utr, upper(regexp_replace(id, '^.*_', ''))) FROM batches
+            WHERE id = about AND provider = {PROVIDER_OF_LINE}
+        ),
         CASE WHEN outcome = 'journal' THEN about END
     ] AS names
     FROM bank_lines AS line WHERE id = ANY($1)

@@ -18,6 +18,7 @@ from ekbaar.backoffice.recon.importing import settlement_lines, statement_lines
 from ekbaar.backoffice.recon.importing.source_files import Original, SourceFiles, get_source_file
 from ekbaar.backoffice.recon.locks import lock_recon
 from ekbaar.backoffice.recon.matching_bank.file_debits import find_debited
+from ekbaar.backoffice.recon.matching_bank.lines import PROVIDER_OF_LINE
 from ekbaar.backoffice.recon.matching_settlements.batches import BATCHES, Batch
 from ekbaar.backoffice.recon.runs import ReconRuns
 from ekbaar.backoffice.recon.statements.mapping import ColumnMapping
@@ -37,8 +38,10 @@ from ekbaar.payouts.pauses import ALL_SELLERS
 from ekbaar.providers.interface.settlements import SettlementBatch
 from ekbaar.providers.settlement_reports import read_report
 
-_LINES = """
-    SELECT id, outcome, about, amount_paise FROM bank_lines WHERE account = $2 AND original_id = $1
+# `about` is what a line was matched with, such as a batch's id.
+_LINES = f"""
+    SELECT id, outcome, about, amount_paise, CASE outcome WHEN 'batch' THEN {PROVIDER_OF_LINE} END AS provider
+    FROM bank_lines AS line WHERE account = $2 AND original_id = $1
       AND day BETWEEN (SELECT first_day FROM statements WHERE original_id = $1)
                   AND (SELECT last_day FROM statements WHERE original_id = $1)
     ORDER BY id
@@ -55,9 +58,10 @@ _LATER_REPORTS = """
     ORDER BY given_at, id
 """
 _OWN_LINES = "SELECT count(*) FROM settlement_lines WHERE batch = $1 AND original_id = $2"
-_RECEIVED = """
+_RECEIVED = f"""
     UPDATE batches SET received_paise = (
-        SELECT coalesce(sum(amount_paise), 0) FROM bank_lines WHERE about = batches.id AND outcome = 'batch'
+        SELECT coalesce(sum(amount_paise), 0) FROM bank_lines AS line
+        WHERE about = batches.id AND outcome = 'batch' AND {PROVIDER_OF_LINE} = provider
     ) WHERE id = ANY($1)
 """
 
@@ -109,15 +113,16 @@ class ImportWithdrawals:
         connection = reverser.connection
         own_lines = await connection.fetch(_LINES, file.id, account)
         line_ids = [line["id"] for line in own_lines]
-        batch_ids = sorted({line["about"] for line in own_lines if line["outcome"] == "batch"})
-        taken_back = {
-            line["about"] for line in own_lines if line["outcome"] == "batch" and line["amount_paise"] < 0
-        }
+        matched = [line for line in own_lines if line["outcome"] == "batch"]
+        batch_ids = sorted({line["about"] for line in matched})
+        paid = {(line["provider"], line["about"]) for line in matched}
+        taken_back = {(line["provider"], line["about"]) for line in matched if line["amount_paise"] < 0}
         # Reset a batch that a debit in this file reversed, or whose credit was moved to before the opening day.
         to_reset = [
             batch
             for batch in await BATCHES.select(connection, "WHERE id = ANY($1) ORDER BY number", batch_ids)
-            if batch.is_history or (batch.is_reversed and batch.id in taken_back and not batch.received_paise)
+            if (batch.is_history and batch.key in paid)
+            or (batch.is_reversed and batch.key in taken_back and not batch.received_paise)
         ]
         later = await connection.fetch(_LATER_STATEMENTS, file.id, file.given_at)
         await (named := payouts.StatementPayouts()).read(connection, line_ids)
@@ -132,7 +137,7 @@ class ImportWithdrawals:
         await lines.delete(connection, account, file.id, line_ids)
         await connection.execute(_RECEIVED, batch_ids)
         for batch in to_reset:
-            await batches.reset(reverser, batch, file.id, is_reversal_undone=batch.id in taken_back)
+            await batches.reset(reverser, batch, file.id, is_reversal_undone=batch.key in taken_back)
         await batches.fetch_again(reverser, [batch for batch in to_reset if not batch.is_history])
         kept = sum([await self._read_statement_again(connection, account, *each) for each in later])
 
