@@ -157,7 +157,7 @@ class Services:
         payout_sender = PayoutSender(runtime, settings, vault, payout_uow, payout_providers)
         penny_drops = PennyDrops(database, runtime, vault, payout_providers)
         self.bank_accounts = BankAccounts(database, runtime, settings, vault, hasher, payout_providers)
-        self.payouts = Payouts(database, runtime, payout_providers, payout_uow, self.refunds.begin_transfer)
+        self.payouts = Payouts(database, runtime, payout_providers, payout_uow, self.refunds)
         self.bank_files = bank_files = BankFiles(bulk, runtime, scheduler, settings, vault, payout_uow)
         self.payout_canceller = PayoutCanceller(bulk, runtime, payout_providers, payout_uow)
         self.pauses = Pauses(bulk, runtime, self.sellers)
@@ -200,9 +200,7 @@ class Services:
         self.opening_balances = OpeningBalanceService(
             bulk, runtime, settings, self.source_files, self.sellers, self.bank_accounts
         )
-        bank_file_recovery = BankFileRecovery(
-            runtime, settings, vault, hasher, bank_files, self.refunds.begin_transfer
-        )
+        bank_file_recovery = BankFileRecovery(runtime, settings, vault, hasher, bank_files, self.refunds)
         self.bank_file_actions = BankFileActions(
             bulk, runtime, self.source_files, bank_files, bank_file_recovery
         )

@@ -96,10 +96,10 @@ class Refunds:
     # `payouts` calls these, inside the transaction that changes the transfer.
 
     async def begin_transfer(
-        self, connection: Connection, refund_id: str, payout_id: str, has_gone: bool
+        self, connection: Connection, refund_id: str, payout_id: str, *, already_sent: bool
     ) -> int:
         paise, _ = await self.unit_of_work.apply_within(
-            connection, Refund, refund_id, bank_transfers.begin_transfer, payout_id, has_gone
+            connection, Refund, refund_id, bank_transfers.begin_transfer, payout_id, already_sent
         )
         return paise
 

@@ -1,7 +1,6 @@
 """Read what the gate decides on, for a batch of locked payouts."""
 
 from collections.abc import Iterable
-from typing import Protocol
 
 from ekbaar.infra.db.pool import Connection
 from ekbaar.infra.db.rows import KEYS_PARAM
@@ -9,21 +8,12 @@ from ekbaar.ledger.checkpoints import Payable, read_payable
 from ekbaar.payouts.gate import GateFacts
 from ekbaar.payouts.pauses import ALL_SELLERS
 from ekbaar.payouts.records import Payout, PayoutStatus
+from ekbaar.payouts.refund_transfers import RefundTransfers
 from ekbaar.providers.freeze import read_freeze
 
 
-class Refunds(Protocol):
-    """What payouts need from a refund that is paid by transfer. Each call locks the refund's checkout."""
-
-    async def is_owed_by_transfer(self, connection: Connection, refund_id: str, payout_id: str) -> bool: ...
-
-    async def end_transfer(
-        self, connection: Connection, refund_id: str, payout_id: str, paid_ids: list[str]
-    ) -> None: ...
-
-
 async def read_facts(
-    connection: Connection, payouts: Iterable[Payout], paused: set[str], refunds: Refunds
+    connection: Connection, payouts: Iterable[Payout], paused: set[str], refunds: RefundTransfers
 ) -> dict[str, GateFacts]:
     """For those that could still be sent. `booked_for` and `proved_after` are SQL functions, in `60_gate.sql`."""
     pending = (each for each in payouts if each.status is PayoutStatus.PENDING)

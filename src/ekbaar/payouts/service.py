@@ -3,7 +3,6 @@
 The trigger `approved` on `payouts` refuses a payout outside a run without that approval.
 """
 
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from msgspec import Struct
@@ -24,15 +23,13 @@ from ekbaar.payouts.effects import PayoutEffects
 from ekbaar.payouts.id_series import issue_ids
 from ekbaar.payouts.owed import Owed, check_sellers
 from ekbaar.payouts.records import PAYOUTS, AccountStatus, BankAccount, Payout, PayoutStatus, PayoutView
+from ekbaar.payouts.refund_transfers import RefundTransfers
 from ekbaar.payouts.rules import cancelling, cases
 from ekbaar.payouts.rules.cancelling import CannotPay
 from ekbaar.payouts.unit_of_work import PayoutUnitOfWork
 from ekbaar.providers.freeze import require_no_freeze
 from ekbaar.providers.payout_providers import PayoutProviders
 from ekbaar.tax.true_up import true_up
-
-# Reserves a refund for a transfer, and returns its amount. Takes its id, the payout's, and whether that was sent.
-BeginTransfer = Callable[[Connection, str, str, bool], Awaitable[int]]
 
 _BEFORE = "serial < (SELECT serial FROM payouts WHERE id = {})"
 
@@ -51,7 +48,7 @@ class Payouts:
     runtime: Runtime
     payout_providers: PayoutProviders
     unit_of_work: PayoutUnitOfWork
-    begin_transfer: BeginTransfer
+    refunds: RefundTransfers
 
     async def get(self, payout_id: str) -> PayoutView:
         return records.payout_view(await self.unit_of_work.get(payout_id))
@@ -134,7 +131,7 @@ class Payouts:
         await require_no_freeze(connection)
         effects = self.unit_of_work.new_effects()
         (payout_id,) = await issue_ids(connection, self.runtime, self.payout_providers.first.name, 1)
-        amount_paise = await self.begin_transfer(connection, refund_id, payout_id, False)
+        amount_paise = await self.refunds.begin_transfer(connection, refund_id, payout_id, already_sent=False)
         owed = Owed(None, amount_paise, None, account.id, True)
         account = replace(account, is_current=False, status=AccountStatus.VERIFIED)
         await records.BANK_ACCOUNTS.insert(connection, [account])

@@ -15,9 +15,10 @@ from ekbaar.infra.db.batching import Batcher, batched_read
 from ekbaar.infra.db.pool import Connection, Database, advisory_lock
 from ekbaar.ledger.journals import Journal
 from ekbaar.payouts.effects import PayoutEffects
-from ekbaar.payouts.gate_facts import Refunds, read_facts
+from ekbaar.payouts.gate_facts import read_facts
 from ekbaar.payouts.pauses import lock_pauses
 from ekbaar.payouts.records import BANK_ACCOUNTS, PAYOUTS, BankAccount, Payout
+from ekbaar.payouts.refund_transfers import RefundTransfers
 from ekbaar.payouts.rules.transfer import Transfer
 
 T = TypeVar("T")
@@ -42,7 +43,7 @@ def task(payout_id: str, rule: Rule[P, Any], *args: P.args, **kwargs: P.kwargs) 
 
 
 class PayoutUnitOfWork:
-    def __init__(self, database: Database, runtime: Runtime, refunds: Refunds) -> None:
+    def __init__(self, database: Database, runtime: Runtime, refunds: RefundTransfers) -> None:
         self._database = database
         self.runtime = runtime
         self._refunds = refunds

@@ -31,9 +31,9 @@ from ekbaar.payouts.bank_files.service import BankFiles
 from ekbaar.payouts.booking import rail_for
 from ekbaar.payouts.effects import PayoutEffects
 from ekbaar.payouts.records import AT_BANK, PAYOUTS, Payout, PayoutStatus
+from ekbaar.payouts.refund_transfers import RefundTransfers
 from ekbaar.payouts.rules import transitions
 from ekbaar.payouts.rules.transfer import Transfer
-from ekbaar.payouts.service import BeginTransfer
 from ekbaar.payouts.unit_of_work import Task, task
 from ekbaar.providers.freeze import SHORT_GAP, Alarm
 from ekbaar.sellers.hashing import Hasher
@@ -138,7 +138,7 @@ class BankFileRecovery:
     vault: Vault
     hasher: Hasher
     files: BankFiles
-    begin_transfer: BeginTransfer
+    refunds: RefundTransfers
 
     async def adopt(
         self, connection: Connection, approval_id: str, copy: BankFileCopy, *, leave_unknown: bool
@@ -233,7 +233,7 @@ class BankFileRecovery:
         else:
             return None
         if old and old.refund_id:
-            await self.begin_transfer(connection, old.refund_id, payout_id, True)
+            await self.refunds.begin_transfer(connection, old.refund_id, payout_id, already_sent=True)
         return Payout(
             id=payout_id,
             is_recovered=True,

@@ -130,7 +130,9 @@ class PayoutRecovery:
         if seller_id and not await lock_sellers(connection, [seller_id]):
             raise NotFound("seller", seller_id)
         if refund_id:
-            owed_paise = await self.payouts.begin_transfer(connection, refund_id, payout_id, True)
+            owed_paise = await self.payouts.refunds.begin_transfer(
+                connection, refund_id, payout_id, already_sent=True
+            )
             if owed_paise != update.amount_paise:
                 raise Invalid(
                     "refund_id", f"is for {format_paise(owed_paise)}, which is not the payout's amount"

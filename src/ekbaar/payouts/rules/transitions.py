@@ -26,7 +26,10 @@ TRANSITIONS = {
 
 
 def book_in_transit(effects: PayoutEffects, payout: Payout) -> None:
-    """Set the money aside before any call, so that no other run or request can spend it."""
+    """Set the money aside, so that no other run or request can spend it.
+
+    Despite its kind, `payout_sent`, the journal is booked before any send. `payout_done` means that the money left.
+    """
     effects.book("payout_sent", payout.id, _lines(payout, payable_account(payout), _in_transit(payout)))
 
 
