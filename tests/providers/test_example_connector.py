@@ -95,6 +95,7 @@ async def test_it_takes_a_payment_refunds_settles_pays_out_and_is_searched_after
         await chhota.pay(payment["id"], "success")
         await chhota.run_due()
         assert (await market.reload(payment))["status"] == "SUCCEEDED"
+        assert await database.fetchval("SELECT array_agg(outcome) FROM inbox") == ["applied"]
         assert (await market.reload(await market.refund(payment, 200_00)))["status"] == "SUCCEEDED"
         await market.post(f"/seller-orders/{checkout['seller_orders'][0]['id']}/delivered", {})
 

@@ -80,6 +80,11 @@ def install(tmp_path, monkeypatch):
         ("other", "GATEWAY = 1", "is not a GatewayPlugin"),
         ("other", LIKE_RAZORPAY + "GATEWAY = ours", "has a connector named razorpay"),
         ("other", LIKE_RAZORPAY + "GATEWAY = replace(ours, connector=dict)", "without name, .*create_order"),
+        (
+            "other",
+            LIKE_RAZORPAY + "GATEWAY = replace(ours, connector=Other, settlements=dict)",
+            "without settlements.fetch, settlements.list_batches",
+        ),
         ("Other/1", LIKE_RAZORPAY + "GATEWAY = ours", "needs a name of up to 30 small letters"),
     ],
 )

@@ -49,7 +49,8 @@ class FakeChhota:
             return web.json_response({"error": str(error)}, status=400)
 
     def announce(self, kind, data):
-        self.outbox.append((self.webhook_urls[kind], json.dumps({"type": kind, "data": data}).encode()))
+        event = {"type": kind, "at": int(self.clock.now().timestamp()), "data": data}
+        self.outbox.append((self.webhook_urls[kind], json.dumps(event).encode()))
 
     def move(self, order, kind, event_id, payment_id, paise):
         """A payment costs 2% and GST on that. Each day's lines settle on the next."""

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from typing import Protocol, TypeVar
+from urllib.parse import quote_plus, unquote_to_bytes
 
 from ekbaar.providers.interface.gateway import VerifiedWebhook
 
@@ -19,12 +20,17 @@ _KEY_ENDINGS = (
 _ENDS_KEY = b"|".join(b'(?<=%b")' % ending for ending in _KEY_ENDINGS.split())
 _PRIVATE_FIELD = re.compile(rb'("(?=\s*+:)(?:%b)\s*+:\s*+)(?:%b|[0-9][0-9.eE+-]*)' % (_ENDS_KEY, _STRING))
 _ANY_STRING = re.compile(_STRING)
+_JSON_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*+[{\[]")
 
 
 def redact_contacts(body: bytes) -> bytes:
-    """Hide the fields that hold it, and any email address or UPI id quoted elsewhere. No other byte changes."""
+    """In JSON or a form, hide the contact fields, and any email address or UPI id quoted in another."""
+    if not _JSON_START.match(body):
+        body = b"&".join(map(_redact_form_field, body.split(b"&")))
     body = _PRIVATE_FIELD.sub(lambda field: b'%b"%b"' % (field[1], _HIDDEN), body)
-    return _ANY_STRING.sub(_redact_addresses, body) if b"@" in body else body
+    return (
+        _ANY_STRING.sub(lambda each: b'"%b"' % _redact_words(each[0][1:-1]), body) if b"@" in body else body
+    )
 
 
 class ReceivesWebhooks(Protocol[T]):
@@ -38,5 +44,15 @@ def parse_as_stored(connector: ReceivesWebhooks[T], headers: Mapping[str, str], 
     return connector.parse_webhook(redact_contacts(connector.verify_webhook(headers, body).body))
 
 
-def _redact_addresses(string: re.Match[bytes]) -> bytes:
-    return b'"%b"' % b" ".join(_HIDDEN if b"@" in word else word for word in string[0][1:-1].split(b" "))
+def _redact_form_field(field: bytes) -> bytes:
+    key, _, encoded = field.partition(b"=")
+    value = unquote_to_bytes(encoded.replace(b"+", b" "))
+    if value and unquote_to_bytes(key).rstrip(b"]").lower().endswith(tuple(_KEY_ENDINGS.split())):
+        kept = _HIDDEN
+    else:
+        kept = redact_contacts(value) if _JSON_START.match(value) else _redact_words(value)
+    return field if kept == value else b"%b=%b" % (key, quote_plus(kept, safe="()").encode())
+
+
+def _redact_words(text: bytes) -> bytes:
+    return b" ".join(_HIDDEN if b"@" in word else word for word in text.split(b" "))

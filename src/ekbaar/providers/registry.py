@@ -87,7 +87,11 @@ class Registry(Generic[Plugin]):
         if not _PROVIDER_NAME.fullmatch(name):
             return "needs a name of up to 30 small letters, digits and single underscores"
         wanted = [*_class_members(self.interface), "calls_per_minute"]
-        if missing := [member for member in wanted if not hasattr(plugin.connector, member)]:
+        missing = [member for member in wanted if not hasattr(plugin.connector, member)]
+        if isinstance(plugin, GatewayPlugin):
+            wanted = _class_members(SettlementSource)
+            missing += [f"settlements.{each}" for each in wanted if not hasattr(plugin.settlements, each)]
+        if missing:
             return f"has a connector without {', '.join(missing)}. It may be for another version of Ekbaar"
         if (own_name := getattr(plugin.connector, "name", None)) != name:
             return f"has a connector named {own_name}, which must be the entry point's name"

@@ -212,7 +212,7 @@ async def test_a_refund_resent_after_its_key_has_lapsed_is_still_made_once(drive
     await driver.fake.set("quirks", duplicate_refund=quirk)
     charge_id = await driver.capture_payment()
     first = await driver.refund(charge_id)
-    await driver.wait(2 * driver.connector.key_lifetime)
+    await driver.wait(2 * driver.connector.idempotency_window)
     assert await driver.refund(charge_id) == first
     assert await driver.provider_amounts("refunds") == [60_10]
 

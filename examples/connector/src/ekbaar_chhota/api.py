@@ -3,6 +3,7 @@
 import hmac
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import TypeVar
 
 import aiohttp
@@ -12,7 +13,8 @@ from pydantic import BaseModel
 from ekbaar.core.settings import ProviderSettings
 from ekbaar.providers.interface.errors import Rejected
 from ekbaar.providers.interface.gateway import VerifiedWebhook
-from ekbaar.providers.toolkit.transport import Endpoint, Limiter, Transport
+from ekbaar.providers.toolkit.fields import MalformedJson, pick, unix_time
+from ekbaar.providers.toolkit.transport import Endpoint, Limiter, Transport, parse_json
 from ekbaar.providers.toolkit.webhooks import require_signature, signing_keys
 
 T = TypeVar("T")
@@ -50,4 +52,8 @@ class Api:
     def verify_webhook(self, headers: Mapping[str, str], body: bytes) -> VerifiedWebhook:
         signatures = [hmac.digest(secret, body, "sha256").hex() for secret in self._webhook_secrets]
         require_signature(headers, "signature", signatures)
-        return VerifiedWebhook(body=body, signed_at=None, event_id=None)
+        # Without a signed time, Ekbaar would not apply the webhook, and would make a status check instead.
+        signed_at = None
+        with suppress(MalformedJson):
+            signed_at = unix_time(pick(parse_json(body), "at"))
+        return VerifiedWebhook(body=body, signed_at=signed_at, event_id=None)

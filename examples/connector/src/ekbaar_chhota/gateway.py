@@ -122,7 +122,7 @@ class Chhota:
     name: ClassVar[str] = "chhota"
     can_close_orders: ClassVar[bool] = False
     returns_second_payments: ClassVar[bool] = False
-    key_lifetime: ClassVar[timedelta] = timedelta(days=30)
+    idempotency_window: ClassVar[timedelta] = timedelta(days=30)
     launch_script: ClassVar[str] = ""
     calls_per_minute: ClassVar[Mapping[str, int]] = {"all": 6000}
 

@@ -73,7 +73,7 @@ class _Payout(Struct):
 
 class ChhotaPayouts:
     name: ClassVar[str] = "chhota"
-    key_lifetime: ClassVar[timedelta] = timedelta(days=30)
+    idempotency_window: ClassVar[timedelta] = timedelta(days=30)
     lists_payouts: ClassVar[bool] = False
     penny_drop_needs_payee: ClassVar[bool] = False
     calls_per_minute: ClassVar[Mapping[str, int]] = {}

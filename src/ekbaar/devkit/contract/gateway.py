@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 from pathlib import Path
+from urllib.parse import unquote
 
 import pytest
 from msgspec.structs import replace
@@ -14,6 +15,7 @@ from ekbaar.devkit.contract.harness import Fault
 from ekbaar.providers.interface import errors
 from ekbaar.providers.interface.gateway import ChargeState, ListedTransaction, OrderUpdate, RefundState
 from ekbaar.providers.interface.settlements import LineKind, SettlementBatch, SettlementItem, SettlementLine
+from ekbaar.providers.redaction import redact_contacts
 from ekbaar.providers.settlement_reports import detect_report_provider
 from ekbaar.providers.toolkit.transport import Endpoint
 
@@ -156,6 +158,16 @@ class GatewayContract(GatewayFixtures[GatewayFake]):
             with pytest.raises(errors.BadSignature):
                 connector.verify_webhook(*webhook)
 
+    async def test_no_stored_webhook_holds_the_buyers_contacts(self, driver: Driver, method: Method) -> None:
+        await driver.start_payment(method)
+        await driver.fake.pay(driver.reference, "success")
+        await driver.fake.run_due()
+        assert driver.harness.webhooks
+        for webhook in driver.harness.webhooks:
+            stored = unquote(redact_contacts(driver.connector.verify_webhook(*webhook).body))
+            assert driver.attempt().buyer_phone not in stored
+            assert driver.attempt().buyer_email not in stored
+
     @pytest.mark.parametrize("body", [b"", b"[]", b"{}", b"<html>"])
     async def test_a_webhook_that_makes_no_sense_is_a_parse_error(self, driver: Driver, body: bytes) -> None:
         with pytest.raises(errors.WebhookParseError):
@@ -187,10 +199,10 @@ class GatewayContract(GatewayFixtures[GatewayFake]):
         assert await driver.fake.refunded_paise() == [AMOUNT_PAISE]
         assert _states(await driver.check()) == [ChargeState.CAPTURED]
 
-    async def test_a_resend_is_recognised_for_the_whole_key_lifetime(self, driver: Driver) -> None:
+    async def test_a_resend_is_recognised_for_the_whole_idempotency_window(self, driver: Driver) -> None:
         charge_id = await driver.capture_payment()
         first = await driver.refund(charge_id)
-        await driver.wait(driver.connector.key_lifetime - timedelta(minutes=1))
+        await driver.wait(driver.connector.idempotency_window - timedelta(minutes=1))
         assert (await driver.refund(charge_id)).id == first.id
         assert await driver.fake.refunded_paise() == [REFUND_PAISE]
 

@@ -91,10 +91,12 @@ class PayoutContract(PayoutFixtures):
         assert (await driver.send()).state is PayoutState.PAID
         assert await driver.fake.transfers() == [driver.transfer]
 
-    async def test_a_resend_is_recognised_for_the_whole_key_lifetime(self, driver: PayoutDriver) -> None:
+    async def test_a_resend_is_recognised_for_the_whole_idempotency_window(
+        self, driver: PayoutDriver
+    ) -> None:
         first = await driver.send()
         await driver.fake.set_funds(0)
-        driver.harness.skipped = driver.connector.key_lifetime - timedelta(minutes=1)
+        driver.harness.skipped = driver.connector.idempotency_window - timedelta(minutes=1)
         assert await driver.send() == await driver.send(PAYOUT_PAISE + 1) == first
         assert await driver.fake.transfers() == [driver.transfer]
 

@@ -61,7 +61,9 @@ def plan_send(
     payout, now = transfer.payout, transfer.effects.now
     if payout.due_at != lease:
         return None
-    is_too_old = payout.sent_at is not None and now >= payout.sent_at + connector.key_lifetime - KEY_MARGIN
+    is_too_old = (
+        payout.sent_at is not None and now >= payout.sent_at + connector.idempotency_window - KEY_MARGIN
+    )
     if payout.status is not PayoutStatus.PENDING:
         transfer.update(due_at=None, errors=0)
     elif payout.provider_payout_id:

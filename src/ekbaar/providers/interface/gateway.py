@@ -187,7 +187,8 @@ class VerifiedWebhook(Struct, frozen=True, kw_only=True):
     """A webhook with a valid signature."""
 
     body: bytes  # as sent, less any card details that we may not keep
-    signed_at: datetime | None  # None when the signed part does not say
+    # From the signed part, or None. If it is None or over 48 hours old, the webhook only prompts a status check.
+    signed_at: datetime | None
     event_id: str | None  # unsigned, so used only for tracing
 
 
@@ -223,7 +224,7 @@ class GatewayConnector(Protocol):
     # Whether it refunds a second successful payment on one order by itself. If so, we never send that refund.
     returns_second_payments: ClassVar[bool]
     # How long the aggregator is sure to recognise a resent refund as a repeat.
-    key_lifetime: ClassVar[timedelta]
+    idempotency_window: ClassVar[timedelta]
     # For a `script` next action: the body of an async JavaScript function that opens the aggregator's page, given
     # a variable `fields`. It throws if the page does not open.
     launch_script: ClassVar[str]

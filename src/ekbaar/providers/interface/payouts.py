@@ -84,7 +84,7 @@ class PennyDropUpdate(Struct, frozen=True, kw_only=True):
 class PayoutConnector(Protocol):
     name: ClassVar[str]
     # How long the provider is sure to recognise a resent payout as a repeat.
-    key_lifetime: ClassVar[timedelta]
+    idempotency_window: ClassVar[timedelta]
     # If not, its payouts get sequential ids, so that recovery can look each one up.
     lists_payouts: ClassVar[bool]
     # If not, `send_penny_drop` gets an empty `payee_id`, and the payee is registered later, in the bank's name for it.

@@ -31,7 +31,7 @@ _MAX_REPLY_BYTES = 4 * 1024 * 1024
 _DEFAULT_PAUSE_SECONDS = 2
 _MAX_PAUSE_SECONDS = 300
 # A file of evidence can be 20 MB, and no buyer is waiting on it.
-_UPLOAD_TIMEOUT_SECONDS = 60
+UPLOAD_TIMEOUT_SECONDS = 60
 # A large day's settlement is thousands of pages, and giving up on one would restart the whole fetch.
 _SETTLEMENT_RETRIES = 3
 
@@ -124,15 +124,15 @@ class Transport:
         headers: Mapping[str, str],
         query: Mapping[str, str | int] | None = None,
         body: str | aiohttp.FormData | None = None,
+        timeout_seconds: float | None = None,
     ) -> Awaitable[Reply]:
         """Return a 2xx, or a 4xx for the connector to interpret. Raise a `ProviderError` for the rest."""
-        if isinstance(body, str):
+        if isinstance(body, str) and "content-type" not in map(str.lower, headers):
             headers = {**headers, "Content-Type": "application/json"}
-        seconds = _UPLOAD_TIMEOUT_SECONDS if isinstance(body, aiohttp.FormData) else self.timeout_seconds
         data = body.encode() if isinstance(body, str) else body
         url = self.base_url + path
         request = partial(self.session.request, method, url, headers=headers, params=query, data=data)
-        call = partial(self._call_once, endpoint, request, seconds)
+        call = partial(self._call_once, endpoint, request, timeout_seconds or self.timeout_seconds)
         return _call_with_retries(call) if endpoint is Endpoint.SETTLEMENT else call()
 
     async def _call_once(self, endpoint: Endpoint, request: _Request, timeout_seconds: float) -> Reply:

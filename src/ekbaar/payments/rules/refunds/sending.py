@@ -52,7 +52,7 @@ def prepare_send(
     refund, in_flight = aggregate.get(Refund, refund.id), aggregate.attempt_in_flight(refund)
     resend_by, awaited = None, []
     if in_flight and in_flight.sent_at:
-        resend_by = in_flight.sent_at + connector.key_lifetime - KEY_MARGIN
+        resend_by = in_flight.sent_at + connector.idempotency_window - KEY_MARGIN
     elif connector.returns_second_payments:
         awaited = second_payments.unreturned(aggregate, payment)
 

@@ -12,7 +12,14 @@ from msgspec import Struct
 from ekbaar.core.settings import ProviderSettings
 from ekbaar.providers.interface import errors
 from ekbaar.providers.toolkit.fields import code, redact
-from ekbaar.providers.toolkit.transport import Endpoint, Limiter, Reply, Transport, path_of
+from ekbaar.providers.toolkit.transport import (
+    UPLOAD_TIMEOUT_SECONDS,
+    Endpoint,
+    Limiter,
+    Reply,
+    Transport,
+    path_of,
+)
 
 T = TypeVar("T")
 
@@ -101,6 +108,7 @@ class Api:
             headers=headers,
             query=query,
             body=to_json(body) if isinstance(body, Mapping) else body,
+            timeout_seconds=UPLOAD_TIMEOUT_SECONDS if isinstance(body, aiohttp.FormData) else None,
         )
         if reply.status >= 400:
             raise _to_error(reply)

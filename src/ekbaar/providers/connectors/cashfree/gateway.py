@@ -134,7 +134,7 @@ class Cashfree:
     name: ClassVar[str] = "cashfree"
     can_close_orders: ClassVar[bool] = True
     returns_second_payments: ClassVar[bool] = True
-    key_lifetime: ClassVar[timedelta] = timedelta(hours=24)
+    idempotency_window: ClassVar[timedelta] = timedelta(hours=24)
     launch_script: ClassVar[str] = _OPEN_CHECKOUT
     # Cashfree publishes no limit for terminating an order.
     calls_per_minute: ClassVar[Mapping[str, int]] = {

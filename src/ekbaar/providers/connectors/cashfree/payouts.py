@@ -44,7 +44,7 @@ _UNUSED_FAMILIES = ("BENEFICIARY_", "BULK_TRANSFER_", "CASHGRAM_")
 class CashfreePayouts:
     name: ClassVar[str] = "cashfree"
     # A transfer id is probably refused for ever, but Cashfree does not say so.
-    key_lifetime: ClassVar[timedelta] = timedelta(hours=24)
+    idempotency_window: ClassVar[timedelta] = timedelta(hours=24)
     lists_payouts: ClassVar[bool] = False
     penny_drop_needs_payee: ClassVar[bool] = False
     calls_per_minute: ClassVar[Mapping[str, int]] = {}  # none are in its API's description

@@ -15,7 +15,14 @@ from ekbaar.core.settings import ProviderSettings
 from ekbaar.providers.interface import errors
 from ekbaar.providers.interface.gateway import ProviderPage
 from ekbaar.providers.toolkit.fields import Id, code, pick, redact, text
-from ekbaar.providers.toolkit.transport import Endpoint, Limiter, Reply, Transport, path_of
+from ekbaar.providers.toolkit.transport import (
+    UPLOAD_TIMEOUT_SECONDS,
+    Endpoint,
+    Limiter,
+    Reply,
+    Transport,
+    path_of,
+)
 
 T = TypeVar("T")
 
@@ -91,6 +98,7 @@ class Api:
             headers={**self._headers, **headers},
             query=query,
             body=json.dumps(body) if isinstance(body, Mapping) else body,
+            timeout_seconds=UPLOAD_TIMEOUT_SECONDS if isinstance(body, aiohttp.FormData) else None,
         )
         if reply.status >= 400:
             raise _to_error(reply)

@@ -84,7 +84,7 @@ class Razorpay:
     name: ClassVar[str] = "razorpay"
     can_close_orders: ClassVar[bool] = False
     returns_second_payments: ClassVar[bool] = False
-    key_lifetime: ClassVar[timedelta] = timedelta(hours=24)  # Razorpay does not say
+    idempotency_window: ClassVar[timedelta] = timedelta(hours=24)  # Razorpay does not say
     launch_script: ClassVar[str] = OPEN_STANDARD_CHECKOUT
     calls_per_minute: ClassVar[Mapping[str, int]] = {}  # Razorpay publishes no limits
 

@@ -39,7 +39,7 @@ _UNUSED_FAMILIES = ("fund_account.", "payout.downtime.", "payout_link.", "transa
 
 class RazorpayX:
     name: ClassVar[str] = "razorpay"
-    key_lifetime: ClassVar[timedelta] = timedelta(days=7)
+    idempotency_window: ClassVar[timedelta] = timedelta(days=7)
     lists_payouts: ClassVar[bool] = True
     penny_drop_needs_payee: ClassVar[bool] = True
     calls_per_minute: ClassVar[Mapping[str, int]] = {}  # none are published
