@@ -68,7 +68,7 @@ class Endpoint(StrEnum):
 
 
 class Limiter(Protocol):
-    """A rate limiter, as a connector sees it. In a server or worker it is a `RateLimiter`."""
+    """A rate limiter, as a connector sees it. In a server or worker it is a `ProviderRateLimiter`."""
 
     @property
     def provider(self) -> str:
