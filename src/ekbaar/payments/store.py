@@ -84,7 +84,7 @@ async def page(
     connection: Connection, kind: type[R], cursor: str | None, limit: int, **equal: object
 ) -> Page[tuple[CheckoutAggregate, R]]:
     """Records of one kind, newest first, each with its aggregate."""
-    found = await TABLES[kind].page(connection, cursor, limit, where="true", **equal)
+    found = await TABLES[kind].page(connection, cursor, limit, where="true", order_by=None, **equal)
     aggregates = await read(connection, [record.id for record in found.items])
     by_id = {
         key_of(record): (aggregate, record) for aggregate in aggregates for record in aggregate.all(kind)

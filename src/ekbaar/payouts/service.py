@@ -31,7 +31,6 @@ from ekbaar.providers.freeze import require_no_freeze
 from ekbaar.providers.payout_providers import PayoutProviders
 from ekbaar.tax.true_up import true_up
 
-_BEFORE = "serial < (SELECT serial FROM payouts WHERE id = {})"
 
 
 class SellerBalance(Struct, frozen=True, kw_only=True):
@@ -65,21 +64,11 @@ class Payouts:
         status: PayoutStatus | None,
     ) -> Page[PayoutView]:
         """Newest first. The cursor is the id of the last one seen."""
-        wanted = {
-            "seller_id = {}": seller_id,
-            "run_id = {}": run_id,
-            "bank_file_id = {}": bank_file_id,
-            "status = {}": status,
-            _BEFORE: cursor or None,
-        }
-        given = {test: value for test, value in wanted.items() if value is not None}
-        tests = [test.format(f"${number}") for number, test in enumerate(given, start=2)]
         if cursor and await self.unit_of_work.find(cursor) is None:
             raise Invalid("cursor", f"there is no payout {cursor}")
-        clauses = f"WHERE {' AND '.join(tests) or 'true'} ORDER BY serial DESC LIMIT $1"
-        found = await PAYOUTS.select(connection, clauses, limit + 1, *given.values())
-        views = list(map(records.payout_view, found[:limit]))
-        return Page(views, views[-1].id if found[limit:] else None)
+        filters = {"seller_id": seller_id, "run_id": run_id, "bank_file_id": bank_file_id, "status": status}
+        found = await PAYOUTS.page(connection, cursor, limit, where="true", order_by="serial", **filters)
+        return Page(list(map(records.payout_view, found.items)), found.next_cursor)
 
     async def balance(self, seller_id: str) -> SellerBalance:
         stages = (accounts.seller_held, accounts.seller_payable, accounts.payout_in_transit)

@@ -9,7 +9,7 @@ from typing import Generic, NamedTuple, TypeVar
 import msgspec
 
 from ekbaar.core.errors import NotFound
-from ekbaar.core.paging import Page
+from ekbaar.core.paging import Page, to_page
 from ekbaar.infra.db.pool import Connection, Database
 
 Record = TypeVar("Record", bound=msgspec.Struct)
@@ -87,13 +87,19 @@ class Table(Generic[Record]):
         limit: int,
         *,
         where: str = "true",
+        order_by: str | None = None,
         **equal: object,
     ) -> Page[Record]:
-        """Newest first, since ids sort by time. A filter whose value is None is left out."""
-        last_key = self.key[-1]
-        tests = {f"{column} =": value for column, value in equal.items()} | {f"{last_key} <": cursor or None}
-        given = {test: value for test, value in tests.items() if value is not None}
-        conditions = [where, *(f"{test} ${number}" for number, test in enumerate(given, start=2))]
-        clauses = f"WHERE {' AND '.join(conditions)} ORDER BY {last_key} DESC LIMIT $1"
+        """Newest first: by key, or by `order_by` if keys do not sort by time. The cursor is the last key seen.
+
+        A filter whose value is None is left out.
+        """
+        key = self.key[-1]
+        bound = f"(SELECT {order_by} FROM {self.name} WHERE {key} = {{}})" if order_by else "{}"
+        filters = {f"{column} = {{}}": value for column, value in equal.items()}
+        filters[f"{order_by or key} < {bound}"] = cursor or None
+        given = {test: value for test, value in filters.items() if value is not None}
+        conditions = [where, *(test.format(f"${number}") for number, test in enumerate(given, start=2))]
+        clauses = f"WHERE {' AND '.join(conditions)} ORDER BY {order_by or key} DESC LIMIT $1"
         records = await self.select(source, clauses, limit + 1, *given.values())
-        return Page(records[:limit], str(getattr(records[limit - 1], last_key)) if records[limit:] else None)
+        return to_page(records, limit, lambda record: getattr(record, key))
