@@ -2,7 +2,7 @@
 
 import re
 
-from ekbaar.backoffice.recon.statements.model import StatementLine
+from ekbaar.backoffice.recon.statements.model import BankStatementLine
 from ekbaar.backoffice.recon.statements.utrs import find_utr_candidates
 from ekbaar.core.fields import mask_identifier
 from ekbaar.core.money import format_paise
@@ -17,7 +17,7 @@ _MANUAL_REFERENCE = re.compile(r"(?<![A-Z0-9])(?=[A-Z]*[0-9])[A-Z0-9]{6,35}(?![A
 _PRIVATE = re.compile(r"[0-9]{9,}|[A-Za-z]{5}[0-9]{4}[A-Za-z]")
 
 
-def extract_tokens(line: StatementLine) -> list[str]:
+def extract_tokens(line: BankStatementLine) -> list[str]:
     """Candidate references, the likeliest first. Banks pad their reference column with zeros."""
     reference = (line.reference or "").upper()
     text = f"{line.narration.upper()} {reference}"

@@ -12,7 +12,7 @@ from ekbaar.backoffice.recon.statements.labels import is_statement_header, sugge
 from ekbaar.backoffice.recon.statements.layout import ENDS_IN_PAISE, Layout, rejoin_narration
 from ekbaar.backoffice.recon.statements.layout_detection import is_labels
 from ekbaar.backoffice.recon.statements.mapping import DATE_ROLES, MONEY_ROLES
-from ekbaar.backoffice.recon.statements.model import Statement, StatementLine, direction_of
+from ekbaar.backoffice.recon.statements.model import BankStatementLine, Statement, direction_of
 from ekbaar.backoffice.recon.statements.periods import SwappedDateDetector
 from ekbaar.backoffice.recon.statements.summary import PrintedAmount, Summary, SummaryItem, item_named
 from ekbaar.backoffice.recon.statements.utrs import find_utr, unwrap
@@ -196,7 +196,9 @@ class BodyParser:
         self._swapped_dates.add(row.number, row.cell(self._layout.date), day)
         direction, reference = direction_of(paise), reference or own_utr
         self._builder.add_line(
-            StatementLine(row.number, day, direction, abs(paise), utr, balance_paise, narration, reference)
+            BankStatementLine(
+                row.number, day, direction, abs(paise), utr, balance_paise, narration, reference
+            )
         )
 
     def _realigned(self, row: Row) -> Row:

@@ -4,7 +4,7 @@ from contextlib import suppress
 from datetime import date
 
 from ekbaar.backoffice.recon.statements.balance_checks import RunningBalance, check_balance, check_total
-from ekbaar.backoffice.recon.statements.model import Statement, StatementLine
+from ekbaar.backoffice.recon.statements.model import BankStatementLine, Statement
 from ekbaar.backoffice.recon.statements.periods import Period, extend_period, stated_period
 from ekbaar.backoffice.recon.statements.spool import Spool
 from ekbaar.backoffice.recon.statements.summary import Summary, SummaryItem
@@ -20,13 +20,13 @@ class StatementBuilder:
         self._candidates = (RunningBalance(is_newest_first=False), RunningBalance(is_newest_first=True))
         self._paise = {"debit": 0, "credit": 0}
         self._counts = {"debit": 0, "credit": 0}
-        self._top: StatementLine | None = None
-        self._bottom: StatementLine | None = None
+        self._top: BankStatementLine | None = None
+        self._bottom: BankStatementLine | None = None
         self._earliest, self._latest = (date.max, 0), (date.min, 0)
         self._openings = summary.amounts[SummaryItem.OPENING]
         self._closings = summary.amounts[SummaryItem.CLOSING]
 
-    def add_line(self, line: StatementLine) -> None:
+    def add_line(self, line: BankStatementLine) -> None:
         self._add(line.row, line.signed_paise, line.balance_paise)
         self._spool.add(line)
         self._paise[line.direction] += line.amount_paise

@@ -9,7 +9,7 @@ from msgspec import Struct
 Direction = Literal["credit", "debit"]
 
 
-class StatementLine(Struct, frozen=True, gc=False):
+class BankStatementLine(Struct, frozen=True, gc=False):
     row: int  # in the file, from 1; in camt.053, the entry's position
     date: date  # of posting, if the file also has a value date
     direction: Direction
@@ -38,6 +38,6 @@ class Statement(Struct, frozen=True, kw_only=True):
     closing_paise: int | None
     # False if the file has too few balances to check its lines by. One that fails a check is refused.
     is_proved: bool
-    lines: Iterable[StatementLine]  # oldest first; can be iterated repeatedly
+    lines: Iterable[BankStatementLine]  # oldest first; can be iterated repeatedly
     line_count: int = 0
     notes: tuple[str, ...] = ()  # assumptions, to show to whoever uploaded the file

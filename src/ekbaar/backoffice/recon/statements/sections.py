@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
-from ekbaar.backoffice.recon.statements.model import Statement, StatementLine, direction_of
+from ekbaar.backoffice.recon.statements.model import BankStatementLine, Statement, direction_of
 from ekbaar.backoffice.recon.statements.spool import Spool
 from ekbaar.backoffice.recon.statements.utrs import find_utr
 from ekbaar.core.money import format_paise
@@ -110,12 +110,12 @@ def _require(section: Section, verb: str, stated_paise: int, paise: int) -> None
         )
 
 
-def _line(entry: Entry) -> StatementLine:
+def _line(entry: Entry) -> BankStatementLine:
     references = [each for each in entry.references if each and each.upper() not in ("NONREF", "NOTPROVIDED")]
     utrs = (find_utr(entry.narration, each, is_credit=entry.paise > 0) for each in references or [""])
     utr = next(filter(None, utrs), None)
     reference = references[0] if references else None
-    return StatementLine(
+    return BankStatementLine(
         entry.row,
         entry.day,
         direction_of(entry.paise),

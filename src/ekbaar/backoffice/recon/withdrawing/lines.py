@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from ekbaar.backoffice.recon.importing.narrations import extract_tokens
 from ekbaar.backoffice.recon.matching_bank.lines import PROVIDER_OF_LINE, bank_line_subject
-from ekbaar.backoffice.recon.statements.model import StatementLine
+from ekbaar.backoffice.recon.statements.model import BankStatementLine
 from ekbaar.backoffice.recon.withdrawing.reverser import AT_ONCE, Reverser
 from ekbaar.core.errors import Conflict
 from ekbaar.infra.db.pool import Connection
@@ -80,7 +80,7 @@ async def reopen(reverser: Reverser, line_ids: Sequence[int]) -> None:
         for line_id, row, day, utr, narration, reference, tokens, names in await connection.fetch(
             _TO_REOPEN, some
         ):
-            line = StatementLine(row, day, "credit", 1, utr, None, narration, reference)
+            line = BankStatementLine(row, day, "credit", 1, utr, None, narration, reference)
             reopened.append(
                 {"id": line_id, "tokens": tokens or [*filter(None, names), *extract_tokens(line)]}
             )
