@@ -32,7 +32,6 @@ from ekbaar.providers.payout_providers import PayoutProviders
 from ekbaar.tax.true_up import true_up
 
 
-
 class SellerBalance(Struct, frozen=True, kw_only=True):
     seller_id: str
     held_paise: int
