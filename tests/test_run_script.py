@@ -107,7 +107,10 @@ def test_chromium_is_installed_for_the_browser_tests_if_it_is_missing(machine: M
 def test_the_servers_of_production_are_installed_for_its_tests(machine: Machine) -> None:
     machine.add("bin/apt-get", ': >"$HOME/postgresql"')
     machine.add("bin/etcd", "")
-    assert machine.run("test-production").stdout == "[-n][4][-o][testpaths=tests/production]"
+    assert (
+        machine.run("test-production").stdout
+        == "[-n][4][-o][testpaths=tests/production tests/backoffice/recovery]"
+    )
     installed = {call.split()[-1] for call in machine.calls("apt-get")}
     assert ("prometheus" in installed, "etcd-server" in installed) == (True, False)
 

@@ -6,9 +6,9 @@ from base64 import b64encode
 from contextlib import suppress
 from urllib.request import ProxyHandler, build_opener
 
+from tests.clusters import HOST, PASSWORD, ROLES, signal_tree
 from tests.free_ports import free_port
 from tests.processes.site import wait_for
-from tests.production.clusters import HOST, PASSWORD, ROLES, signal_tree
 from tests.production.pgbouncer import DEPLOY, PgBouncer
 
 

@@ -19,11 +19,11 @@ from ekbaar.infra.db.migrate import migrate
 from ekbaar.infra.db.pool import open_database
 from ekbaar.providers.freeze import read_freeze
 from ekbaar.sandbox import Sandbox
+from tests.clusters import Clusters, Server, url_of
 from tests.docs.pages import blocks, text_of
 from tests.market import bearer, eventually
 from tests.processes.site import Site, wait_for
-from tests.production.clusters import Clusters, Server, url_of
-from tests.production.restorable_market import RestorableMarket
+from tests.restorable_market import RestorableMarket
 
 PAGE = re.sub(
     r"(?m)^   (?! )", "", text_of("disaster-recovery")

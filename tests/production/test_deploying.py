@@ -21,10 +21,10 @@ from ekbaar.devkit.stack.folder import Addresses
 from ekbaar.infra.access.keys import ApiKeys, Scope
 from ekbaar.infra.db.pool import open_database
 from ekbaar.sandbox import SAMPLE_ACCOUNTS, Sandbox
+from tests.clusters import PASSWORD, Clusters
 from tests.free_ports import free_port
 from tests.market import BUYER, Market, eventually
 from tests.processes.site import Site, wait_for
-from tests.production.clusters import PASSWORD, Clusters
 
 ROOT = Path(__file__).parents[2]
 UNITS = sorted((ROOT / "deploy" / "systemd").iterdir())

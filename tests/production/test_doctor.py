@@ -17,10 +17,10 @@ from ekbaar.core.vault import new_encryption_key
 from ekbaar.infra.db.migrate import migrate
 from ekbaar.infra.db.pool import open_database
 from ekbaar.infra.db.roles import service_url
+from tests.clusters import Clusters
 from tests.free_ports import free_port
 from tests.market import MINUTE
 from tests.processes.site import Site, wait_for
-from tests.production.clusters import Clusters
 
 PROVIDERS = [
     f"{section}.{name}" for section in ("providers", "payout_providers") for name in ("razorpay", "cashfree")

@@ -2,7 +2,7 @@ import pytest
 
 from ekbaar.infra.db.migrate import migrate
 from ekbaar.infra.db.pool import open_database
-from tests.production.clusters import Clusters, url_of
+from tests.clusters import Clusters, url_of
 from tests.production.failovers import PAYING, PAYING_OUT, run_with_failovers
 
 

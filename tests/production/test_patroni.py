@@ -5,8 +5,8 @@ import pytest
 
 from ekbaar.infra.db.migrate import migrate
 from ekbaar.infra.db.pool import open_database
+from tests.clusters import Clusters, url_of
 from tests.market import cart, eventually
-from tests.production.clusters import Clusters, url_of
 from tests.production.patroni import Patroni
 from tests.schema_pool import connected
 

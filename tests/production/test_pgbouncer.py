@@ -8,9 +8,9 @@ import pytest
 from ekbaar.infra.access.operators import Role
 from ekbaar.infra.db.pool import DatabaseUnavailable, open_database
 from ekbaar.infra.db.roles import require_restricted_role, service_url
+from tests.clusters import Clusters
 from tests.market import eventually
 from tests.processes.site import Site
-from tests.production.clusters import Clusters
 from tests.production.pgbouncer import PgBouncer
 from tests.schema_pool import connected
 

@@ -11,8 +11,8 @@ from ekbaar.infra.events.outbox import Event, EventType, Outbox, emit
 from ekbaar.infra.events.pruning import prune_events_task
 from ekbaar.infra.events.relay import Relay, register_relay
 from ekbaar.infra.jobs.worker import Worker
+from tests.clusters import Clusters, url_of
 from tests.market import eventually
-from tests.production.clusters import Clusters, url_of
 from tests.production.pgbouncer import PgBouncer
 
 

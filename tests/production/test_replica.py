@@ -11,9 +11,9 @@ from ekbaar.infra.db.migrate import migrate
 from ekbaar.infra.db.pool import DatabaseUnavailable, open_database
 from ekbaar.infra.db.replica import Replica
 from ekbaar.infra.db.roles import service_url
+from tests.clusters import Clusters
 from tests.free_ports import free_port
 from tests.operators import Tab, hash_cheaply
-from tests.production.clusters import Clusters
 
 
 @pytest.fixture(scope="module")

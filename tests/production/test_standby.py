@@ -8,8 +8,8 @@ import pytest
 
 from ekbaar.infra.db.migrate import migrate
 from ekbaar.infra.db.pool import DatabaseUnavailable, StandbyMissing, open_database
+from tests.clusters import Clusters, url_of
 from tests.market import eventually
-from tests.production.clusters import Clusters, url_of
 from tests.schema_pool import SchemaPool, connected
 
 WAITING = "FROM pg_stat_activity WHERE wait_event = 'SyncRep'"

@@ -12,7 +12,7 @@ from ekbaar.providers.connectors.cashfree import gateway as cashfree
 from ekbaar.providers.connectors.razorpay import api as razorpay
 from tests.market import DAY, HOUR, MINUTE, cart, eventually, order
 from tests.operators import Tab, hash_cheaply
-from tests.production.restorable_market import RestorableMarket
+from tests.restorable_market import RestorableMarket
 
 BOTH = pytest.mark.parametrize("site", ["razorpay", "cashfree"], indirect=True)
 

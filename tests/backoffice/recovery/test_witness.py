@@ -23,9 +23,9 @@ from ekbaar.infra.db.migrate import migrate
 from ekbaar.infra.db.pool import open_database
 from ekbaar.infra.events import restored_feed
 from ekbaar.providers.freeze import read_freeze
+from tests.clusters import Clusters, url_of
 from tests.market import DAY, HOUR, bearer, cart, eventually
-from tests.production.clusters import Clusters, url_of
-from tests.production.restorable_market import RestorableMarket
+from tests.restorable_market import RestorableMarket
 from tests.schema_pool import connected
 
 AS_IF_RESTARTED = "UPDATE pulse SET server_started_at = '2001-01-01', written_by = DEFAULT"

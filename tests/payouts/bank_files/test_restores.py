@@ -3,7 +3,7 @@ import pytest
 from ekbaar.devkit.stack.folder import dev_settings
 from tests.market import DAY, HOUR, bearer
 from tests.payouts.bank_files.bank import Bank
-from tests.production.restorable_market import RestorableMarket
+from tests.restorable_market import RestorableMarket
 
 
 @pytest.fixture
