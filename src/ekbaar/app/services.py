@@ -43,7 +43,7 @@ from ekbaar.infra.access.sessions import Sessions
 from ekbaar.infra.cases.casework import Casework
 from ekbaar.infra.db.key_checks import require_keys
 from ekbaar.infra.db.migrate import require_current_schema
-from ekbaar.infra.db.pool import Database, open_database
+from ekbaar.infra.db.pool import Database, open_database, require_prompt_notices
 from ekbaar.infra.db.replica import Replica
 from ekbaar.infra.events.delivery import WebhookDispatcher
 from ekbaar.infra.events.outbox import Outbox
@@ -222,15 +222,15 @@ class Services:
         self.approvals = Approvals(bulk, runtime, settings, vault, actions)
 
         # All that `ekbaar worker` runs. The Kafka relay is a process of its own.
-        gate = recovery.gate
+        freeze = recovery.freeze_check
         work: list[Job[Any] | PeriodicTask] = [
             # Jobs, which claim rows as they fall due
             self.inbox.job(),  # apply providers' webhooks
-            *map(gate.deferred_after_long_gap, status_checks.jobs()),  # poll pending payments, close orders
+            *map(freeze.deferred_after_long_gap, status_checks.jobs()),  # poll pending payments, close orders
             *self.refunds.jobs(),  # send and poll refunds
             *self.disputes.jobs(),  # send our answers to disputes, and poll them
             *self.saved_cards.jobs,  # delete erased buyers' cards
-            gate.deferred_during_search(self.checkouts.timers()),  # expire checkouts, release sellers' money
+            freeze.deferred_during_search(self.checkouts.timers()),  # checkout expiry, release to sellers
             *recovery.jobs(),  # find and replay what a restore lost
             *penny_drops.jobs(),  # verify bank accounts
             *self.runs.jobs(),  # plan and book payout runs
@@ -279,6 +279,7 @@ async def open_services(
     ):
         services = Services(database, bulk, runtime, settings, session, staff, replica, reads)
         await require_current_schema(database)
+        await require_prompt_notices(database)
         await require_keys(database, settings.encryption_keys)
         async with services.recovery.running(bulk, staff, is_dev=is_dev, is_command=is_command):
             yield services

@@ -17,7 +17,7 @@ from ekbaar.payments.requests import AssignRequest, RefundRequest, fingerprint
 from ekbaar.payments.rules.refunds import assignment, bank_transfers, requesting, sending
 from ekbaar.payments.unit_of_work import CheckoutUnitOfWork
 from ekbaar.payments.views import RefundView, refund_view
-from ekbaar.providers.freeze import FreezeGate, FreezeState
+from ekbaar.providers.freeze import FreezeCheck, FreezeState
 from ekbaar.providers.interface.errors import ProviderError
 from ekbaar.providers.interface.gateway import GatewayConnector
 from ekbaar.providers.jobs import Claim, ProviderJobs
@@ -37,7 +37,7 @@ class Refunds:
         self._runtime = runtime
         self.unit_of_work = unit_of_work
         self._jobs = jobs
-        self._gate = FreezeGate(jobs.database, runtime)
+        self._freeze = FreezeCheck(jobs.database, runtime)
 
     async def create(
         self, application: str, key: str, payment_id: str, request: RefundRequest
@@ -120,12 +120,12 @@ class Refunds:
 
     def jobs(self) -> list[Job[Claim[GatewayConnector]]]:
         jobs = self._jobs.for_each_provider("refunds", store.queue_of(Refund), Endpoint.REFUND, self._work)
-        return [self._gate.paused_while_frozen(job) for job in jobs]
+        return [self._freeze.paused_while_frozen(job) for job in jobs]
 
     async def _work(self, claim: Claim[GatewayConnector]) -> None:
         """Check the status if the aggregator may have the refund, commit an attempt, and send it."""
         refund_id, connector = claim.id, claim.connector
-        if (freeze_state := await self._gate.read_state()).is_frozen:
+        if (freeze_state := await self._freeze.read_state()).is_frozen:
             await self.unit_of_work.apply(Refund, refund_id, Cause.TIMER, sending.requeue, claim.lease)
             return
         aggregate = await self.unit_of_work.read(Refund, refund_id)
@@ -161,7 +161,7 @@ class Refunds:
     async def _send(self, claim: Claim[GatewayConnector], order_id: str, attempt: RefundAttempt) -> None:
         assert attempt.body is not None  # Only an attempt of our own can lack the aggregator's id.
         try:
-            await self._gate.require_open()
+            await self._freeze.require_open()
             update = await claim.connector.send_refund(
                 order_id, attempt.charge_id, attempt.reference, attempt.body
             )

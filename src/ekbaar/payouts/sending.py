@@ -12,7 +12,7 @@ from ekbaar.payouts.records import BankAccount, Payout, PayoutStatus
 from ekbaar.payouts.rules import results, sending
 from ekbaar.payouts.rules.sending import Preflight, Send
 from ekbaar.payouts.unit_of_work import PayoutUnitOfWork
-from ekbaar.providers.freeze import Alarm, FreezeGate, raise_alarm
+from ekbaar.providers.freeze import Alarm, FreezeCheck, raise_alarm
 from ekbaar.providers.inbox import Channel, Deferred
 from ekbaar.providers.interface.errors import ProviderError, RetryableError
 from ekbaar.providers.interface.payouts import PayoutConnector, PayoutState
@@ -36,7 +36,7 @@ class PayoutSender:
         self._unit_of_work = unit_of_work
         self._payout_providers = payout_providers
         self._database = payout_providers.jobs.database
-        self._freeze = FreezeGate(self._database, runtime)
+        self._freeze = FreezeCheck(self._database, runtime)
 
     def jobs(self) -> list[Job[Claim[PayoutConnector]]]:
         jobs = self._payout_providers.jobs.for_each_provider(

@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 from enum import Enum, StrEnum, auto
 from typing import Literal, TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from ekbaar.core.errors import Conflict
 from ekbaar.core.runtime import Runtime
@@ -34,7 +34,7 @@ class Freeze(Struct, frozen=True, kw_only=True):
     # unnoticed: no worker has begun recovery. searching: providers are being queried. waiting: for operators.
     stage: Literal["unnoticed", "searching", "waiting"]
     cause: str
-    vouched_at: datetime  # the last consistent time: the database has all that was sent before it
+    consistent_at: datetime = field(name="vouched_at")  # the database has all that was sent before it
     began_at: datetime  # the same, while it is unnoticed
 
 
@@ -68,7 +68,7 @@ class FreezeState(Enum):
 
 
 _FREEZE = """
-    SELECT 'unnoticed' AS stage, cause, vouched_at, vouched_at AS began_at FROM doubts
+    SELECT 'unnoticed' AS stage, cause, vouched_at AS consistent_at, vouched_at AS began_at FROM doubts
     UNION ALL
     SELECT CASE WHEN is_searching THEN 'searching' ELSE 'waiting' END, cause, vouched_at, began_at
     FROM recoveries WHERE lifted_at IS NULL
@@ -103,7 +103,7 @@ async def require_no_freeze(connection: Connection) -> None:
         raise Frozen
 
 
-class FreezeGate:
+class FreezeCheck:
     """The check that a worker makes before it sends money. Concurrent callers share one query."""
 
     def __init__(self, database: Database, runtime: Runtime) -> None:
@@ -173,7 +173,7 @@ class FreezeGate:
         if freeze is None:
             return False
         began_at = now if freeze.stage == "unnoticed" else freeze.began_at
-        return began_at - freeze.vouched_at > SHORT_GAP and now - began_at < _CHECKS_HELD_FOR
+        return began_at - freeze.consistent_at > SHORT_GAP and now - began_at < _CHECKS_HELD_FOR
 
     async def _read(self, callers: list[None]) -> list[FreezeState]:
         ((stage, wary_until),) = await self._database.fetch(_STATE)

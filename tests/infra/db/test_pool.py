@@ -1,4 +1,15 @@
+import asyncio
+
+import asyncpg
 import pytest
+
+from ekbaar.app.services import open_services
+from ekbaar.core.errors import SetupError
+from ekbaar.core.runtime import Runtime
+from ekbaar.core.settings import Settings
+from ekbaar.core.vault import new_encryption_key
+from ekbaar.infra.db.pool import open_database, require_prompt_notices
+from ekbaar.infra.db.roles import service_url
 
 WARN = "DO $$ BEGIN RAISE WARNING 'careful'; END $$"
 
@@ -15,6 +26,27 @@ async def test_asyncpg_calls_a_log_listener_before_the_statement_returns(databas
         await connection.execute(WARN)
         assert messages == [("careful", "pl_exec.c")]
         connection.remove_log_listener(listen)
+
+
+async def test_the_check_of_notices_passes_for_the_service_role(database, database_url):
+    async with open_database(service_url(database_url)) as restricted:
+        await require_prompt_notices(restricted)
+
+
+@pytest.mark.parametrize("fault", ["late", "no source file"])
+async def test_nothing_starts_if_asyncpg_delays_or_strips_notices(database, database_url, monkeypatch, fault):
+    process = asyncpg.Connection._process_log_message
+
+    def faulty(connection, fields, query):
+        if fault == "late":
+            asyncio.get_running_loop().call_later(60, process, connection, fields, query)
+        else:
+            process(connection, {name: value for name, value in fields.items() if name != "F"}, query)
+
+    monkeypatch.setattr(asyncpg.Connection, "_process_log_message", faulty)
+    with pytest.raises(SetupError, match="does not pass on the server's warnings"):
+        async with open_services(database_url, Runtime(), Settings(encryption_keys=[new_encryption_key()])):
+            pass
 
 
 async def test_a_transaction_cannot_be_started_in_a_way_that_a_pooler_would_break(database):

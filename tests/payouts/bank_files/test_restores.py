@@ -101,7 +101,7 @@ async def test_a_line_to_a_lost_account_is_left_out_only_if_people_say_so(site):
         "no one seller has: 3" in (await site.approval_refused("adopt_bank_file", file_id=file_id))["detail"]
     )
     approval = await site.approved("adopt_bank_file", file_id=file_id, leave_unknown=True)
-    assert "put down to nobody: 1, of ₹50.00" in approval["summary"]
+    assert "with no known payee: 1, of ₹50.00" in approval["summary"]
     assert (await site.seller_balance("silks"))[2] == 100_00
 
 

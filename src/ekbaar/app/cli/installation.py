@@ -15,7 +15,7 @@ from ekbaar.core.vault import Vault
 from ekbaar.infra.db.embedded import EmbeddedCluster, cluster_folder
 from ekbaar.infra.db.key_checks import require_keys
 from ekbaar.infra.db.migrate import require_current_schema
-from ekbaar.infra.db.pool import Database, open_database
+from ekbaar.infra.db.pool import Database, open_database, require_prompt_notices
 from ekbaar.infra.db.roles import require_restricted_role, service_url
 
 _DEV_STATE_FILE = "dev-state.json"  # marks a data folder as a dev stack's
@@ -52,6 +52,7 @@ class Installation:
         with self.database_url() as url:
             async with open_database(url, bulk=True) as database:
                 await require_current_schema(database)
+                await require_prompt_notices(database)
                 yield database
 
     async def vault(self, database: Database) -> Vault:

@@ -73,7 +73,7 @@ def _describe(found: RecoveryStatus) -> None:
     else:
         typer.echo(f"Payouts and refunds are frozen: {freeze.cause}.")
         typer.echo(
-            f"The database can vouch for all before {freeze.vouched_at.astimezone(IST):%Y-%m-%d %H:%M:%S} IST."
+            f"The database is consistent up to {freeze.consistent_at.astimezone(IST):%Y-%m-%d %H:%M:%S} IST."
         )
         if freeze.stage == "unnoticed":
             typer.echo("No worker has taken this up yet. Start one.")

@@ -11,7 +11,7 @@ from ekbaar.app.cli.long_running import LOOPBACK, MetricsHost, MetricsPort, long
 from ekbaar.app.cli.runner import until_stopped
 from ekbaar.core.errors import SetupError
 from ekbaar.infra.db.migrate import require_current_schema
-from ekbaar.infra.db.pool import open_database
+from ekbaar.infra.db.pool import open_database, require_prompt_notices
 from ekbaar.infra.db.roles import require_restricted_role
 from ekbaar.infra.events.relay import Relay, register_relay, unregister_relay
 from ekbaar.infra.jobs.worker import Worker
@@ -49,6 +49,7 @@ async def relay(
             monitored(installation, "relay", metrics_host, metrics_port),
         ):
             await require_current_schema(database)
+            await require_prompt_notices(database)
             await require_restricted_role(database, allow_owner=installation.settings.allow_owner_role)
             await kafka.await_topic()
             await register_relay(database)

@@ -108,7 +108,7 @@ APPROVAL_FORMS = {
         "Resume payouts after a failed audit", "First find the cause, and see `ekbaar audit` pass.", []
     ),
     "adopt_payout": Form(
-        "Book a forgotten payout",
+        "Book an orphaned payout",
         "For one that was found after a restore. Name its seller or its refund, or neither to leave it to suspense.",
         [
             Field("payout_id", "Payout's id"),

@@ -154,9 +154,7 @@ class Freezes:
         if payout_channels := [each for each in unfinished if each not in self.settings.providers]:
             raise CannotLift(f"{' and '.join(payout_channels)} must first say what has been paid out.")
         if await connection.fetchval("SELECT EXISTS (SELECT FROM leads WHERE is_stray AND clue ? 'payout')"):
-            raise CannotLift(
-                "A forgotten payout is not yet put down to anybody. Ask for `adopt_payout` first."
-            )
+            raise CannotLift("An orphaned payout has no payee yet. Ask for `adopt_payout` first.")
         caution = await check_before_lifting(connection, self.settings, last_at_bank)
         recovery = replace(recovery, last_at_bank=last_at_bank if caution else None)
         ((count, paise),) = await connection.fetch(
@@ -169,7 +167,7 @@ class Freezes:
             f"Check that every pause, hold and change of bank account since {_in_ist(recovery.consistent_at)} "
             "has been made again.",
             caution,
-            f"Forgotten payments that have no checkout: {count}, of {format_paise(paise)}." if count else "",
+            f"Orphaned payments, which have no checkout: {count}, of {format_paise(paise)}." if count else "",
             *(f"{each} has not said what it took and refunded." for each in unfinished),
         ]
         return " ".join(filter(None, sentences))

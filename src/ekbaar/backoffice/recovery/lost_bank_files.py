@@ -84,7 +84,7 @@ async def require_no_lost_file(connection: Connection, last_at_bank: str | None)
     since = f"{min(each.consistent_at for each in recoveries).astimezone(IST):%Y-%m-%d %H:%M} IST"
     if last_at_bank is None:
         raise BankFileMayBeLost(
-            f"last_at_bank: is required, since the database may have forgotten a file released after {since}. "
+            f"last_at_bank: is required, since the database may have lost a file released after {since}. "
             f'Look on the bank\'s portal, and give the name of the last file uploaded there, or "{NO_FILE}".',
             field="last_at_bank",
         )
@@ -99,7 +99,7 @@ async def require_no_lost_file(connection: Connection, last_at_bank: str | None)
     if is_wrong:
         raise BankFileMayBeLost(f"last_at_bank: {problem}.", field="last_at_bank")
     return (
-        f"The database may have forgotten what happened after {since} ({recoveries[-1].id}). Check on the bank's "
+        f"The database may have lost what happened after {since} ({recoveries[-1].id}). Check on the bank's "
         f"portal that the last file uploaded there is: {last_at_bank}."
     )
 
@@ -187,12 +187,12 @@ class BankFileRecovery:
             connection, self.files.unit_of_work, [each.seller_id for each in rebooked]
         )
         summary = (
-            f"Book {copy.name} as a file that was released and forgotten. Its payouts, {file.payouts:,} of "
+            f"Book {copy.name} as a file whose release the database lost. Its payouts, {file.payouts:,} of "
             f"{format_paise(file.amount_paise)} in all, are in transit again, and no draft will pay them."
         )
         if unknown:
             summary += (
-                f" Lines put down to nobody: {len(unknown):,}, of {format_paise(unknown_paise)}. "
+                f" Lines with no known payee: {len(unknown):,}, of {format_paise(unknown_paise)}. "
                 "If they paid a seller or a refund, that will be paid again."
             )
         return summary, file.id
@@ -201,7 +201,7 @@ class BankFileRecovery:
         """It is dated from the start of the lost period, so that no line of a statement seems too early for it."""
         if not (recoveries := await recoveries_since_last_release(connection)):
             raise CannotAdopt(
-                "Nothing has been in doubt since the last release. If the database was restored, "
+                "There has been no recovery since the last release. If the database was restored, "
                 "run `ekbaar recovery begin --since TIME` first."
             )
         file_id, named = self.runtime.new_id("bfl"), FILE_REFERENCE.search(copy.name)
@@ -259,7 +259,7 @@ async def _known_payouts(connection: Connection, lines: list[SentLine]) -> dict[
         "SELECT bank_file_id, provider_payout_id FROM payouts WHERE provider_payout_id = ANY($1) LIMIT 1",
         [each.reference for each in lines],
     ):
-        raise CannotAdopt(f"This file is not forgotten: {reference} is in bank file {file_id}.")
+        raise CannotAdopt(f"This file is not lost: {reference} is in bank file {file_id}.")
     unsent = await PAYOUTS.select(
         connection, "WHERE provider = $1 AND sent_at IS NULL AND status IN ('PENDING', 'FAILED')", BANK_FILE
     )

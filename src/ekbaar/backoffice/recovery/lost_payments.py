@@ -191,7 +191,7 @@ class PaymentRecovery:
             self.runtime,
             RecoveryCaseType.ORPHANED_PAYMENT,
             payment_id,
-            f"{name} took {format_paise(paise)} for order {order_id}, whose checkout the database has forgotten. "
+            f"{name} took {format_paise(paise)} for order {order_id}, whose checkout the database has lost. "
             "Have the shop open it again, with the same order_id and total, and it is paid.",
             amount_paise=paise,
             ours={"order_id": order_id},
@@ -209,7 +209,7 @@ def defer_late_refunds(change: CheckoutChange, _: Payment) -> None:
             RecoveryCaseType.LATE_IN_DOUBT,
             payment.id,
             payment.amount_paise,
-            f"{payment.id} is late, and the database may have forgotten that it was accepted. If the "
+            f"{payment.id} is late, and the database may have lost its acceptance. If the "
             f"order was shipped, accept it. Otherwise it is refunded in {_LATE_DECISION.days} days.",
             ours={},
             theirs={},

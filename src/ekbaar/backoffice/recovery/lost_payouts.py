@@ -126,7 +126,7 @@ class PayoutRecovery:
         if not seller_id and not refund_id:
             await self._close_case(connection, payout_id, "It was left to reconciliation.")
             warning = "If it paid a seller or a refund, that will be paid again."
-            return f"Put {what}, down to nobody. {warning}", []
+            return f"Leave {what}, with no payee. {warning}", []
         if seller_id and not await lock_sellers(connection, [seller_id]):
             raise NotFound("seller", seller_id)
         if refund_id:
@@ -227,7 +227,7 @@ class PayoutRecovery:
         )
         await records.RECOVERY_ITEMS.save(connection, [replace(item, errors=0, error=None, due_at=None)])
         summary = (
-            f"The database has forgotten payout {payout_id}, and cannot tell whose account it went to. "
+            f"The database has lost payout {payout_id}, and cannot tell whose account it went to. "
             f"Find it on {self.connector.name}'s dashboard, and ask for `adopt_payout`."
         )
         theirs = {

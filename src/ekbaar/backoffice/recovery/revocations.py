@@ -45,5 +45,7 @@ async def revoke_again(connection: Connection, runtime: Runtime, saved: Revocati
         saved.erasures,
     )
     for (erasure,) in lost:
-        summary = f"The database has forgotten erasure {erasure}, so that buyer's details are back. Ask for it again."
+        summary = (
+            f"The database has lost erasure {erasure}, so that buyer's details are back. Ask for it again."
+        )
         await queue.open_case(connection, runtime, RecoveryCaseType.LOST_ERASURE, erasure, summary)

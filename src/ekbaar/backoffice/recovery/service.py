@@ -32,7 +32,7 @@ from ekbaar.ledger.journals import Journal
 from ekbaar.payments.records import Cause, Payment
 from ekbaar.payments.unit_of_work import CheckoutUnitOfWork
 from ekbaar.payouts.service import Payouts
-from ekbaar.providers.freeze import SHORT_GAP, FreezeGate, FreezeState
+from ekbaar.providers.freeze import SHORT_GAP, FreezeCheck, FreezeState
 from ekbaar.providers.interface.errors import ProviderError, RetryableError
 from ekbaar.providers.payout_providers import payout_channel
 from ekbaar.providers.routing import Router
@@ -71,7 +71,7 @@ class RecoveryService:
         payouts: Payouts,
     ) -> None:
         self.freezes = Freezes(database, runtime, settings, Witness(database, runtime, settings.data_dir))
-        self.gate = FreezeGate(database, runtime)
+        self.freeze_check = FreezeCheck(database, runtime)
         self._database = database
         self._runtime = runtime
         self._scheduler = scheduler
@@ -108,7 +108,7 @@ class RecoveryService:
 
         `is_alone` means that no other process has a call in flight or a lease, so none is waited for.
         """
-        if await self.gate.read_state() is not FreezeState.SEARCHING:
+        if await self.freeze_check.read_state() is not FreezeState.SEARCHING:
             return
         await self._heartbeat()
         if is_alone:
@@ -119,7 +119,7 @@ class RecoveryService:
                 )
         jobs, loop = self.jobs(), asyncio.get_running_loop()
         deadline = loop.time() + _CATCH_UP_SECONDS
-        while await self.gate.read_state() is FreezeState.SEARCHING and loop.time() < deadline:
+        while await self.freeze_check.read_state() is FreezeState.SEARCHING and loop.time() < deadline:
             claimed = [(job, row) for job in jobs for row in await job.claim(job.concurrency)]
             await asyncio.gather(*(job.handle(row) for job, row in claimed))
             if not claimed:
@@ -135,7 +135,7 @@ class RecoveryService:
             connection, "WHERE id = ANY($1) AND is_stray FOR UPDATE", ids
         ):
             return await self._payout_channels[orphan.channel].adopt(connection, orphan, seller_id, refund_id)
-        raise NotFound("forgotten payout", payout_id)
+        raise NotFound("orphaned payout", payout_id)
 
     async def _heartbeat(self) -> int:
         if has_begun := await self.freezes.heartbeat():

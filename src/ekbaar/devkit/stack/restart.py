@@ -16,7 +16,7 @@ async def catch_up(services: Services, sandbox: Sandbox) -> None:
 
 async def catch_up_if_stopped(services: Services, folder: DevFolder) -> None:
     """For a command. The sandbox is started only to answer the search."""
-    if await services.recovery.gate.read_state() is not FreezeState.SEARCHING:
+    if await services.recovery.freeze_check.read_state() is not FreezeState.SEARCHING:
         return
     with open_descriptor(folder.lock_file) as lock:
         if (state := folder.read_state()) is None or not try_lock(lock):

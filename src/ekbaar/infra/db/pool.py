@@ -9,7 +9,7 @@ from typing import Any, cast
 import asyncpg
 import structlog
 
-from ekbaar.core.errors import Unavailable
+from ekbaar.core.errors import SetupError, Unavailable
 from ekbaar.infra.db.connections import (
     AWAIT_STANDBY,
     WHOLE_TABLE_PLANS,
@@ -190,6 +190,27 @@ async def open_database(
 async def await_standby(connection: Connection) -> None:
     """Call it after an autocommit read that will be acted on. Waits until what was read survives a failover."""
     await cast(DirectConnection, connection).await_standby()
+
+
+async def require_prompt_notices(database: Database) -> None:
+    """`CancelledWaitListener` must get a notice, with its source file, before the statement returns.
+
+    asyncpg does not promise that. It treats INFO as it does a warning, and the server does not log INFO by default.
+    """
+    files: list[str | None] = []
+
+    def listen(_: object, message: Any) -> None:
+        files.append(getattr(message, "server_source_filename", None))
+
+    async with database.connection() as connection:
+        connection.add_log_listener(listen)
+        await connection.execute("DO $$ BEGIN RAISE INFO 'ekbaar start-up check'; END $$")
+        connection.remove_log_listener(listen)
+        if not any(files):
+            raise SetupError(
+                f"asyncpg {asyncpg.__version__} does not pass on the server's warnings in time, so a commit that the "
+                "standby lacks could be taken for safe. Install the version in uv.lock."
+            )
 
 
 async def advisory_lock(connection: Connection, name: str) -> None:
