@@ -12,7 +12,7 @@ from ekbaar.core.settings import SERVICE_ROLE
 from ekbaar.infra.db.binaries import Account, find_binaries
 from ekbaar.infra.db.roles import service_password
 from tests.free_ports import free_port
-from tests.processes.site import wait_for
+from tests.processes.installation import wait_for
 
 HOST = "127.0.0.1"
 PASSWORD = "owner-password"

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from tests.browser.test_paying import expect_heading, press
 from tests.market import DAY, order
-from tests.processes.conftest import site
+from tests.processes.conftest import installation
 
-__all__ = ["site"]
+__all__ = ["installation"]
 
 SETTINGS = """
 escrow_account = "main"
@@ -23,20 +23,20 @@ client_code = "SHOP"
 """
 
 
-async def test_a_cart_is_paid_settled_paid_out_by_bank_file_and_reconciled(site, session, browser):
+async def test_a_cart_is_paid_settled_paid_out_by_bank_file_and_reconciled(installation, session, browser):
     async def ekbaar(*arguments, key=""):
-        return await asyncio.to_thread(site.output, *arguments, EKBAAR_OPERATOR_KEY=key)
+        return await asyncio.to_thread(installation.output, *arguments, EKBAAR_OPERATOR_KEY=key)
 
     async def from_sandbox(path, name, upload=None):
         url = f"{market.addresses.sandbox_url}/control/{path}"
         async with session.request("POST" if upload else "GET", url, data=upload) as response:
             assert response.status == 200, await response.text()
-            (site.folder / name).write_bytes(await response.read())
+            (installation.folder / name).write_bytes(await response.read())
         return name
 
-    (site.folder / "ekbaar.toml").write_text(SETTINGS)
-    site.dev()
-    async with site.market(session) as market:
+    (installation.folder / "ekbaar.toml").write_text(SETTINGS)
+    installation.dev()
+    async with installation.market(session) as market:
         await market.add_sellers()
         for seller_id in ("silks", "wool"):
             assert (await market.add_bank_account(seller_id))["status"] == "VERIFIED"
@@ -60,7 +60,9 @@ async def test_a_cart_is_paid_settled_paid_out_by_bank_file_and_reconciled(site,
         [draft] = (await market.get("/bank-files"))["items"]
         asked = await ekbaar("bank-files", "release", draft["id"], "--reason", "Daily", "--json", key=maker)
         await ekbaar("approvals", "approve", json.loads(asked)["id"], key=checker)
-        file = site.folder / Path((await ekbaar("bank-files", "download", draft["id"], key=maker)).strip())
+        file = installation.folder / Path(
+            (await ekbaar("bank-files", "download", draft["id"], key=maker)).strip()
+        )
         await from_sandbox(f"bank/files?name={file.name}", "receipt", file.read_bytes())
         response = await from_sandbox("bank/files/1/response", "response.csv")
         await ekbaar("bank-files", "import-response", response, key=maker)

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.kafka.servers import Broker
-from tests.processes.site import Site
+from tests.processes.installation import Installation
 
 
 @pytest.fixture(scope="session")
@@ -16,6 +16,6 @@ def broker(tmp_path_factory):
 
 
 @pytest.fixture
-def site(tmp_path_factory):
-    with Site(tmp_path_factory.mktemp("site")) as site:
-        yield site
+def installation(tmp_path_factory):
+    with Installation(tmp_path_factory.mktemp("installation")) as installation:
+        yield installation

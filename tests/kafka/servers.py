@@ -21,7 +21,7 @@ from confluent_kafka.admin import (
 from tests.free_ports import free_port
 from tests.kafka.certificates import write_self_signed
 from tests.kafka.jars import classpath
-from tests.processes.site import wait_for
+from tests.processes.installation import wait_for
 
 HOST = "127.0.0.1"
 PARTITIONS = 3

@@ -29,8 +29,8 @@ DOCS = Path(__file__).parents[2] / "docs" / "kafka.md"
 
 
 class Relays:
-    def __init__(self, site, broker, database_url):
-        self.site, self.topic = site, broker.add_topic(max_bytes=5000)
+    def __init__(self, installation, broker, database_url):
+        self.installation, self.topic = installation, broker.add_topic(max_bytes=5000)
         self._database_url = service_url(database_url)
         self.database_address = urlsplit(database_url).netloc.rpartition("@")[2]
         self.settings = {"brokers": [broker.plain], "tls": False, "topic": self.topic}
@@ -42,11 +42,13 @@ class Relays:
         }
 
     async def start(self, **changes):
-        return (await to_thread(self.site.start, "relay", until='"relaying"', **self._variables(changes)))[0]
+        return (
+            await to_thread(self.installation.start, "relay", until='"relaying"', **self._variables(changes))
+        )[0]
 
     async def startup_error(self, **changes):
         """Why it will not run. This also checks that every line of its log is JSON."""
-        result = await to_thread(self.site.run, "relay", **self._variables(changes))
+        result = await to_thread(self.installation.run, "relay", **self._variables(changes))
         *_, last = [json.loads(line) for line in result.stderr.splitlines()]
         assert (result.returncode, result.stdout) == (1, "")
         assert changes["password"] not in result.stderr
@@ -54,8 +56,8 @@ class Relays:
 
 
 @pytest.fixture
-def relays(site, broker, market, database_url):
-    return Relays(site, broker, database_url)
+def relays(installation, broker, market, database_url):
+    return Relays(installation, broker, database_url)
 
 
 async def caught_up(market):
@@ -112,7 +114,7 @@ async def test_two_groups_see_every_event_in_order_though_relays_and_the_broker_
         messages = await to_thread(broker.read, relays.topic, group)
         assert first_copies(messages) == expected
         assert len(messages) > 307
-    events = {json.loads(line)["event"] for line in relays.site.logs().splitlines()}
+    events = {json.loads(line)["event"] for line in relays.installation.logs().splitlines()}
     assert "kafka client" in events
 
 
@@ -157,7 +159,7 @@ async def test_a_password_or_a_certificate_lets_the_relay_in_over_tls(market, br
             await caught_up(market)
     messages = await to_thread(broker.read, relays.topic)
     assert (len(messages), first_copies(messages)) == (3, await published(market))
-    assert broker.password not in relays.site.logs()
+    assert broker.password not in relays.installation.logs()
 
 
 async def test_a_wrong_password_certificate_or_topic_gives_a_clear_error(market, broker, relays):
@@ -182,7 +184,7 @@ async def test_a_wrong_password_certificate_or_topic_gives_a_clear_error(market,
     assert await lag(market) is None
 
 
-def test_without_the_extra_the_command_says_how_to_install_it(site):
+def test_without_the_extra_the_command_says_how_to_install_it(installation):
     hide = "import sys; sys.modules['confluent_kafka'] = None; from ekbaar.app.cli import main; main()"
-    result = site.run("relay", command=[sys.executable, "-c", hide])
+    result = installation.run("relay", command=[sys.executable, "-c", hide])
     assert (result.returncode, "pip install '.[kafka]'" in result.stderr) == (1, True)

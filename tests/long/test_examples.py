@@ -60,11 +60,11 @@ sleep() { ((++naps < 400)) && command sleep "$@"; }
 """
 
 
-def typed(site, script):
+def typed(installation, script):
     for blank, filled in BLANKS.items():
         script = script.replace(blank, filled)
-    result = site.run(
-        *("-euo", "pipefail", "-c", script.replace(".ekbaar/", f"{site.data.path}/")),
+    result = installation.run(
+        *("-euo", "pipefail", "-c", script.replace(".ekbaar/", f"{installation.data.path}/")),
         command=["bash"],
         PATH=f"{Path(sys.executable).parent}:{os.environ['PATH']}",
     )
@@ -78,9 +78,9 @@ def examples_of(page):
     return "\n".join(block for block in blocks(text_of(page), "sh") if "--port" not in block)
 
 
-async def test_the_quick_start_makes_the_journals_that_the_ledgers_page_shows(site, session):
-    site.dev()
-    output = typed(site, examples_of("quick-start"))
+async def test_the_quick_start_makes_the_journals_that_the_ledgers_page_shows(installation, session):
+    installation.dev()
+    output = typed(installation, examples_of("quick-start"))
     for shown in (
         '"status":"SUCCEEDED"',
         '"type":"refund.succeeded"',
@@ -96,7 +96,7 @@ async def test_the_quick_start_makes_the_journals_that_the_ledgers_page_shows(si
         for side, sign in zip(sides, (1, -1), strict=True):
             for account, rupees in re.findall(r"`(\S+)` ([\d,]+\.\d\d)", side):
                 shown[kind, account] = sign * int(re.sub(r"\D", "", rupees))
-    async with site.market(session) as market, market.database.connection() as connection:
+    async with installation.market(session) as market, market.database.connection() as connection:
         booked = await connection.fetch(
             "SELECT kind, account, sum(amount_paise) FROM journals JOIN entries ON journal_id = id GROUP BY 1, 2"
         )
@@ -104,18 +104,18 @@ async def test_the_quick_start_makes_the_journals_that_the_ledgers_page_shows(si
 
 
 @pytest.mark.timeout(300)  # It starts dozens of commands, one after another.
-def test_the_examples_of_the_other_pages_work_after_the_quick_start(site):
-    site.dev()
+def test_the_examples_of_the_other_pages_work_after_the_quick_start(installation):
+    installation.dev()
     pages = [f"{scene}\n{examples_of(page)}" for page, scene in PREAMBLES.items()]
     skip_ahead = blocks((ROOT / "examples/shop/README.md").read_text(), "sh")[-1]
-    typed(site, "\n".join([examples_of("quick-start"), OPERATORS, *pages, skip_ahead]))
+    typed(installation, "\n".join([examples_of("quick-start"), OPERATORS, *pages, skip_ahead]))
 
 
 @asynccontextmanager
-async def python(site, *arguments):
+async def python(installation, *arguments):
     """Gives the process, and the address in its first line."""
     process = await asyncio.create_subprocess_exec(
-        sys.executable, *arguments, cwd=ROOT, env=site.environment, stdout=asyncio.subprocess.PIPE
+        sys.executable, *arguments, cwd=ROOT, env=installation.environment, stdout=asyncio.subprocess.PIPE
     )
     try:
         yield process, re.search(r"http\S+\w", (await process.stdout.readline()).decode())[0]
@@ -125,39 +125,44 @@ async def python(site, *arguments):
         await process.wait()
 
 
-async def test_the_smallest_shop_fulfils_a_paid_order_and_the_example_shop_starts(site, session):
-    site.dev()
-    typed(site, "\n".join(blocks(text_of("quick-start"), "sh")[1:3]))
-    source = blocks(text_of("integration"), "python")[0].replace(".ekbaar/", f"{site.data.path}/")
-    async with site.market(session) as market, python(site, "-c", source) as (shop, pay_url):
+async def test_the_smallest_shop_fulfils_a_paid_order_and_the_example_shop_starts(installation, session):
+    installation.dev()
+    typed(installation, "\n".join(blocks(text_of("quick-start"), "sh")[1:3]))
+    source = blocks(text_of("integration"), "python")[0].replace(".ekbaar/", f"{installation.data.path}/")
+    async with installation.market(session) as market, python(installation, "-c", source) as (shop, pay_url):
         (checkout,) = (await market.get("/checkouts"))["items"]
         assert checkout["pay_url"] == pay_url
         await market.finish(await market.pay(checkout))
         said, _ = await shop.communicate()
         assert (shop.returncode, said.decode()) == (0, f"Fulfil {checkout['order_id']}\n")
 
-    async with python(site, "-m", "examples.shop", "--port", "0") as (_, url), session.get(url) as page:
+    async with (
+        python(installation, "-m", "examples.shop", "--port", "0") as (_, url),
+        session.get(url) as page,
+    ):
         assert (page.status, "Buy" in await page.text()) == (200, True)
 
 
-def test_the_rehearsal_of_production_pays_a_seller_and_reconciles(site):
+def test_the_rehearsal_of_production_pays_a_seller_and_reconciles(installation):
     page = text_of("rehearsal")
     api_port = sandbox_port = free_port()
     while sandbox_port == api_port:
         sandbox_port = free_port()
     ports = {"8000": api_port, "8901": sandbox_port}
     page = re.sub(r"\b(8000|8901)\b", lambda found: str(ports[found[0]]), page)
-    (site.folder / "ekbaar.toml").write_text(*blocks(page, "toml"))
-    output = typed(site, "\n".join([SUPERVISOR, *blocks(page, "sh")]))
+    (installation.folder / "ekbaar.toml").write_text(*blocks(page, "toml"))
+    output = typed(installation, "\n".join([SUPERVISOR, *blocks(page, "sh")]))
     assert '"paid_paise":51738' in output
     assert "Open cases: 0." in output
     assert re.findall(r"^advice +(\w+)", output, re.M) == ["settings", "standby", "archiving"]
 
 
-def test_the_sample_spreadsheet_opens_the_books(site):
-    site.dev()
-    (site.folder / "opening.csv").write_text(*blocks(text_of("moving-in"), "csv"))
+def test_the_sample_spreadsheet_opens_the_books(installation):
+    installation.dev()
+    (installation.folder / "opening.csv").write_text(*blocks(text_of("moving-in"), "csv"))
     template, moving = examples_of("moving-in").split("\n", 1)
     moving = re.sub(r"opening.xlsx --day \S+", f"opening.csv --day {day_of(SystemClock().now())}", moving)
-    output = typed(site, "\n".join([OPERATORS, template, moving, "ekbaar ledger balances seller_payable"]))
+    output = typed(
+        installation, "\n".join([OPERATORS, template, moving, "ekbaar ledger balances seller_payable"])
+    )
     assert output.split()[-3:] == ["seller_payable:tea", "liability", "₹2,500.25"]

@@ -1,9 +1,9 @@
 import pytest
 
-from tests.processes.site import Site
+from tests.processes.installation import Installation
 
 
 @pytest.fixture
-def site(tmp_path):
-    with Site(tmp_path) as site:
-        yield site
+def installation(tmp_path):
+    with Installation(tmp_path) as installation:
+        yield installation

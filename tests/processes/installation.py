@@ -23,7 +23,7 @@ def wait_for(condition, seconds=60):
     return result
 
 
-class Site:
+class Installation:
     def __init__(self, folder):
         self.folder = folder
         self.data = DevFolder(folder / "data")

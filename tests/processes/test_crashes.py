@@ -7,11 +7,11 @@ import pytest
 from tests.market import HOUR, eventually
 
 
-async def test_after_kill_9_in_mid_call_work_is_looked_up_and_finished_once(site, session):
-    process = site.dev()
-    before = site.data.read_addresses()
-    assert stat.S_IMODE(site.data.addresses_file.stat().st_mode) == 0o600
-    async with site.market(session) as market:
+async def test_after_kill_9_in_mid_call_work_is_looked_up_and_finished_once(installation, session):
+    process = installation.dev()
+    before = installation.data.read_addresses()
+    assert stat.S_IMODE(installation.data.addresses_file.stat().st_mode) == 0o600
+    async with installation.market(session) as market:
         paid, checkout = await market.paid(), await market.checkout()
         await market.wait(60)
         # The aggregator acts on the payment and not on the refund, and neither reply arrives.
@@ -29,9 +29,9 @@ async def test_after_kill_9_in_mid_call_work_is_looked_up_and_finished_once(site
         with pytest.raises(aiohttp.ClientError):
             await paying
 
-    site.dev()
-    assert site.data.read_addresses() == before
-    async with site.market(session) as market:
+    installation.dev()
+    assert installation.data.read_addresses() == before
+    async with installation.market(session) as market:
         (attempt,) = (await market.checkout_of(checkout))["payments"]
         await market.control("pay", reference=attempt["id"], outcome="success", webhooks=False)
         await market.wait(HOUR)

@@ -9,31 +9,31 @@ import pytest
 from msgspec import structs
 
 from tests.market import BUYER, cart, eventually
-from tests.processes.site import Site
+from tests.processes.installation import Installation
 
 pytestmark = pytest.mark.xdist_group("races")
 
 
 @pytest.fixture(scope="module")
 def two_servers(tmp_path_factory):
-    with Site(tmp_path_factory.mktemp("races")) as site:
-        site.dev()
-        _, second_url = site.serve()
-        site.start("worker", until='"working"')
-        yield site, second_url
+    with Installation(tmp_path_factory.mktemp("races")) as installation:
+        installation.dev()
+        _, second_url = installation.serve()
+        installation.start("worker", until='"working"')
+        yield installation, second_url
         for private in (
             '"level": "error"',
             BUYER["phone"],
             BUYER["email"],
-            site.data.read_addresses().api_key,
+            installation.data.read_addresses().api_key,
         ):
-            assert private not in site.logs()
+            assert private not in installation.logs()
 
 
 @pytest.fixture
 async def servers(two_servers, session):
-    site, second_url = two_servers
-    async with site.market(session) as first:
+    installation, second_url = two_servers
+    async with installation.market(session) as first:
         yield first, replace(first, addresses=structs.replace(first.addresses, api_url=second_url))
         await first.clear_faults()
 

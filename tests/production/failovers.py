@@ -9,7 +9,7 @@ from ekbaar.core.errors import Unavailable
 from ekbaar.devkit.oracle.invariants import check_invariants
 from ekbaar.devkit.simulation.report import order_history
 from tests.devkit.simulation.chaos import STEP_SECONDS, ChaosRun
-from tests.processes.site import Site
+from tests.processes.installation import Installation
 
 BUYERS = int(os.environ.get("FAILOVER_BUYERS", "24"))
 # With no return window there is no week to wait for payouts. A long aggregator outage would only cost real time.
@@ -29,8 +29,8 @@ class Failovers(ChaosRun):
 
     programs = ("serve 0", "worker 0")
 
-    def __init__(self, site, url, moments, fail_over):
-        super().__init__(site, seed=1, commits_between_kills=None)
+    def __init__(self, installation, url, moments, fail_over):
+        super().__init__(installation, seed=1, commits_between_kills=None)
         self.ports = self.ports[:1]
         self.url = url
         self.moments = list(moments)
@@ -56,9 +56,12 @@ class Failovers(ChaosRun):
 
 async def run_with_failovers(folder, url, moments, fail_over):
     """Fails unless every invariant holds, with processes that were never restarted."""
-    with Site(folder) as site, patch.multiple("ekbaar.devkit.simulation.workload", **SHORT_WORKLOAD):
-        site.environment["EKBAAR_RETURN_WINDOW_DAYS"] = "0"
-        run = Failovers(site, url, moments, fail_over)
+    with (
+        Installation(folder) as installation,
+        patch.multiple("ekbaar.devkit.simulation.workload", **SHORT_WORKLOAD),
+    ):
+        installation.environment["EKBAAR_RETURN_WINDOW_DAYS"] = "0"
+        run = Failovers(installation, url, moments, fail_over)
         observed, audit_faults = await run.play(BUYERS)
 
     violations = [
@@ -67,7 +70,7 @@ async def run_with_failovers(folder, url, moments, fail_over):
     ]
     assert not violations, "\n".join(violations)
     assert audit_faults == []
-    assert [line for line in site.logs().splitlines() if '"level": "error"' in line] == []
+    assert [line for line in installation.logs().splitlines() if '"level": "error"' in line] == []
     assert run.moments == []
-    assert "database_unavailable" in site.logs()
+    assert "database_unavailable" in installation.logs()
     assert all(observed.books[book] for book in ("charges", "refunds", "payouts"))

@@ -27,23 +27,23 @@ class MonitoredProcess:
         return [json.loads(line) for line in self.log.read_text().splitlines()]
 
 
-async def start_monitored(site, *commands, **variables):
-    """Side by side. Each is launched before the next, since its place among the site's names its log."""
+async def start_monitored(installation, *commands, **variables):
+    """Side by side. Each is launched before the next, since its place among the installation's names its log."""
 
     async def is_launched():
-        return len(site.processes) == already + len(starting)
+        return len(installation.processes) == already + len(starting)
 
-    already, starting = len(site.processes), []
+    already, starting = len(installation.processes), []
     for command in commands:
-        starting.append(asyncio.create_task(asyncio.to_thread(_start, site, *command, **variables)))
+        starting.append(asyncio.create_task(asyncio.to_thread(_start, installation, *command, **variables)))
         await eventually(is_launched)
     return await asyncio.gather(*starting)
 
 
-def _start(site, command, *arguments, **variables):
-    log = site.folder / f"{len(site.processes)}.log"
+def _start(installation, command, *arguments, **variables):
+    log = installation.folder / f"{len(installation.processes)}.log"
     ready = {"serve": '"serving"', "worker": '"working"'}[command]
-    process, line = site.start(command, "--metrics-port", "0", *arguments, until=ready, **variables)
+    process, line = installation.start(command, "--metrics-port", "0", *arguments, until=ready, **variables)
     (monitored,) = [json.loads(each) for each in log.read_text().splitlines() if '"monitored"' in each]
     port = json.loads(line).get("port")
     return MonitoredProcess(

@@ -8,7 +8,7 @@ from urllib.request import ProxyHandler, build_opener
 
 from tests.clusters import HOST, PASSWORD, ROLES, signal_tree
 from tests.free_ports import free_port
-from tests.processes.site import wait_for
+from tests.processes.installation import wait_for
 from tests.production.pgbouncer import DEPLOY, PgBouncer
 
 

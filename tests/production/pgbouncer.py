@@ -8,7 +8,7 @@ from ekbaar.core.settings import SERVICE_ROLE
 from ekbaar.infra.db.roles import service_password
 from tests.clusters import HOST, PASSWORD, url_of
 from tests.free_ports import free_port
-from tests.processes.site import wait_for
+from tests.processes.installation import wait_for
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 

@@ -17,7 +17,7 @@ from ekbaar.infra.db.migrate import migrate
 from ekbaar.infra.db.pool import open_database
 from ekbaar.infra.events.relay import register_relay, unregister_relay
 from tests.market import DAY, HOUR, MINUTE, cart, eventually
-from tests.processes.site import Site
+from tests.processes.installation import Installation
 from tests.production.monitoring import (
     PROMETHEUS,
     ROOT,
@@ -60,12 +60,12 @@ async def database_url(cluster):
 class AlertHarness:
     """The market's own worker does the work, in step with its clock. The real processes report the metrics."""
 
-    def __init__(self, market, site):
-        self.market, self.site = market, site
+    def __init__(self, market, installation):
+        self.market, self.installation = market, installation
         self.processes, self.samples, self.still_firing, self.seen = [], {}, set(), set()
 
     async def start(self, *commands, **variables):
-        self.processes += await start_monitored(self.site, *commands, **variables)
+        self.processes += await start_monitored(self.installation, *commands, **variables)
 
     def through(self, server):
         return replace(self.market, addresses=structs.replace(self.market.addresses, api_url=server.url))
@@ -77,15 +77,15 @@ class AlertHarness:
         """Assert that exactly these alerts fire, with those in `still_firing`."""
         before, self.samples = self.samples, await scrape(self.market.session, self.processes)
         expected = {*self.still_firing, *names} - set(without)
-        await asyncio.to_thread(assert_firing, self.site.folder, before, self.samples, expected)
+        await asyncio.to_thread(assert_firing, self.installation.folder, before, self.samples, expected)
         self.seen |= expected
 
 
 async def test_each_real_fault_fires_its_own_alert(open_market, open_receiver, cluster, tmp_path, logs):
     market = await open_market(return_window_days=0)
-    with Site(tmp_path) as site:
-        site.environment |= {"EKBAAR_DATA_DIR": str(tmp_path), "EKBAAR_DATABASE_URL": cluster.url}
-        harness = AlertHarness(market, site)
+    with Installation(tmp_path) as installation:
+        installation.environment |= {"EKBAAR_DATA_DIR": str(tmp_path), "EKBAAR_DATABASE_URL": cluster.url}
+        harness = AlertHarness(market, installation)
         await harness.start(("serve", "--port", "0"), ("serve", "--port", "0"))
         await _processes(harness)
         await _payments(harness)
@@ -248,7 +248,7 @@ async def _runbook(harness):
         "KEY": market.addresses.api_key,
         "SUBSCRIBER": subscriber["id"],
     }
-    environment = {**harness.site.environment, **variables}
+    environment = {**harness.installation.environment, **variables}
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "runbook.md").read_text(), re.S)
     for line in {line for block in blocks for line in block.splitlines()}:
         program, *words = shlex.split(line)
@@ -259,7 +259,7 @@ async def _runbook(harness):
             command.make_context(line, words)
         else:
             await asyncio.to_thread(
-                subprocess.check_output, line, shell=True, env=environment, cwd=harness.site.folder
+                subprocess.check_output, line, shell=True, env=environment, cwd=harness.installation.folder
             )
 
 

@@ -22,7 +22,7 @@ from ekbaar.sandbox import Sandbox
 from tests.clusters import Clusters, Server, url_of
 from tests.docs.pages import blocks, text_of
 from tests.market import bearer, eventually
-from tests.processes.site import Site, wait_for
+from tests.processes.installation import Installation, wait_for
 from tests.restorable_market import RestorableMarket
 
 PAGE = re.sub(
@@ -78,9 +78,9 @@ async def test_a_server_and_a_worker_started_on_an_earlier_point_in_time_pay_nob
     primary.stop()
     primary.start()
 
-    with Site(tmp_path) as site:
-        site.data.path.mkdir()
-        market = RestorableMarket(session, site.data.path, await migrated(primary.url))
+    with Installation(tmp_path) as installation:
+        installation.data.path.mkdir()
+        market = RestorableMarket(session, installation.data.path, await migrated(primary.url))
         async with market.trading():
             run_example(clusters, "pg_verifybackup", OWNER_URL=primary.url)
             await market.earn("silks", 500_00)
@@ -106,22 +106,24 @@ async def test_a_server_and_a_worker_started_on_an_earlier_point_in_time_pay_nob
             "0",
         ]
 
-        site.data.write_addresses(replace(market.addresses, database_url=restored.url))
-        site.environment["EKBAAR_DATABASE_URL"] = restored.url
-        async with sandbox_alone(site.data), open_database(restored.url) as market.database:
-            site.start("serve", "--port", market.addresses.api_url.rpartition(":")[2], until='"serving"')
+        installation.data.write_addresses(replace(market.addresses, database_url=restored.url))
+        installation.environment["EKBAAR_DATABASE_URL"] = restored.url
+        async with sandbox_alone(installation.data), open_database(restored.url) as market.database:
+            installation.start(
+                "serve", "--port", market.addresses.api_url.rpartition(":")[2], until='"serving"'
+            )
             run = await market.post("/payout-runs")
             refund = await market.refund(payment, 30_00, key="return")
-            status = site.run(*example("", "recovery status").split()[1:])
+            status = installation.run(*example("", "recovery status").split()[1:])
             assert (status.returncode, "frozen: server_changed" in status.stdout) == (1, True)
-            site.start("worker", until='"working"')
+            installation.start("worker", until='"working"')
 
             async def is_searched():
                 async with market.database.connection() as connection:
                     return (await read_freeze(connection)).stage == "waiting"
 
             await eventually(is_searched, 90)
-            held = await asyncio.to_thread(site.output, *example("", "recovery begin").split()[1:])
+            held = await asyncio.to_thread(installation.output, *example("", "recovery begin").split()[1:])
             assert "held until two people" in held
             await eventually(is_searched, 90)
             maker, checker = [bearer(await market.operator(name, "finance")) for name in ("maker", "checker")]
@@ -129,7 +131,7 @@ async def test_a_server_and_a_worker_started_on_an_earlier_point_in_time_pay_nob
                 "/approvals", json.loads(shlex.split(example("", "lift_freeze"))[-1]), **maker
             )
             await market.post(f"/approvals/{asked['id']}/approve", {}, **checker)
-            assert "not frozen" in await asyncio.to_thread(site.output, "recovery", "status")
+            assert "not frozen" in await asyncio.to_thread(installation.output, "recovery", "status")
 
             async def is_over():
                 runs = (await market.get("/payout-runs"))["items"]
@@ -253,18 +255,18 @@ async def test_a_standby_that_was_behind_is_promoted_and_nobody_is_paid_twice(
 
 
 async def test_a_restart_of_dev_keeps_no_refund_and_no_run_waiting(session, tmp_path):
-    with Site(tmp_path) as site:
-        process = site.dev()
-        async with site.market(session) as market:
+    with Installation(tmp_path) as installation:
+        process = installation.dev()
+        async with installation.market(session) as market:
             payment = await market.paid()
             await market.fault("any", "http_502", "cashfree")
         process.terminate()
         process.wait()
-        assert json.loads(site.output("payouts", "run", "--json"))["status"] == "DONE"
+        assert json.loads(installation.output("payouts", "run", "--json"))["status"] == "DONE"
 
-        clock = site.data.clock()
+        clock = installation.data.clock()
         clock.move_to(clock.now() + timedelta(hours=5))
-        site.dev()
-        async with site.market(session) as market:
+        installation.dev()
+        async with installation.market(session) as market:
             assert (await market.reload(await market.refund(payment, 30_00)))["status"] == "SUCCEEDED"
             assert await market.case_kinds() == []

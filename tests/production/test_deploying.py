@@ -24,7 +24,7 @@ from ekbaar.sandbox import SAMPLE_ACCOUNTS, Sandbox
 from tests.clusters import PASSWORD, Clusters
 from tests.free_ports import free_port
 from tests.market import BUYER, Market, eventually
-from tests.processes.site import Site, wait_for
+from tests.processes.installation import Installation, wait_for
 
 ROOT = Path(__file__).parents[2]
 UNITS = sorted((ROOT / "deploy" / "systemd").iterdir())
@@ -87,15 +87,15 @@ async def test_the_units_take_a_payment_on_the_shipped_roles_and_documented_sett
             re.sub(r"\b\d{4}\b", lambda port: ports[port[0]], line_of(unit, name)).removeprefix("-").split()
         )
 
-    with Clusters() as clusters, Site(tmp_path) as site:
+    with Clusters() as clusters, Installation(tmp_path) as installation:
         port = bare_server(clusters)
         psql = [clusters.binaries / "psql", f"postgresql://postgres:{PASSWORD}@127.0.0.1:{port}/postgres"]
         roles = ["--file", ROOT / "deploy" / "roles.sql"]
-        assert site.run(*roles, command=psql, OWNER_PASSWORD=owner).returncode != 0
-        site.output(*roles, command=psql, OWNER_PASSWORD=owner, SERVICE_PASSWORD=service)
+        assert installation.run(*roles, command=psql, OWNER_PASSWORD=owner).returncode != 0
+        installation.output(*roles, command=psql, OWNER_PASSWORD=owner, SERVICE_PASSWORD=service)
         migrate = COMPOSE["migrate"]
         url = migrate["environment"]["EKBAAR_DATABASE_URL"].replace("@database", f"@127.0.0.1:{port}")
-        site.output(migrate["command"], EKBAAR_DATABASE_URL=url, PGPASSWORD=owner)
+        installation.output(migrate["command"], EKBAAR_DATABASE_URL=url, PGPASSWORD=owner)
 
         settings = documented_settings(
             service, new_encryption_key(), account.key_id, key_secret, webhook_secret
@@ -103,10 +103,12 @@ async def test_the_units_take_a_payment_on_the_shipped_roles_and_documented_sett
         settings["EKBAAR_DATABASE_URL"] = settings["EKBAAR_DATABASE_URL"].replace("5432", str(port))
         sandbox_url = await sandbox.start(0)
         try:
-            site.environment |= settings | {"EKBAAR_PROVIDERS__RAZORPAY__BASE_URL": f"{sandbox_url}/razorpay"}
-            server, _ = site.start(*command("ekbaar-serve@.service")[1:], until="")
-            worker, _ = site.start(*command("ekbaar-worker@.service")[1:], until='"working"')
-            site.output(command=command("ekbaar-serve@.service", "ExecStartPost"))
+            installation.environment |= settings | {
+                "EKBAAR_PROVIDERS__RAZORPAY__BASE_URL": f"{sandbox_url}/razorpay"
+            }
+            server, _ = installation.start(*command("ekbaar-serve@.service")[1:], until="")
+            worker, _ = installation.start(*command("ekbaar-worker@.service")[1:], until='"working"')
+            installation.output(command=command("ekbaar-serve@.service", "ExecStartPost"))
             async with open_database(url.replace("@", f":{quote(owner, safe='')}@")) as database:
                 _, key = await ApiKeys(database, Runtime()).create("test", "shop", [Scope.ADMIN])
                 addresses = Addresses(api_url=api_url, api_key=key, sandbox_url=sandbox_url, database_url=url)
@@ -124,13 +126,15 @@ async def test_the_units_take_a_payment_on_the_shipped_roles_and_documented_sett
                         metrics = await reply.text()
                     assert "ekbaar_process" in metrics
                     assert not re.search(r"_[0-9a-v]{28}|OD-|silks|buyer-1|@", metrics)
-                erasure = json.loads(site.output("erase", "--email", BUYER["email"], "--json"))
+                erasure = json.loads(installation.output("erase", "--email", BUYER["email"], "--json"))
                 assert (erasure["status"], erasure["checkouts_erased"]) == ("DONE", 1)
                 assert await market.audit_faults() == []
         finally:
             await sandbox.stop()
     assert (server.returncode, worker.returncode) == (0, 0)
-    assert [each.name for each in site.data.path.iterdir()] == ["witness"]  # and no database of its own
+    assert [each.name for each in installation.data.path.iterdir()] == [
+        "witness"
+    ]  # and no database of its own
 
 
 def bare_server(clusters):

@@ -20,7 +20,7 @@ from ekbaar.infra.db.roles import service_url
 from tests.clusters import Clusters
 from tests.free_ports import free_port
 from tests.market import MINUTE
-from tests.processes.site import Site, wait_for
+from tests.processes.installation import Installation, wait_for
 
 PROVIDERS = [
     f"{section}.{name}" for section in ("providers", "payout_providers") for name in ("razorpay", "cashfree")
@@ -142,16 +142,16 @@ async def test_each_check_passes_and_fails_and_no_failure_hides_another(market, 
         assert await problems() == SINGLE_SERVER | {name: result}
 
     # The command itself, on the dev stack's folder.
-    with Site(tmp_path) as site:
-        site.environment |= {"EKBAAR_DATA_DIR": str(tmp_path), "EKBAAR_DATABASE_URL": primary.url}
-        result = await asyncio.to_thread(site.run, "doctor")
+    with Installation(tmp_path) as installation:
+        installation.environment |= {"EKBAAR_DATA_DIR": str(tmp_path), "EKBAAR_DATABASE_URL": primary.url}
+        result = await asyncio.to_thread(installation.run, "doctor")
         assert (result.returncode, result.stderr) == (1, "")
         assert "failed   full_page_writes: It is off" in result.stdout
         assert "ALTER SYSTEM SET full_page_writes = on" in result.stdout
         await asyncio.to_thread(change, primary, full_page_writes="on")
-        report = json.loads(await asyncio.to_thread(site.output, "doctor", "--json"))
+        report = json.loads(await asyncio.to_thread(installation.output, "doctor", "--json"))
         assert (report["is_fit"], len(report["checks"])) == (True, 22)
-        result = await asyncio.to_thread(site.run, "doctor", "--json", EKBAAR_HOME_STATE="Goa")
+        result = await asyncio.to_thread(installation.run, "doctor", "--json", EKBAAR_HOME_STATE="Goa")
         assert (result.returncode, "home_state" in json.loads(result.stdout)["checks"][0]["detail"]) == (
             1,
             True,

@@ -11,7 +11,7 @@ import pytest
 from ekbaar.infra.db.embedded import EmbeddedCluster
 from ekbaar.infra.db.pool import DatabaseUnavailable
 from tests.market import cart, eventually
-from tests.processes.site import Site
+from tests.processes.installation import Installation
 from tests.production.test_alerts import (
     AlertHarness,
     database_url,  # noqa: F401
@@ -53,9 +53,9 @@ async def test_a_full_disk_is_named_everywhere_and_all_recovers_once_there_is_ro
     # PostgreSQL stops altogether if there is no room for WAL. This gives it a fresh 16 MB segment.
     await market.sql("SELECT pg_switch_wal()")
     await market.checkout()
-    with Site(tmp_path) as site:
-        site.environment |= {"EKBAAR_DATA_DIR": str(tmp_path), "EKBAAR_DATABASE_URL": cluster.url}
-        harness = AlertHarness(market, site)
+    with Installation(tmp_path) as installation:
+        installation.environment |= {"EKBAAR_DATA_DIR": str(tmp_path), "EKBAAR_DATABASE_URL": cluster.url}
+        harness = AlertHarness(market, installation)
         await harness.start(("serve", "--port", "0"), ("worker",))
         server, worker = harness.processes
 
@@ -71,7 +71,7 @@ async def test_a_full_disk_is_named_everywhere_and_all_recovers_once_there_is_ro
             return found == [expected] * 2
 
         async def doctor():
-            result = await asyncio.to_thread(site.run, "doctor", "--json")
+            result = await asyncio.to_thread(installation.run, "doctor", "--json")
             failed = {
                 each["check"]: each["detail"]
                 for each in json.loads(result.stdout)["checks"]
@@ -108,9 +108,9 @@ async def test_the_doctor_names_a_full_disk_that_has_stopped_the_embedded_server
                     "SELECT pg_switch_wal(), pg_logical_emit_message(true, 'test', 'more')"
                 )
 
-    with Site(tmp_path) as site, filled(disk):
+    with Installation(tmp_path) as installation, filled(disk):
         with pytest.raises(DatabaseUnavailable):
             await write_more_wal()
-        result = await asyncio.to_thread(site.run, "doctor", "--json", EKBAAR_DATA_DIR=str(disk))
+        result = await asyncio.to_thread(installation.run, "doctor", "--json", EKBAAR_DATA_DIR=str(disk))
     results = {each["check"]: each["result"] for each in json.loads(result.stdout)["checks"]}
     assert (result.returncode, results["disk"]) == (1, "failed")

@@ -15,7 +15,7 @@ from ekbaar.devkit.stack.client import Client
 from ekbaar.devkit.stack.logins import console_link
 from tests.market import BUYER, DAY, bearer
 from tests.operators import Tab
-from tests.processes.site import EKBAAR, Site, wait_for
+from tests.processes.installation import EKBAAR, Installation, wait_for
 
 _STRACE = "strace --follow-forks --seccomp-bpf --quiet=all --signal=none --trace=socket,connect --output"
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "http_proxy", "https_proxy", "all_proxy")
@@ -44,18 +44,18 @@ def test_strace_sees_a_connection_and_a_datagram_socket(tmp_path):
 async def test_a_whole_workload_reaches_only_what_is_configured(tmp_path, session, open_receiver):
     stranger, trace = await open_receiver(), tmp_path / "trace"
 
-    with Site(tmp_path) as site:
+    with Installation(tmp_path) as installation:
         environment = (
-            site.environment
+            installation.environment
             | dict.fromkeys(_PROXIES, stranger.url)
             | {"NO_PROXY": "", "no_proxy": "", "EKBAAR_RETURN_WINDOW_DAYS": "0"}
         )
         command = [*_STRACE.split(), trace, *EKBAAR, "dev", "--port", "0"]
         with subprocess.Popen(command, env=environment, cwd=tmp_path, start_new_session=True) as stack:  # noqa: ASYNC220
             try:
-                wait_for(lambda: stack.poll() is not None or site.data.read_addresses(), 120)
+                wait_for(lambda: stack.poll() is not None or installation.data.read_addresses(), 120)
                 async with (
-                    site.market(session) as market,
+                    installation.market(session) as market,
                     redirecting_to(stranger) as shop,
                 ):
                     subscriber = f"127.0.0.1:{shop.port}"

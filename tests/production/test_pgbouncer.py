@@ -10,7 +10,7 @@ from ekbaar.infra.db.pool import DatabaseUnavailable, open_database
 from ekbaar.infra.db.roles import require_restricted_role, service_url
 from tests.clusters import Clusters
 from tests.market import eventually
-from tests.processes.site import Site
+from tests.processes.installation import Installation
 from tests.production.pgbouncer import PgBouncer
 from tests.schema_pool import connected
 
@@ -38,15 +38,15 @@ def pooler(server):
 
 
 @pytest.fixture
-def site(tmp_path, pooler):
-    with Site(tmp_path) as site:
-        site.environment |= {"EKBAAR_DATA_DIR": str(tmp_path), "EKBAAR_DATABASE_URL": pooler.url}
-        yield site
+def installation(tmp_path, pooler):
+    with Installation(tmp_path) as installation:
+        installation.environment |= {"EKBAAR_DATA_DIR": str(tmp_path), "EKBAAR_DATABASE_URL": pooler.url}
+        yield installation
 
 
 @pytest.fixture
-def database_url(site, pooler):
-    assert site.output("migrate").startswith("Applied")
+def database_url(installation, pooler):
+    assert installation.output("migrate").startswith("Applied")
     return pooler.url
 
 
@@ -68,14 +68,14 @@ async def sessions_lent(url, count):
 
 
 async def test_the_whole_service_works_through_pgbouncer_and_leaves_nothing_in_its_sessions(
-    market, site, server, pooler
+    market, installation, server, pooler
 ):
     async def run(*command):
-        return await asyncio.to_thread(site.output, *command)
+        return await asyncio.to_thread(installation.output, *command)
 
     async def lines_imported(name):
         async with market.session.get(f"{market.addresses.sandbox_url}/control/files/{name}") as file:
-            (site.folder / f"{name}.csv").write_bytes(await file.read())
+            (installation.folder / f"{name}.csv").write_bytes(await file.read())
         return json.loads(await run("recon", "import", f"{name}.csv", "--json"))["added"]
 
     services = market.stack.services

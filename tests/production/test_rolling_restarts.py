@@ -20,7 +20,7 @@ from ekbaar.infra.access.keys import ApiKeys, Scope
 from ekbaar.sandbox import Sandbox
 from tests.free_ports import free_port
 from tests.market import Market, eventually
-from tests.processes.site import Site, wait_for
+from tests.processes.installation import Installation, wait_for
 from tests.production.monitoring import ROOT, start_monitored
 from tests.production.nginx import NGINX, running_nginx
 
@@ -44,22 +44,22 @@ BUYERS_PER_PROXY = 3
 
 
 @pytest.fixture
-def site(tmp_path, database_url):
-    with Site(tmp_path) as site:
-        site.data.path.mkdir()
-        site.environment |= {"EKBAAR_DATABASE_URL": database_url, "EKBAAR_RECONCILE_DAILY": "false"}
-        yield site
-        assert all(json.loads(line)["level"] != "error" for line in site.logs().splitlines())
+def installation(tmp_path, database_url):
+    with Installation(tmp_path) as installation:
+        installation.data.path.mkdir()
+        installation.environment |= {"EKBAAR_DATABASE_URL": database_url, "EKBAAR_RECONCILE_DAILY": "false"}
+        yield installation
+        assert all(json.loads(line)["level"] != "error" for line in installation.logs().splitlines())
 
 
 @asynccontextmanager
-async def market_at(port, site, session, database):
+async def market_at(port, installation, session, database):
     """A dev stack's folder and its sandbox, with no server or worker of its own to cover for the real ones."""
     url = f"http://127.0.0.1:{port}"
-    sandbox = Sandbox(runtime=site.data.runtime(), webhook_url=f"{url}/v1/webhooks")
+    sandbox = Sandbox(runtime=installation.data.runtime(), webhook_url=f"{url}/v1/webhooks")
     await sandbox.start()
     try:
-        site.data.write_state(
+        installation.data.write_state(
             structs.replace(new_state(), api_port=port, sandbox_port=int(sandbox.url.rpartition(":")[2]))
         )
         _, key = await ApiKeys(database, Runtime()).create("test", "shop", [Scope.ADMIN])
@@ -67,9 +67,9 @@ async def market_at(port, site, session, database):
             api_url=url,
             api_key=key,
             sandbox_url=sandbox.url,
-            database_url=site.environment["EKBAAR_DATABASE_URL"],
+            database_url=installation.environment["EKBAAR_DATABASE_URL"],
         )
-        site.data.write_addresses(addresses)
+        installation.data.write_addresses(addresses)
         market = Market(session, addresses, database)
         yield market
         assert await market.audit_faults() == []
@@ -113,7 +113,9 @@ def until(market, query, *arguments, seconds=30):
     return eventually(lambda: market.sql(query, *arguments), seconds)
 
 
-async def test_a_rolling_restart_fails_no_request_and_no_payment(site, session, database, open_receiver):
+async def test_a_rolling_restart_fails_no_request_and_no_payment(
+    installation, session, database, open_receiver
+):
     port, ports = free_port(), [free_port(), free_port()]
     commands = [command for each in ports for command in (("serve", "--port", str(each)), ("worker",))]
     paid, is_over, is_under_load, receiver = [], asyncio.Event(), asyncio.Event(), await open_receiver()
@@ -138,16 +140,16 @@ async def test_a_rolling_restart_fails_no_request_and_no_payment(site, session, 
         await eventually(partial(more_are_paid, len(paid) + 12), 60)
         is_under_load.clear()
 
-    async with market_at(port, site, session, database) as market:
-        running = await start_monitored(site, *commands)
-        with nginx(site.folder, port, ports):
+    async with market_at(port, installation, session, database) as market:
+        running = await start_monitored(installation, *commands)
+        with nginx(installation.folder, port, ports):
             await market.add_sellers()
             await market.post("/subscribers", {"name": "shop", "url": receiver.url})
             async with through_shipped_nginx(market, ports) as shipped, asyncio.TaskGroup() as load:
                 for each in (market, shipped) * BUYERS_PER_PROXY:
                     load.create_task(buy(each))
                 await stop_under_load(running[:2])
-                await start_monitored(site, *commands[:2])
+                await start_monitored(installation, *commands[:2])
                 await stop_under_load(running[2:])  # The two that were restarted now carry it all.
                 is_under_load.set()
                 is_over.set()
@@ -162,16 +164,16 @@ async def test_a_rolling_restart_fails_no_request_and_no_payment(site, session, 
             each["id"] for each in paid
         )
         assert len(await market.provider_amounts("charges")) == len(paid)
-    answers = (site.folder / "access.txt").read_text().splitlines()
+    answers = (installation.folder / "access.txt").read_text().splitlines()
     assert {each[:3] for each in answers} == {"200", "201"}
     assert any(each[4:].startswith("502,") for each in answers)  # Some did find a server gone.
     assert {"Connection refused"} == set(
-        re.findall(r"\(\d+: ([^)]*)\)", (site.folder / "errors.txt").read_text())
+        re.findall(r"\(\d+: ([^)]*)\)", (installation.folder / "errors.txt").read_text())
     )
 
 
 async def test_a_stopping_process_is_not_ready_and_finishes_all_it_began_and_the_logs_trace_a_payment(
-    site, session, database, open_receiver
+    installation, session, database, open_receiver
 ):
     port, receiver = free_port(), await open_receiver()
     receiver.status = 500
@@ -186,8 +188,8 @@ async def test_a_stopping_process_is_not_ready_and_finishes_all_it_began_and_the
     async def is_stopping(service):
         return await health_of(service) == {"live": 200, "ready": 503}
 
-    async with market_at(port, site, session, database) as market:
-        server, worker = await start_monitored(site, ("serve", "--port", str(port)), ("worker",))
+    async with market_at(port, installation, session, database) as market:
+        server, worker = await start_monitored(installation, ("serve", "--port", str(port)), ("worker",))
         assert [await health_of(each) for each in (server, worker)] == [{"live": 200, "ready": 200}] * 2
         await market.add_sellers()
         await market.post("/subscribers", {"name": "shop", "url": receiver.url})
@@ -246,7 +248,7 @@ async def test_a_stopping_process_is_not_ready_and_finishes_all_it_began_and_the
         assert (await paying)["next_action"]
         assert await asyncio.to_thread(server.process.wait) == 0
 
-    life = await asyncio.to_thread(_follow, site, "shop-7")
+    life = await asyncio.to_thread(_follow, installation, "shop-7")
     assert {(line["request_id"], line["checkout_id"]) for line in life} == {("shop-7", checkout["id"])}
     events = [
         " ".join(str(line[name]) for name in ("event", "route", "provider", "status") if name in line)
@@ -269,17 +271,19 @@ async def test_a_stopping_process_is_not_ready_and_finishes_all_it_began_and_the
         "delivery failed",
     }
     # The shop's other calls keep their own ids, and are found by the checkout's.
-    whole = await asyncio.to_thread(_follow, site, checkout["id"])
+    whole = await asyncio.to_thread(_follow, installation, checkout["id"])
     assert {line["route"] for line in whole if "route" in line and line["request_id"] != "shop-7"} == {
         "/v1/checkouts",
         "/v1/payments/{payment_id}/refunds",
     }
 
 
-async def test_a_server_gives_balancers_notice_and_works_as_usual_meanwhile(site, session, database):
+async def test_a_server_gives_balancers_notice_and_works_as_usual_meanwhile(installation, session, database):
     port = free_port()
-    async with market_at(port, site, session, database) as market:
-        (server,) = await start_monitored(site, ("serve", "--port", str(port), "--notice-seconds", "60"))
+    async with market_at(port, installation, session, database) as market:
+        (server,) = await start_monitored(
+            installation, ("serve", "--port", str(port), "--notice-seconds", "60")
+        )
         server.process.terminate()
 
         async def is_unready():
@@ -301,18 +305,18 @@ async def _is_refused(port):
         return True
 
 
-def _follow(site, given_id):
+def _follow(installation, given_id):
     """With the manual's own command."""
     (command,) = re.findall(r"```sh\n(grep .*?)```", (ROOT / "docs" / "monitoring.md").read_text(), re.S)
     found = subprocess.check_output(
-        ["sh", "-c", command], cwd=site.folder, env={**os.environ, "ID": given_id}
+        ["sh", "-c", command], cwd=installation.folder, env={**os.environ, "ID": given_id}
     )
     return [json.loads(line) for line in found.splitlines()]
 
 
 def test_a_process_that_cannot_start_says_why_in_json(tmp_path):
-    with Site(tmp_path) as site:
-        result = site.run("worker")
+    with Installation(tmp_path) as installation:
+        result = installation.run("worker")
     (line,) = map(json.loads, (result.stdout + result.stderr).splitlines())
     assert (result.returncode, line["event"], "encryption_keys is missing" in line["error"]) == (
         1,

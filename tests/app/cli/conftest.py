@@ -1,3 +1,3 @@
-from tests.processes.conftest import site
+from tests.processes.conftest import installation
 
-__all__ = ["site"]
+__all__ = ["installation"]

@@ -16,7 +16,7 @@ from ekbaar.ledger.accounts import nature_of
 from tests.backoffice.reports.conftest import sheets_of
 from tests.deduction_lines import set_deduction_lines
 from tests.market import bearer
-from tests.processes.site import EKBAAR
+from tests.processes.installation import EKBAAR
 
 pytestmark = [pytest.mark.asyncio(loop_scope="module"), pytest.mark.xdist_group("reports")]
 

@@ -38,7 +38,7 @@ from ekbaar.infra.db.pool import open_database
 from ekbaar.infra.jobs.worker import Worker
 from ekbaar.sandbox import Sandbox
 from tests.free_ports import free_port
-from tests.processes.site import EKBAAR
+from tests.processes.installation import EKBAAR
 
 VICTIMS = ("serve 0", "worker 0", "postgres", "serve 1", "worker 1")
 CUT_RATE = 0.01
@@ -50,8 +50,8 @@ LONGEST_STRIDE = timedelta(hours=3)
 class ChaosRun:
     programs = ("serve 0", "worker 0", "serve 1", "worker 1")
 
-    def __init__(self, site, seed, commits_between_kills):
-        self.site = site
+    def __init__(self, installation, seed, commits_between_kills):
+        self.installation = installation
         self.fault_rates = FaultRates(seed)
         self.random = self.fault_rates.random_for("mayhem")
         self.commits_between_kills = commits_between_kills
@@ -96,7 +96,7 @@ class ChaosRun:
 
     async def play(self, buyers):
         """The observations for the oracle, and the audit's faults."""
-        async with self.installation() as api_key, asyncio.TaskGroup() as tasks:
+        async with self.running() as api_key, asyncio.TaskGroup() as tasks:
             client = ApiClient(self, api_key)
             workload = Workload(client, self.fault_rates, tasks, buyers, Approvers(self, self.approver_keys))
             forwarder = WebhookForwarder(client, self.fault_rates, tasks, workload.shop.on_event)
@@ -111,8 +111,8 @@ class ChaosRun:
             ]
 
     @asynccontextmanager
-    async def installation(self):
-        folder = self.site.data
+    async def running(self):
+        folder = self.installation.data
         make_private_folder(folder.path)
         self.clock = folder.clock()
         month = next_month(self.now().date())
@@ -128,7 +128,7 @@ class ChaosRun:
             folder.write_state(state)
             folder.write_addresses(Addresses(api_url="", api_key="", sandbox_url="", database_url=url))
             routes = {method.value: [each.model_dump() for each in ROUTES[method]] for method in ROUTES}
-            self.environment = self.site.environment | {
+            self.environment = self.installation.environment | {
                 "EKBAAR_DATABASE_URL": url,
                 "EKBAAR_ROUTES": msgspec.json.encode(routes).decode(),
             }
@@ -146,7 +146,7 @@ class ChaosRun:
 
     async def open_database(self, parts):
         """Migrated. The owner's URL for ourselves, and the one for the processes."""
-        self.cluster = parts.enter_context(EmbeddedCluster(cluster_folder(self.site.data.path)))
+        self.cluster = parts.enter_context(EmbeddedCluster(cluster_folder(self.installation.data.path)))
         self.server = urlsplit(self.cluster.url)
         async with open_database(self.cluster.url, bulk=True) as owner:
             await migrate(owner)
@@ -180,7 +180,7 @@ class ChaosRun:
         for name in cycle(self.random.sample(VICTIMS, len(VICTIMS))):
             await self.kill_is_due.wait()
             if name == "postgres":
-                pid_file = cluster_folder(self.site.data.path) / "data" / "postmaster.pid"
+                pid_file = cluster_folder(self.installation.data.path) / "data" / "postmaster.pid"
                 os.kill(int(pid_file.read_text().split()[0]), signal.SIGKILL)
                 await asyncio.to_thread(self.cluster.stop)  # which finds it dead, and kills its children too
             else:
@@ -198,10 +198,13 @@ class ChaosRun:
         command, number = name.split()
         port = ["--port", str(self.ports[int(number)])] if command == "serve" else []
         while True:
-            log = self.site.folder / f"{next(self.arrivals)}.log"
+            log = self.installation.folder / f"{next(self.arrivals)}.log"
             with log.open("w") as output:
                 self.processes[name] = process = subprocess.Popen(  # noqa: ASYNC220
-                    [*EKBAAR, command, *port], env=self.environment, cwd=self.site.folder, stderr=output
+                    [*EKBAAR, command, *port],
+                    env=self.environment,
+                    cwd=self.installation.folder,
+                    stderr=output,
                 )
             while process.poll() is None:
                 if '"is_dev"' in log.read_text():

@@ -5,7 +5,7 @@ import pytest
 from ekbaar.devkit.oracle.invariants import check_invariants
 from ekbaar.devkit.simulation.report import order_history
 from tests.devkit.simulation.chaos import VICTIMS, ChaosRun
-from tests.processes.site import Site
+from tests.processes.installation import Installation
 
 SEEDS = os.environ.get("CRASH_SEEDS", "1").split(",")
 BUYERS = int(os.environ.get("CRASH_BUYERS", "60"))
@@ -15,8 +15,8 @@ COMMITS_BETWEEN_KILLS = int(os.environ.get("CRASH_EVERY", "100"))
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("seed", SEEDS)
 async def test_what_was_acknowledged_survives_kill_9_and_cut_commits(tmp_path, seed):
-    with Site(tmp_path) as site:
-        chaos = ChaosRun(site, int(seed), COMMITS_BETWEEN_KILLS)
+    with Installation(tmp_path) as installation:
+        chaos = ChaosRun(installation, int(seed), COMMITS_BETWEEN_KILLS)
         observed, audit_faults = await chaos.play(BUYERS)
     print(f"Killed {dict(chaos.kills)}. Cut {dict(chaos.cuts)}.")  # noqa: T201
 
@@ -26,7 +26,7 @@ async def test_what_was_acknowledged_survives_kill_9_and_cut_commits(tmp_path, s
     ]
     assert not scripts, "\n".join(scripts)
     assert audit_faults == []
-    errors = [line for line in site.logs().splitlines() if '"level": "error"' in line]
+    errors = [line for line in installation.logs().splitlines() if '"level": "error"' in line]
     # A process whose first commit is cut gives up, and is started again.
     assert [line for line in errors if not ("cannot run" in line and "cannot be reached" in line)] == []
     assert (set(chaos.kills), len(chaos.cuts)) == (set(VICTIMS), 2)

@@ -6,7 +6,7 @@ import pytest
 
 from ekbaar.devkit.simulation.incidents import Incident
 from ekbaar.devkit.simulation.run import simulate
-from tests.processes.site import EKBAAR
+from tests.processes.installation import EKBAAR
 
 
 def test_a_seed_keeps_every_invariant_and_gives_the_same_run_in_any_process():

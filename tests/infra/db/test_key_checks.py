@@ -13,7 +13,7 @@ from ekbaar.infra.db.pool import open_database
 from ekbaar.infra.db.reencryption import reencrypt_secrets
 from ekbaar.infra.db.roles import service_url
 from tests.infra.db.test_format_1 import DATA, every_row, old_url  # noqa: F401
-from tests.processes.site import Site
+from tests.processes.installation import Installation
 
 OLD, NEW = new_encryption_key(), new_encryption_key()
 MISSING_KEY_ERROR = "encrypted with a key that is not in encryption_keys"
@@ -51,8 +51,8 @@ async def test_with_another_key_no_command_starts_on_the_released_data_or_change
     async with open_database(old_url, bulk=True) as database:
         await migrate(database)
     _, before = await every_row(old_url)
-    with Site(tmp_path) as site:
-        site.environment |= {
+    with Installation(tmp_path) as installation:
+        installation.environment |= {
             "EKBAAR_DATABASE_URL": service_url(old_url),
             "EKBAAR_ENCRYPTION_KEYS": json.dumps([NEW]),
             "EKBAAR_HOME_STATE": "29",
@@ -69,7 +69,7 @@ async def test_with_another_key_no_command_starts_on_the_released_data_or_change
             ),
         }
         for command in ("serve --port 0", "worker", "operators add asha --role admin", "reencrypt"):
-            result = await asyncio.wait_for(asyncio.to_thread(site.run, *command.split()), 30)
+            result = await asyncio.wait_for(asyncio.to_thread(installation.run, *command.split()), 30)
             assert result.returncode == 1, command
             assert MISSING_KEY_ERROR in " ".join(result.stderr.split()), result.stderr
     _, after = await every_row(old_url)
