@@ -8,47 +8,47 @@ NEXT_TRY = 2 * MINUTE
 PAST_ARRIVAL = HOUR + MINUTE
 
 
-async def held_up(shop, fault, amount_paise=100_00):
+async def held_up(payout_market, fault, amount_paise=100_00):
     """A sale and its payout, whose sends met the fault until the seller was paused. The fault is then cleared."""
-    payment = await shop.earn("silks", amount_paise)
-    await shop.fault("payout", fault)
-    (payout,) = await shop.run_payouts()
-    await set_aside(shop, "silks")
-    assert await state(shop, payout) == ("PENDING", "paused")
+    payment = await payout_market.earn("silks", amount_paise)
+    await payout_market.fault("payout", fault)
+    (payout,) = await payout_market.run_payouts()
+    await set_aside(payout_market, "silks")
+    assert await state(payout_market, payout) == ("PENDING", "paused")
     return payment, payout
 
 
-async def set_aside(shop, seller_id):
-    await pause(shop, seller_id)
-    await shop.skip(NEXT_TRY)
-    await shop.clear_faults()
+async def set_aside(payout_market, seller_id):
+    await pause(payout_market, seller_id)
+    await payout_market.skip(NEXT_TRY)
+    await payout_market.clear_faults()
 
 
-async def pause(shop, seller_id="silks"):
-    await shop.post("/payouts/pause", {"reason": "Suspected fraud", "seller_id": seller_id})
+async def pause(payout_market, seller_id="silks"):
+    await payout_market.post("/payouts/pause", {"reason": "Suspected fraud", "seller_id": seller_id})
 
 
-async def resume(shop, seller_id="silks"):
-    await shop.post("/payouts/resume", {"seller_id": seller_id})
-    await shop.wait()
+async def resume(payout_market, seller_id="silks"):
+    await payout_market.post("/payouts/resume", {"seller_id": seller_id})
+    await payout_market.wait()
 
 
-async def state(shop, payout):
-    payout = await shop.reload(payout)
+async def state(payout_market, payout):
+    payout = await payout_market.reload(payout)
     return payout["status"], payout["reason"]
 
 
-async def land_late(shop, payout):
+async def land_late(payout_market, payout):
     """The request that got no answer reaches the provider after all."""
-    ((body,),) = await shop.sql("SELECT body FROM payouts WHERE id = $1", payout["id"])
-    await shop.stack.services.payouts.payout_providers.connectors[shop.provider].send_payout(
-        payout["id"], body
-    )
-    await shop.wait()
+    ((body,),) = await payout_market.sql("SELECT body FROM payouts WHERE id = $1", payout["id"])
+    await payout_market.stack.services.payouts.payout_providers.connectors[
+        payout_market.provider
+    ].send_payout(payout["id"], body)
+    await payout_market.wait()
 
 
-async def overstate(shop, seller_id, by_paise):
-    await shop.sql(
+async def overstate(payout_market, seller_id, by_paise):
+    await payout_market.sql(
         "INSERT INTO balance_changes (account, amount_paise) VALUES ($1, $2)",
         f"seller_payable:{seller_id}",
         -by_paise,

@@ -71,43 +71,50 @@ async def test_an_outage_of_minutes_does_not_use_up_the_penny_drops(market):
     assert verdict(await market.get("/sellers/wool/bank-account")) == ("VERIFIED", None)
 
 
-async def test_a_change_of_account_holds_payouts_for_a_day_and_one_already_sent_keeps_its_destination(shop):
-    old = await shop.get("/sellers/silks/bank-account")
-    await shop.earn("silks", 100_00)
-    await shop.fault("payout", "drop_reply", times=1)
-    await shop.run_payouts()
-    await shop.add_bank_account("silks", "0099887766")
-    await shop.earn("silks", 200_00)
-    await shop.skip(DAY - MINUTE)
-    assert (await shop.run_payouts(), await shop.seller_balance("silks")) == ([], (0, 200_00, 0, 100_00))
-    assert (await shop.get("/payout-runs"))["items"][0]["left_out"] == {"account_on_hold": 1}
+async def test_a_change_of_account_holds_payouts_for_a_day_and_one_already_sent_keeps_its_destination(
+    payout_market,
+):
+    old = await payout_market.get("/sellers/silks/bank-account")
+    await payout_market.earn("silks", 100_00)
+    await payout_market.fault("payout", "drop_reply", times=1)
+    await payout_market.run_payouts()
+    await payout_market.add_bank_account("silks", "0099887766")
+    await payout_market.earn("silks", 200_00)
+    await payout_market.skip(DAY - MINUTE)
+    assert (await payout_market.run_payouts(), await payout_market.seller_balance("silks")) == (
+        [],
+        (0, 200_00, 0, 100_00),
+    )
+    assert (await payout_market.get("/payout-runs"))["items"][0]["left_out"] == {"account_on_hold": 1}
 
-    await shop.skip(MINUTE)
-    await shop.run_payouts()
+    await payout_market.skip(MINUTE)
+    await payout_market.run_payouts()
     paid = [
         (each["account_number"][-4:], each["amount_paise"])
-        for each in (await shop.control("books", "GET"))["payouts"]
+        for each in (await payout_market.control("books", "GET"))["payouts"]
     ]
     assert paid == [(old["account_number"][-4:], 100_00), ("7766", 200_00)]
-    assert (await shop.events_of_seller("silks")).count("seller.bank_account_changed") == 1
+    assert (await payout_market.events_of_seller("silks")).count("seller.bank_account_changed") == 1
 
 
-async def test_a_payout_that_has_yet_to_go_is_not_sent_to_an_account_that_was_since_replaced(shop):
-    await shop.earn("silks", 100_00)
-    await shop.fault("payout", "http_429")
-    (payout,) = await shop.run_payouts()
-    await shop.post("/payouts/pause", {"seller_id": "silks", "reason": "The account may be a thief's."})
-    await shop.clear_faults()
-    await shop.skip(HOUR)
-    assert (await shop.reload(payout))["reason"] == "paused"
+async def test_a_payout_that_has_yet_to_go_is_not_sent_to_an_account_that_was_since_replaced(payout_market):
+    await payout_market.earn("silks", 100_00)
+    await payout_market.fault("payout", "http_429")
+    (payout,) = await payout_market.run_payouts()
+    await payout_market.post(
+        "/payouts/pause", {"seller_id": "silks", "reason": "The account may be a thief's."}
+    )
+    await payout_market.clear_faults()
+    await payout_market.skip(HOUR)
+    assert (await payout_market.reload(payout))["reason"] == "paused"
 
-    account = await shop.add_bank_account("silks")
-    await shop.post("/payouts/resume", {"seller_id": "silks"})
-    assert verdict(await shop.reload(payout)) == ("FAILED", "account_changed")
-    assert (await shop.provider_amounts("payouts"), await shop.seller_balance("silks")) == (
+    account = await payout_market.add_bank_account("silks")
+    await payout_market.post("/payouts/resume", {"seller_id": "silks"})
+    assert verdict(await payout_market.reload(payout)) == ("FAILED", "account_changed")
+    assert (await payout_market.provider_amounts("payouts"), await payout_market.seller_balance("silks")) == (
         [],
         (0, 100_00, 0, 0),
     )
 
-    await shop.approved("end_account_hold", bank_account_id=account["id"])
-    assert [each["bank_account_id"] for each in await shop.run_payouts()] == [account["id"]]
+    await payout_market.approved("end_account_hold", bank_account_id=account["id"])
+    assert [each["bank_account_id"] for each in await payout_market.run_payouts()] == [account["id"]]

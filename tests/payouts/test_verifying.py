@@ -56,8 +56,8 @@ def restart(database, database_url, session, tmp_path):
 
 def paying_by(*names, **changes):
     def adjust(settings):
-        payers = {name: settings.payout_providers[name].model_copy(update=changes) for name in names}
-        return settings.model_copy(update={"payout_providers": payers})
+        providers = {name: settings.payout_providers[name].model_copy(update=changes) for name in names}
+        return settings.model_copy(update={"payout_providers": providers})
 
     return adjust
 
@@ -110,8 +110,8 @@ async def test_a_provider_that_only_verifies_needs_only_its_verification_keys(re
 )
 async def test_a_bank_file_leaves_verifying_to_another_provider_or_to_people(restart, beside, outcome, calls):
     def adjust(settings):
-        payers = {"bank_file": BankFileSettings(), **paying_by(*beside)(settings).payout_providers}
-        return settings.model_copy(update={"payout_providers": payers})
+        providers = {"bank_file": BankFileSettings(), **paying_by(*beside)(settings).payout_providers}
+        return settings.model_copy(update={"payout_providers": providers})
 
     async with restart(adjust) as market:
         await market.add_bank_account("silks")
