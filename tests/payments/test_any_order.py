@@ -193,7 +193,7 @@ def test_a_refund_that_was_cancelled_during_its_transfer_stays_cancelled():
     checkout.check(refunds=(refund(state=RefundState.FAILED),))
     (refund_id,) = (each.id for each in checkout.aggregate.all(Refund))
     checkout.run(
-        partial(bank_transfers.begin_transfer, has_gone=False),
+        partial(bank_transfers.begin_transfer, already_sent=False),
         checkout.aggregate.get(Refund, refund_id),
         "pyt",
     )

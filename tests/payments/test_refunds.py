@@ -126,6 +126,29 @@ async def test_a_refund_that_never_arrived_is_looked_up_and_resent_unchanged(sol
     )
 
 
+async def test_a_refund_whose_resend_is_rejected_cannot_be_retried_while_the_first_request_may_arrive(solo):
+    payment = await solo.paid()
+    await solo.fault("refund", "drop_request", times=1)
+    await solo.fault("refund", "http_400", times=1)
+    refund = await solo.refund(payment, 40_00)
+    await solo.wait(59 * MINUTE)
+    assert (await solo.reload(refund))["pending_reason"] == "may_yet_arrive"
+    assert (await solo.refused("POST", f"/refunds/{refund['id']}/retry"))["status"] == 409
+    await solo.wait(2 * MINUTE)
+    assert (await solo.case_kinds(), len(await solo.calls("refund"))) == (["refund_failed"], 2)
+
+
+async def test_a_webhook_that_ends_a_refund_closes_the_case_of_its_failing_checks(solo):
+    payment = await solo.paid()
+    await solo.control("refunds/mode", provider=solo.provider, outcome="pending")
+    await solo.reload(await solo.refund(payment, 40_00))
+    await solo.fault("any", "drop_request")
+    await solo.wait(3 * HOUR)
+    assert await solo.case_kinds() == ["calls_failing"]
+    await solo.control("refunds/settle", reference=payment["id"], outcome="success")
+    assert await solo.cases() == []
+
+
 async def test_past_its_keys_lifetime_a_refund_is_not_resent_until_a_person_says_so(solo):
     payment = await solo.paid()
     await solo.fault("any", "drop_request")
@@ -275,3 +298,5 @@ async def test_a_refund_that_awaits_approval_at_cashfree_is_pending_with_no_case
     assert (await market.reload(refund))["pending_reason"] == "at_aggregator"
     await market.control("refunds/settle", reference=payment["id"], outcome="success")
     assert ((await market.reload(refund))["status"], await market.cases()) == ("SUCCEEDED", [])
+
+

@@ -218,6 +218,7 @@ class WaitReason(StrEnum):
 
     SENDING = "sending"  # for the first time that could have an effect
     RESENDING = "resending"
+    MAY_ARRIVE = "may_yet_arrive"  # a resend was rejected, but an earlier send got no answer
     AT_AGGREGATOR = "at_aggregator"
     LOW_BALANCE = "low_balance"
     OVER_CAPTURE = "over_capture"  # with disputes and other refunds, it exceeds the payment

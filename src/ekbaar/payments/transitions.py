@@ -1,6 +1,6 @@
 """The status changes that each kind of record may make. `CheckoutChange` refuses any other.
 
-The `allowed_moves` trigger on `payments` holds the payment's rows again in the database.
+For payments, the database enforces the same transitions with the `allowed_moves` trigger.
 """
 
 from collections.abc import Mapping, Set

@@ -49,12 +49,12 @@ def clear_errors(change: CheckoutChange, record: Polled) -> None:
         change.close_case(CaseType.BAD_CREDENTIALS, record.provider, f"{record.provider} accepted our key.")
 
 
-def close_result_cases(change: CheckoutChange, attempt: Payment) -> None:
+def close_result_cases(change: CheckoutChange, record: Payment | Refund) -> None:
     """A result has arrived, so failed or unreadable status checks no longer matter."""
-    if attempt.errors:
-        change.close_case(CaseType.CALLS_FAILING, attempt.id, "The result has come.")
-    if attempt.pending_reason == CaseType.UNKNOWN_STATUS:
-        change.close_case(CaseType.UNKNOWN_STATUS, attempt.id, "The result has come.")
+    if record.errors:
+        change.close_case(CaseType.CALLS_FAILING, record.id, "The result has come.")
+    if record.pending_reason == CaseType.UNKNOWN_STATUS:
+        change.close_case(CaseType.UNKNOWN_STATUS, record.id, "The result has come.")
 
 
 def flag_bad_credentials(change: CheckoutChange, provider: str, error: ProviderError) -> None:

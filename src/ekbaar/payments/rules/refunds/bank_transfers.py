@@ -1,4 +1,8 @@
-"""A refund that is paid by bank transfer. `payouts` books and sends it, and calls these rules through `Refunds`."""
+"""A refund that is paid by bank transfer.
+
+It starts with the `refund_by_transfer` approval, which calls `refund_by_transfer` in `payouts/service.py`. `payouts`
+books and sends the transfer, and calls these rules through `Refunds`.
+"""
 
 from ekbaar.payments.change import CaseType, CheckoutChange
 from ekbaar.payments.errors import WrongRefundState
@@ -7,10 +11,14 @@ from ekbaar.payments.rules.refunds import provider_results, requesting, second_p
 from ekbaar.providers.interface.gateway import RefundState
 
 
-def begin_transfer(change: CheckoutChange, refund: Refund, payout_id: str, has_gone: bool) -> int:
-    """Returns the amount to send. If it `has_gone` before a restore, the refund's failure may be lost too."""
+def begin_transfer(change: CheckoutChange, refund: Refund, payout_id: str, already_sent: bool) -> int:
+    """Returns the amount to send.
+
+    `already_sent` is for a transfer that was made before a database restore. The restore may also have lost the
+    refund's failure, so an idle refund is first marked as failed.
+    """
     is_overdue = second_payments.is_overdue(change.aggregate, refund, change.now)
-    if is_overdue or (has_gone and requesting.is_idle(change.aggregate, refund)):
+    if is_overdue or (already_sent and requesting.is_idle(change.aggregate, refund)):
         requesting.abandon_attempt(change, refund)
         refund = change.update(refund, status=RefundStatus.FAILED, due_at=None)
     if refund.status is not RefundStatus.FAILED or refund.due_at is not None:

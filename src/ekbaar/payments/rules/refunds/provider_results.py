@@ -1,4 +1,7 @@
-"""Applying the aggregator's result for a refund, whether it came by reply, webhook or status check."""
+"""Applying the aggregator's result for a refund, whether it came by reply, webhook or status check.
+
+Here `attempt` is always a `RefundAttempt`.
+"""
 
 from datetime import timedelta
 
@@ -17,7 +20,7 @@ from ekbaar.payments.records import (
     RefundStatus,
     WaitReason,
 )
-from ekbaar.payments.rules import check_schedule
+from ekbaar.payments.rules import call_outcomes, check_schedule
 from ekbaar.payments.rules.refunds import (
     after_restore,
     booking,
@@ -53,7 +56,8 @@ def apply_update(
         adopted = change.aggregate.get(Refund, attempt.refund_id)
         if adopted.is_automatic is None and adopted.dispute_id is None and not received.is_check:
             # It may pay a dispute whose webhooks are late.
-            check_schedule.request_full_check(change, change.aggregate.get(Payment, payment.attempt_id))
+            payment_attempt = change.aggregate.get(Payment, payment.attempt_id)
+            check_schedule.request_full_check(change, payment_attempt)
     # If the aggregator has never reported this attempt, any failure on it is only our own assumption.
     is_first_update = attempt.provider_refund_id is None
     attempt = change.update(
@@ -80,6 +84,8 @@ def transition_attempt(
     """Move one attempt to a new state, book the money, and bring its refund up to date."""
     refund = change.aggregate.get(Refund, attempt.refund_id)
     change.update(attempt, state=state, failure_reason=reason, changed_at=change.now)
+    if state is not RefundState.PENDING:
+        call_outcomes.close_result_cases(change, refund)
     if refund.dispute_id:
         dispute_links.apply_attempt_state(change, refund, state)
         return
@@ -212,7 +218,7 @@ def fail(change: CheckoutChange, refund: Refund, *, may_retry: bool) -> None:
     is_ours_to_send = refund.origin is not Origin.PROVIDER and not refund.is_left_to_aggregator
     will_retry = may_retry and is_ours_to_send and count <= len(_WAITS_BEFORE_RETRY)
     due_at = change.jittered(_WAITS_BEFORE_RETRY[count - 1]) if will_retry else None
-    change.update(refund, status=RefundStatus.FAILED, pending_reason=None, due_at=due_at)
+    change.update(refund, status=RefundStatus.FAILED, pending_reason=None, due_at=due_at, errors=0)
     change.emit(EventType.REFUND_FAILED, refund)
     change.close_case(CaseType.REFUND_STUCK, refund.id, "The refund failed.")
     if not will_retry:

@@ -28,8 +28,8 @@ def request_refund(
 ) -> tuple[str, bool]:
     """Returns the refund's id, and whether the request is a replay.
 
-    The database holds the limits again. The `within_capture` trigger on `refunds` caps them at the captured amount,
-    and `approved` requires an approval for an operator's.
+    Two triggers on `refunds` enforce the same limits. `approved` requires an approval for an operator's refund, and
+    `within_capture` caps refunds at the captured amount: its current body is in `0002_real_accounts/20_refunds.sql`.
     """
     aggregate = change.aggregate
     if earlier := change.replayed_id():
@@ -121,6 +121,7 @@ def cancel(change: CheckoutChange, refund: Refund) -> None:
         CaseType.REFUND_STUCK,
         CaseType.REFUND_UNASSIGNED,
         CaseType.REFUND_REPEATED,
+        CaseType.CALLS_FAILING,
     ):
         change.close_case(kind, refund.id, "The refund was cancelled.")
     booking.book_cancelled(change, refund)
