@@ -27,7 +27,7 @@ TIMEOUT_SECONDS = 60  # reached only by a test that is failing
 # Enters, prints the URL, and leaves when its input ends. On Ctrl-C it says whether the server is still there.
 USER = """
 import pathlib, signal, socket, sys, urllib.parse
-from ekbaar.db.embedded import EmbeddedCluster
+from ekbaar.infra.db.embedded import EmbeddedCluster
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 with EmbeddedCluster(pathlib.Path(sys.argv[1])) as cluster:
