@@ -146,6 +146,7 @@ async def test_a_webhook_that_ends_a_refund_closes_the_case_of_its_failing_check
     await solo.wait(3 * HOUR)
     assert await solo.case_kinds() == ["calls_failing"]
     await solo.control("refunds/settle", reference=payment["id"], outcome="success")
+    await solo.wait()
     assert await solo.cases() == []
 
 
@@ -298,5 +299,3 @@ async def test_a_refund_that_awaits_approval_at_cashfree_is_pending_with_no_case
     assert (await market.reload(refund))["pending_reason"] == "at_aggregator"
     await market.control("refunds/settle", reference=payment["id"], outcome="success")
     assert ((await market.reload(refund))["status"], await market.cases()) == ("SUCCEEDED", [])
-
-

@@ -1,4 +1,4 @@
-"""When to retry a background call that failed."""
+"""When to retry, resend or check again in the background."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -6,8 +6,11 @@ from datetime import datetime, timedelta
 from ekbaar.core.runtime import Runtime
 from ekbaar.providers.interface.errors import BadCredentials, ProviderError, Rejected, RetryableError
 
+# A request that got no answer may still be in flight, or queued at the provider. For this long, "not found" from the
+# provider proves nothing. No gateway or queue is known to keep a request nearly so long.
+ARRIVES_WITHIN = timedelta(hours=1)
 # A resend must arrive before its idempotency key expires, by the aggregator's clock and after a slow call.
-KEY_MARGIN = timedelta(minutes=10)
+_KEY_MARGIN = timedelta(minutes=10)
 # Soon enough for a blip, and at most a quarter of an hour behind the end of an outage.
 _FIRST_RETRY_SECONDS = 5
 _MAX_RETRY_SECONDS = 15 * 60
@@ -24,6 +27,23 @@ class Retry:
     errors: int  # in a row
     due_at: datetime | None
     needs_person: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Polling:
+    """Status checks back off: each pause is as long as the wait so far, within these bounds."""
+
+    shortest: timedelta
+    longest: timedelta
+    ends_after: timedelta
+
+    def next_check(self, waited: timedelta, now: datetime, runtime: Runtime) -> datetime | None:
+        pause = min(max(waited, self.shortest), self.longest)
+        return now + runtime.jittered(pause.total_seconds()) if waited < self.ends_after else None
+
+
+def resend_deadline(first_sent_at: datetime, idempotency_window: timedelta) -> datetime:
+    return first_sent_at + idempotency_window - _KEY_MARGIN
 
 
 def schedule_retry(error: ProviderError, errors: int, now: datetime, runtime: Runtime) -> Retry:

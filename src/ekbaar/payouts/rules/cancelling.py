@@ -1,6 +1,6 @@
 """Fail a payout on our own decision, which is safe only if its provider does not hold it and never will."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from ekbaar.core.clock import IST
 from ekbaar.core.errors import Conflict
@@ -10,11 +10,9 @@ from ekbaar.payouts.rules import results, transitions
 from ekbaar.payouts.rules.transfer import Transfer
 from ekbaar.providers.freeze import Frozen
 from ekbaar.providers.interface.payouts import PayoutUpdate
+from ekbaar.providers.retries import ARRIVES_WITHIN
 
 CANCELLED = "cancelled"
-# A request that got no answer may still be in flight, or queued at the provider. For this long, "not found" from the
-# provider proves nothing. No gateway or queue is known to keep a request nearly so long.
-_ARRIVES_WITHIN = timedelta(hours=1)
 
 
 class CannotPay(Conflict):
@@ -87,7 +85,7 @@ def may_arrive_until(payout: Payout, asked_at: datetime) -> datetime | None:
     """Until when a request may still reach the provider. None if "not found" at `asked_at` is final."""
     if payout.sent_at is None:
         return None
-    until = (payout.last_sent_at or payout.sent_at) + _ARRIVES_WITHIN
+    until = (payout.last_sent_at or payout.sent_at) + ARRIVES_WITHIN
     return until if asked_at < until else None
 
 
@@ -95,4 +93,4 @@ def fail_and_recheck(transfer: Transfer, reason: str) -> None:
     """The provider has not said that it failed, so a payout that was ever sent gets one more status check."""
     transitions.mark_failed(transfer, reason)
     if transfer.payout.sent_at:
-        transfer.update(due_at=transfer.effects.now + _ARRIVES_WITHIN)
+        transfer.update(due_at=transfer.effects.now + ARRIVES_WITHIN)

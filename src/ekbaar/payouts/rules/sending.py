@@ -16,18 +16,15 @@ from ekbaar.payouts.rules.cancelling import fail_and_recheck, may_arrive_until
 from ekbaar.payouts.rules.transfer import Transfer
 from ekbaar.providers.interface.errors import ProviderError, Rejected, RetryableError
 from ekbaar.providers.interface.payouts import PayoutConnector, PayoutFault, PayoutUpdate
-from ekbaar.providers.retries import KEY_MARGIN, schedule_retry
+from ekbaar.providers.retries import Polling, resend_deadline, schedule_retry
 
 _MAY_ARRIVE = "may_yet_arrive"
 _FIRST_SEND = "sending"
 # With a payout's tag, this fills the 30 characters of the shortest narration.
 _SHOP_NAME_LENGTH = 13
-# Status checks back off: each waits as long as the payout has been pending so far, within these bounds.
-_MIN_CHECK_INTERVAL = timedelta(seconds=30)
-_MAX_CHECK_INTERVAL = timedelta(hours=6)
+_POLLING = Polling(shortest=timedelta(seconds=30), longest=timedelta(hours=6), ends_after=timedelta(days=100))
 # A bank may take three working days over an IMPS.
 _STUCK_AFTER = timedelta(days=5)
-_CHECKS_END_AFTER = timedelta(days=100)
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,9 +58,7 @@ def plan_send(
     payout, now = transfer.payout, transfer.effects.now
     if payout.due_at != lease:
         return None
-    is_too_old = (
-        payout.sent_at is not None and now >= payout.sent_at + connector.idempotency_window - KEY_MARGIN
-    )
+    is_too_old = payout.sent_at and now >= resend_deadline(payout.sent_at, connector.idempotency_window)
     if payout.status is not PayoutStatus.PENDING:
         transfer.update(due_at=None, errors=0)
     elif payout.provider_payout_id:
@@ -145,10 +140,7 @@ def apply_call_error(
 def _schedule_check(transfer: Transfer, *, is_at_provider: bool) -> None:
     payout, effects = transfer.payout, transfer.effects
     waited = effects.now - (payout.sent_at or payout.created_at)
-    delay = effects.runtime.jittered(
-        min(max(waited, _MIN_CHECK_INTERVAL), _MAX_CHECK_INTERVAL).total_seconds()
-    )
-    due_at = effects.now + delay if waited < _CHECKS_END_AFTER else None
+    due_at = _POLLING.next_check(waited, effects.now, effects.runtime)
     transfer.update(reason="at_aggregator" if is_at_provider else KEY_EXPIRED, errors=0, due_at=due_at)
     if not is_at_provider:
         cases.open_stuck(transfer, "it is not at the aggregator, and is too old to resend")

@@ -12,16 +12,13 @@ from ekbaar.payments.rules import call_outcomes, results
 from ekbaar.payments.rules.refunds import provider_results, requesting, second_payments
 from ekbaar.providers.interface.errors import ProviderError, Rejected, RetryableError
 from ekbaar.providers.interface.gateway import GatewayConnector, RefundState
-from ekbaar.providers.retries import KEY_MARGIN
+from ekbaar.providers.retries import ARRIVES_WITHIN, Polling, resend_deadline
 
 # Two digits of an attempt's number are all that fit in the shortest reference of any aggregator.
 _MAX_ATTEMPTS = 99
-# The pause between status checks is as long as the refund has waited so far, within these bounds.
-_LEAST_BETWEEN_CHECKS = timedelta(seconds=90)
-_MOST_BETWEEN_CHECKS = timedelta(days=1)
+_POLLING = Polling(shortest=timedelta(seconds=90), longest=timedelta(days=1), ends_after=timedelta(days=60))
 # Aggregators promise five to seven working days.
 _STUCK_AFTER = timedelta(days=14)
-_CHECKS_END_AFTER = timedelta(days=60)
 # A refund that has not even reached the aggregator in this long needs a person, whatever the reason.
 _UNSENT_TOO_LONG = timedelta(days=2)
 
@@ -52,7 +49,7 @@ def prepare_send(
     refund, in_flight = aggregate.get(Refund, refund.id), aggregate.attempt_in_flight(refund)
     resend_by, awaited = None, []
     if in_flight and in_flight.sent_at:
-        resend_by = in_flight.sent_at + connector.idempotency_window - KEY_MARGIN
+        resend_by = resend_deadline(in_flight.sent_at, connector.idempotency_window)
     elif connector.returns_second_payments:
         awaited = second_payments.unreturned(aggregate, payment)
 
@@ -60,6 +57,8 @@ def prepare_send(
         pass
     elif in_flight and in_flight.provider_refund_id:
         _await_result(change, refund, in_flight)
+    elif in_flight and refund.pending_reason == WaitReason.MAY_ARRIVE:
+        _fail_rejected(change, in_flight, in_flight.failure_reason)  # The wait is over, and it never arrived.
     elif resend_by and change.now >= resend_by:
         change.update(refund, pending_reason=WaitReason.KEY_EXPIRED, due_at=None)
         _open_stuck(
@@ -98,7 +97,13 @@ def fail_send(
     if not call_outcomes.holds_lease(refund, lease):
         return
     if isinstance(error, Rejected) and attempt.provider_refund_id is None:
-        provider_results.transition_attempt(change, attempt, RefundState.FAILED, str(error), may_retry=False)
+        if refund.pending_reason == WaitReason.SENDING:
+            _fail_rejected(change, attempt, str(error))
+        else:
+            # An earlier send got no answer. If the refund failed now, a person could pay it again before that arrives.
+            change.update(attempt, failure_reason=str(error))
+            call_outcomes.clear_errors(change, refund)
+            change.update(refund, pending_reason=WaitReason.MAY_ARRIVE, due_at=change.now + ARRIVES_WITHIN)
         return
     if isinstance(error, RetryableError) and refund.pending_reason == WaitReason.SENDING:
         # No send has had any effect, so its idempotency key's lifetime has not started.
@@ -148,6 +153,10 @@ def resume_held(change: CheckoutChange) -> None:
             _resume(change, refund, "The order's second payment has gone back.")
 
 
+def _fail_rejected(change: CheckoutChange, attempt: RefundAttempt, reason: str | None) -> None:
+    provider_results.transition_attempt(change, attempt, RefundState.FAILED, reason, may_retry=False)
+
+
 def _resume(change: CheckoutChange, refund: Refund, why: str) -> None:
     change.update(refund, pending_reason=None, due_at=change.now)
     change.close_case(CaseType.REFUND_STUCK, refund.id, why)
@@ -156,7 +165,7 @@ def _resume(change: CheckoutChange, refund: Refund, why: str) -> None:
 def _leave_to_aggregator(change: CheckoutChange, refund: Refund, deadline: datetime) -> None:
     """The `ours_to_send` trigger on `refund_tries` then refuses any attempt of ours at this refund."""
     requesting.abandon_attempt(change, refund)
-    due_at = _next_check(change, refund.created_at)
+    due_at = _POLLING.next_check(change.now - refund.created_at, change.now, change.runtime)
     refund = change.update(
         refund,
         status=RefundStatus.PENDING,
@@ -187,8 +196,8 @@ def _new_attempt(change: CheckoutChange, refund: Refund, connector: GatewayConne
 
 
 def _await_result(change: CheckoutChange, refund: Refund, in_flight: RefundAttempt) -> None:
-    since = in_flight.sent_at or in_flight.changed_at
-    waited, due_at = change.now - since, _next_check(change, since)
+    waited = change.now - (in_flight.sent_at or in_flight.changed_at)
+    due_at = _POLLING.next_check(waited, change.now, change.runtime)
     is_held = refund.pending_reason == WaitReason.LOW_BALANCE
     reason = WaitReason.LOW_BALANCE if is_held else WaitReason.AT_AGGREGATOR
     change.update(refund, pending_reason=reason, due_at=due_at)
@@ -196,12 +205,6 @@ def _await_result(change: CheckoutChange, refund: Refund, in_flight: RefundAttem
         _open_low_balance(change, refund)
     elif waited >= _STUCK_AFTER:
         _open_stuck(change, refund, f"has been pending at {refund.provider} for {waited.days} days")
-
-
-def _next_check(change: CheckoutChange, since: datetime) -> datetime | None:
-    waited = change.now - since
-    pause = min(max(waited, _LEAST_BETWEEN_CHECKS), _MOST_BETWEEN_CHECKS)
-    return change.jittered(pause) if waited < _CHECKS_END_AFTER else None
 
 
 def _retry_later(change: CheckoutChange, refund: Refund, error: ProviderError) -> None:
