@@ -1,4 +1,6 @@
 import asyncio
+from contextlib import closing
+from urllib.parse import urlsplit
 
 import asyncpg
 import pytest
@@ -8,7 +10,7 @@ from ekbaar.core.errors import SetupError
 from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
 from ekbaar.core.vault import new_encryption_key
-from ekbaar.infra.db.pool import open_database, require_prompt_notices
+from ekbaar.infra.db.pool import DatabaseUnavailable, open_database, require_prompt_notices
 from ekbaar.infra.db.roles import service_url
 
 WARN = "DO $$ BEGIN RAISE WARNING 'careful'; END $$"
@@ -60,3 +62,27 @@ async def test_an_aborted_connection_goes_back_to_the_pool_without_a_warning(dat
         connection._protocol.abort()  # as asyncpg does on a protocol error, without clearing its listeners
     assert [str(each.message) for each in recwarn] == []
     await database.ping()
+
+
+async def test_a_server_that_stops_just_as_we_connect_is_unavailable(database_url):
+    """It sends an error to the idle connection, and hangs up a moment later."""
+    server, pumps = urlsplit(database_url), []
+    ready, error = b"Z\0\0\0\x05I", b"SFATAL\0C57P01\0Mterminating connection\0\0"
+
+    async def pump(source, sink):
+        with closing(sink):
+            while data := await source.read(65536):
+                sink.write(
+                    data + b"E" + (len(error) + 4).to_bytes(4) + error if data.endswith(ready) else data
+                )
+
+    async def forward(from_client, to_client):
+        from_server, to_server = await asyncio.open_connection(server.hostname, server.port)
+        pumps.append(asyncio.gather(pump(from_client, to_server), pump(from_server, to_client)))
+
+    async with await asyncio.start_server(forward, "127.0.0.1", 0) as proxy:
+        port = proxy.sockets[0].getsockname()[1]
+        async with open_database(database_url.replace(f":{server.port}", f":{port}")) as database:
+            with pytest.raises(DatabaseUnavailable):
+                await database.ping()
+        await asyncio.gather(*pumps)

@@ -84,7 +84,8 @@ class Database:
                 connection = cast(Connection, await self._pool.acquire())
         except CommitUnconfirmed as error:
             raise StandbyMissing from error
-        except (*_OUT_OF_SERVICE, asyncpg.InterfaceError) as error:
+        except (*_OUT_OF_SERVICE, asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
+            # The last is what asyncpg raises when a stopping server has sent its error and not yet hung up.
             raise self._unavailable(error) from error
         cancelled_wait = CancelledWaitListener()
         try:
