@@ -101,7 +101,7 @@ class Incidents:
         new_pauses = await self._cause_incidents(sellers, orders)
         await self._freeze_while_the_provider_returns()
         await self.client.wait(_QUIESCE_SECONDS)
-        await self._cancel(sellers[Incident.CANCELLATION])
+        await self._poll(partial(self._cancel, sellers[Incident.CANCELLATION]))
         await self._repair_books()
 
         await asyncio.gather(*map(self.payout_actions.resume, new_pauses))
@@ -220,9 +220,11 @@ class Incidents:
                 "payouts/revive", reference=payout["id"]
             )
 
-    async def _cancel(self, seller: Seller) -> None:
+    async def _cancel(self, seller: Seller) -> list[Json]:
+        """Returns the payouts that have ended. A fault in the provider's look-up leaves one pending."""
         for payout in await self._payouts_of(seller):
             await self.payout_actions.cancel(payout)
+        return [each for each in await self._payouts_of(seller) if each["status"] != "PENDING"]
 
     async def _payouts_of(self, seller: Seller) -> list[Json]:
         return await self.client.list_all(f"/payouts?seller_id={seller.id}")
