@@ -170,7 +170,7 @@ BUGS = [
     (a_refund_is_never_put_on_the_queue, STUCK, None),
     (a_delivery_is_acknowledged_and_not_stored, DURABLE, None),
 ]
-COMMON = {Fault.WEBHOOK_FORGED: 0.5, Fault.COMMIT_UNANSWERED: 0.03}
+COMMON = {Fault.WEBHOOK_FORGED: 0.5, Fault.REQUEST_LOST: 0.05, Fault.COMMIT_UNANSWERED: 0.03}
 
 
 @pytest.mark.timeout(600)
