@@ -1,4 +1,4 @@
 from tests.backoffice.recon.conftest import open_finance
 from tests.processes.conftest import installation
 
-__all__ = ["open_finance", "installation"]
+__all__ = ["installation", "open_finance"]
