@@ -50,6 +50,13 @@ def test_a_character_at_the_edge_of_the_sample_does_not_change_the_encoding(file
     assert cells_of(file)[-1] == ["₹" * 99]
 
 
+@pytest.mark.parametrize("bytes_before_the_edge", range(1, 4))
+def test_a_first_rupee_sign_that_the_sample_cuts_is_read_as_utf_8(file, bytes_before_the_edge):
+    start = ("a,b\n" * HEAD_BYTES)[: HEAD_BYTES - bytes_before_the_edge]
+    file.write_text(f"{start}₹\n₹5,é\n", "utf-8")
+    assert cells_of(file)[-1] == ["₹5", "é"]
+
+
 @pytest.mark.parametrize("text", ["₹ A", "NEFT ₹ 500", "x€123", "ÉCOLE123"])
 def test_utf_8_that_looks_like_noise_is_not_taken_for_a_code_page(file, text):
     file.write_text(f"Date\tNarration\tAmount\n02/12/2026\t{text}\t65309.56\n", "utf-8")

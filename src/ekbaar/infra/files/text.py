@@ -8,7 +8,8 @@ import chardet
 from ekbaar.infra.files.errors import BadFile
 
 MAX_TEXT_BYTES = 4 * 2**30
-HEAD_BYTES = 200_000  # as much as chardet examines
+# One byte more than chardet examines, which tells it that the last character may be cut short.
+HEAD_BYTES = chardet.DEFAULT_MAX_BYTES + 1
 
 # What banks, Excel and Notepad write. Figures and ids read the same in any other code page.
 _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
