@@ -10,12 +10,11 @@ from hypothesis import HealthCheck, settings
 
 from ekbaar.app.process import tune_process
 from ekbaar.core.settings import Settings
-from ekbaar.devkit.stack.folder import DevFolder
 from ekbaar.devkit.stack.running import running_stack
 from ekbaar.infra.db.embedded import EmbeddedCluster
 from ekbaar.infra.db.pool import open_database
 from tests.event_receiver import Receiver
-from tests.market import Market, waive_taxes
+from tests.market import Market, folder_at_noon, waive_taxes
 from tests.schema_pool import SchemaPool
 
 settings.register_profile(
@@ -104,6 +103,7 @@ async def open_market(database, database_url, session, tmp_path, logs):
 
     Unless it is `taxed`, every tax rate is zero, so that a test's sums are about what it tests.
     """
+    folder = folder_at_noon(tmp_path)
 
     @asynccontextmanager
     async def run(only=None, each_provider=None, taxed=False, **given):
@@ -122,13 +122,14 @@ async def open_market(database, database_url, session, tmp_path, logs):
             await waive_taxes(database)
 
         async with running_stack(
-            DevFolder(tmp_path),
+            folder,
             database_url,
             Settings(
                 **{"database_connections": 4, "reconcile_daily": False, "audit_nightly": False, **given}
             ),
             adjust=adjust,
         ) as stack:
+            await stack.time.finish_work()  # the day's payout run, which is due at once
             market = Market(session, stack.addresses, database, stack)
             await market.add_sellers()
             yield market

@@ -16,7 +16,7 @@ import aiohttp
 from ekbaar.backoffice.audit.run import audit
 from ekbaar.core.clock import IST
 from ekbaar.core.runtime import Runtime
-from ekbaar.devkit.stack.folder import Addresses
+from ekbaar.devkit.stack.folder import Addresses, DevFolder
 from ekbaar.devkit.stack.running import Stack
 from ekbaar.infra.access.keys import ApiKeys, Scope
 from ekbaar.infra.access.operators import Operators, Role
@@ -69,6 +69,13 @@ async def eventually(condition, seconds=20):
             if result := await condition():
                 return result
             await asyncio.sleep(0.01)
+
+
+def folder_at_noon(path):
+    """So that no daily run or midnight falls in a test because of when it is run."""
+    folder, now = DevFolder(path), datetime.now(IST)
+    folder.clock().start_behind(now - now.replace(hour=12, minute=0, second=0))
+    return folder
 
 
 async def waive_taxes(database):

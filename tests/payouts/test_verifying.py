@@ -7,11 +7,10 @@ import pytest
 
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import BankFileSettings, Settings
-from ekbaar.devkit.stack.folder import DevFolder
 from ekbaar.devkit.stack.running import running_stack
 from ekbaar.sandbox.bank import ACCOUNT_NUMBERS
 from ekbaar.sandbox.cashfree.payouts.fake import SAMPLE_SETTINGS as CASHFREE
-from tests.market import DAY, HOUR, Market
+from tests.market import DAY, HOUR, Market, folder_at_noon
 from tests.operators import Tab
 
 NUMBER = "001122334455"
@@ -41,11 +40,13 @@ async def is_paid(market):
 @pytest.fixture
 def restart(database, database_url, session, tmp_path):
     """One market, which can be stopped and started with other settings."""
+    folder = folder_at_noon(tmp_path)
 
     @asynccontextmanager
     async def restart(adjust=lambda settings: settings, **given):
         settings = Settings(database_connections=4, reconcile_daily=False, audit_nightly=False, **given)
-        async with running_stack(DevFolder(tmp_path), database_url, settings, adjust=adjust) as stack:
+        async with running_stack(folder, database_url, settings, adjust=adjust) as stack:
+            await stack.time.finish_work()
             market = Market(session, stack.addresses, database, stack)
             await market.add_sellers()
             yield market

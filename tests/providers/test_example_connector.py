@@ -12,11 +12,10 @@ from ekbaar.core.clock import SystemClock
 from ekbaar.core.errors import SetupError
 from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import GatewaySettings, PayoutSettings, Route, Settings
-from ekbaar.devkit.stack.folder import DevFolder
 from ekbaar.devkit.stack.running import running_stack
 from ekbaar.providers.routing import Router
 from ekbaar.sandbox import SAMPLE_BANK_ACCOUNTS
-from tests.market import DAY, MINUTE, Market, order, waive_taxes
+from tests.market import DAY, MINUTE, Market, folder_at_noon, order, waive_taxes
 from tests.providers.example_connector import EXAMPLE, FakeChhota
 
 
@@ -74,7 +73,7 @@ async def test_it_takes_a_payment_refunds_settles_pays_out_and_is_searched_after
     await waive_taxes(database)
     given = Settings(return_window_days=0, reconcile_daily=False, audit_nightly=False, database_connections=4)
     async with running_stack(
-        DevFolder(tmp_path),
+        folder_at_noon(tmp_path),
         database_url,
         given,
         adjust=lambda each: each.model_copy(update=sections_of(chhota)),
