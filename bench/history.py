@@ -6,7 +6,7 @@ The copies are written with triggers off, and are never sealed or compacted. The
 from datetime import timedelta
 
 from bench.rig import progress_note
-from ekbaar.core.runtime import Runtime, first_id_at
+from ekbaar.core.runtime import first_id_at
 from ekbaar.infra.db.pool import Database
 
 _TABLES = (
@@ -38,6 +38,7 @@ async def grow(database: Database, payments: int, wanted: int) -> int:
     copies = -(-wanted // payments) - 1
     async with database.connection() as connection:
         await connection.execute("SET session_replication_role = replica; SET enable_seqscan = on")
+        began_at = await connection.fetchval("SELECT min(created_at) FROM checkouts")
         statements = []
         for table in _TABLES:
             await connection.execute(f"CREATE TEMPORARY TABLE first_{table} AS TABLE {table}")
@@ -53,7 +54,7 @@ async def grow(database: Database, payments: int, wanted: int) -> int:
             )
         for copy in range(copies, 0, -1):
             progress_note(f"Copying old payments: {copy} more times {payments:,}.")
-            id_prefix = first_id_at("", Runtime().now() - copy * _MONTH)[: 1 + _ID_PREFIX_LENGTH]
+            id_prefix = first_id_at("", began_at - copy * _MONTH)[: 1 + _ID_PREFIX_LENGTH]
             for statement in statements:
                 await connection.execute(statement, copy, id_prefix)
         await connection.execute("DISCARD TEMP; RESET session_replication_role")

@@ -3,7 +3,6 @@
 import asyncio
 import hmac
 import json
-import time
 from base64 import b64encode
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -289,7 +288,8 @@ class Market:
         await self.control("clock", advance_seconds=seconds)
 
     def now(self):
-        return self.stack.services.runtime.now()
+        """With no stack, it is served by real processes on the real clock."""
+        return self.stack.services.runtime.now() if self.stack else datetime.now(IST)
 
     async def skip_to(self, instant):
         """Jump the clock, as after downtime. No work is done on the way, so it is quick."""
@@ -336,7 +336,7 @@ class Market:
             signature = hmac.digest(account.webhook_secret.encode(), signed, "sha256").hex()
             headers = {"X-Razorpay-Signature": signature, "X-Razorpay-Event-Id": token_hex(7)}
         else:
-            timestamp = str(int((time.time() - age_seconds) * 1000))
+            timestamp = str(int((self.now().timestamp() - age_seconds) * 1000))
             signature = b64encode(
                 hmac.digest(account.key_secret.encode(), timestamp.encode() + signed, "sha256")
             )
@@ -357,7 +357,7 @@ class Market:
             "entity": "event",
             "event": event,
             "payload": payload,
-            "created_at": int(time.time()) - age_seconds,
+            "created_at": int(self.now().timestamp()) - age_seconds,
         }
 
     # The database
