@@ -71,9 +71,9 @@ async def eventually(condition, seconds=20):
 
 
 def folder_at_noon(path):
-    """So that no daily run or midnight falls in a test because of when it is run."""
+    """Its clock starts at the last noon, so that no daily run or midnight falls in a test by chance."""
     folder, now = DevFolder(path), datetime.now(IST)
-    folder.clock().start_behind(now - now.replace(hour=12, minute=0, second=0))
+    folder.clock().start_behind((now - now.replace(hour=12, minute=0, second=0)) % timedelta(days=1))
     return folder
 
 
