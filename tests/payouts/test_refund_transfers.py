@@ -25,6 +25,15 @@ async def status(payout_market, refund):
     return (await payout_market.reload(refund))["status"]
 
 
+async def assert_paid_and_not_resent(payout_market, refund):
+    calls = len(await payout_market.calls("refund"))
+    await payout_market.skip(HOUR)
+    assert (await status(payout_market, refund), len(await payout_market.calls("refund"))) == (
+        "SUCCEEDED",
+        calls,
+    )
+
+
 @pytest.fixture
 async def refund(payout_market):
     """It is too old for the aggregator. Another is owed on the same checkout, so the entries alone would allow two."""
@@ -84,12 +93,7 @@ async def test_a_revived_transfer_stops_a_retry_that_has_yet_to_reach_the_aggreg
     await payout_market.post(f"/refunds/{refund['id']}/retry")
     assert await status(payout_market, refund) == "PENDING"
     await prove_paid(payout_market, failed)
-    calls = len(await payout_market.calls("refund"))
-    await payout_market.skip(HOUR)
-    assert (await status(payout_market, refund), len(await payout_market.calls("refund"))) == (
-        "SUCCEEDED",
-        calls,
-    )
+    await assert_paid_and_not_resent(payout_market, refund)
     assert await cases_about(payout_market, refund) == []
 
 
@@ -100,12 +104,7 @@ async def test_a_retry_that_may_be_at_the_aggregator_is_not_resent_and_is_a_case
     await payout_market.post(f"/refunds/{refund['id']}/retry")
     await payout_market.wait()
     await prove_paid(payout_market, failed)
-    calls = len(await payout_market.calls("refund"))
-    await payout_market.skip(HOUR)
-    assert (await status(payout_market, refund), len(await payout_market.calls("refund"))) == (
-        "SUCCEEDED",
-        calls,
-    )
+    await assert_paid_and_not_resent(payout_market, refund)
     assert await cases_about(payout_market, refund) == ["refund_mispaid"]
 
 
