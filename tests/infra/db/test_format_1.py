@@ -1,6 +1,7 @@
 """A dev stack's data as the first release left it: its demo, two card payments at Cashfree, and an open attempt."""
 
 import gzip
+import json
 import secrets
 import shutil
 from datetime import UTC, datetime
@@ -9,6 +10,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
+from pydantic import SecretStr
 
 from ekbaar.backoffice.audit.chain import ChainHead
 from ekbaar.backoffice.audit.run import audit
@@ -23,6 +25,7 @@ from tests.schema_pool import connected
 
 DATA = Path(__file__).parent / "format_1"
 RECORDED_CHAIN_HEAD = ChainHead.parse("38:476f6215323ed78bc30f6bf42a83219d5573d711ad3235ef2319660640f87180")
+KEYS = [SecretStr(json.loads((DATA / "dev-state.json").read_text())["encryption_key"])]
 # The tables that a migration itself writes to. `guards` holds the schema fingerprints.
 BOOKKEEPING = ("migrations", "guards")
 
@@ -57,7 +60,7 @@ async def every_row(url, columns=None):
 async def test_migrating_keeps_every_value_and_the_hash_chain(old_url):
     columns, before = await every_row(old_url)
     async with open_database(old_url, bulk=True) as database:
-        assert await migrate(database)
+        assert await migrate(database, keys=KEYS)
         assert [fault for each in await audit(database, [RECORDED_CHAIN_HEAD]) for fault in each.faults] == []
     assert len(before["journals"]) > 100
     assert (await every_row(old_url, columns))[1] == before
@@ -68,7 +71,7 @@ async def test_the_dev_stack_carries_on_where_it_stopped(old_url, session, tmp_p
     shutil.copy(DATA / "dev-state.json", tmp_path)
     folder.sandbox_file.write_bytes(gzip.decompress((DATA / "sandbox.jsonl.gz").read_bytes()))
     async with open_database(old_url, bulk=True) as database:
-        await migrate(database)
+        await migrate(database, keys=KEYS)
         async with database.connection() as connection:
             stopped_at = await connection.fetchval("SELECT max(created_at) + '1 minute' FROM payments")
         folder.clock().start_behind(datetime.now(UTC) - stopped_at)

@@ -1,5 +1,6 @@
 """The commands that run the service: `serve`, `worker` and `migrate`."""
 
+from functools import partial
 from ipaddress import ip_address
 from math import ceil
 from typing import Annotated
@@ -82,12 +83,17 @@ async def worker(metrics_host: MetricsHost = LOOPBACK, metrics_port: MetricsPort
 @app.command()
 @asynchronous
 async def migrate() -> None:
-    """Bring the database's schema up to date, as its owner. Safe to run again, or twice at once."""
+    """Bring the database's schema up to date, as its owner. Safe to stop and run again, or to run twice at once."""
     installation = find_installation()
     role = installation.settings.service_role
     with installation.database_url(to_migrate=True) as url:
         async with open_database(url, bulk=True) as database:
-            applied = await migrations.migrate(database, role)
+            applied = await migrations.migrate(
+                database,
+                role,
+                keys=installation.settings.encryption_keys,
+                report=partial(typer.echo, err=True),
+            )
             is_granted = await role_exists(database, role)
     console.print(f"Applied {', '.join(applied)}." if applied else "The schema is up to date.")
     console.print(

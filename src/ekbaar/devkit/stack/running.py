@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from datetime import timedelta
 
 from msgspec.structs import replace
+from pydantic import SecretStr
 
 from ekbaar.app.api.server import listen, serving
 from ekbaar.app.services import Services, open_services
@@ -57,7 +58,8 @@ async def dev_stack(settings: Settings, port: int, behind: timedelta = timedelta
         cluster.auto_restart(),
     ):
         async with open_database(cluster.url, bulk=True) as database:
-            await migrate(database)
+            state = folder.read_state()
+            await migrate(database, keys=[SecretStr(state.encryption_key)] if state else [])
         async with running_stack(
             folder, cluster.url, settings, port, with_logins=True, catching_up=True
         ) as stack:

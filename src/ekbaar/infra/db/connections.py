@@ -68,6 +68,10 @@ class DirectConnection(Connection):
         """Start a transaction and run `then`, in one round trip."""
         return self.execute(f"BEGIN {mode}; {then}")
 
+    def execute_outside_transaction(self, statement: str) -> Awaitable[str]:
+        """For a statement that refuses to run in one. Through a pooler, our settings do not apply to it."""
+        return Connection.execute(self, statement)
+
     def transaction(self, **_: object) -> NoReturn:
         """asyncpg's would bypass `begin`, and so not be atomic through a pooler."""
         raise TypeError("Use Database.transaction().")
