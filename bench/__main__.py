@@ -19,9 +19,7 @@ app = typer.Typer(help="Run nothing else meanwhile.", no_args_is_help=True, add_
 Size = Annotated[int, typer.Option(min=1000)]
 Seconds = Annotated[int, typer.Option(min=1)]
 Processes = Annotated[int, typer.Option(min=1, help="Of `serve`, and as many of `worker`.")]
-BothWebhooks = Annotated[
-    bool, typer.Option(help="Have payment.authorized sent, as well as payment.captured.")
-]
+Standby = Annotated[bool, typer.Option(help="With a synchronous standby, for the yardstick too.")]
 RateLimited = Annotated[
     bool,
     typer.Option(
@@ -39,13 +37,13 @@ async def bench_payments(
     seconds: Seconds = 60,
     stored: Annotated[int, typer.Option(min=0, help="Measure again with this many payments stored.")] = 0,
     processes: Processes = _PROCESSES,
-    both_webhooks: BothWebhooks = False,
+    standby: Standby = False,
     is_rate_limited: RateLimited = False,
     yardstick_seconds: Seconds = 10,
     as_json: AsJson = False,
 ) -> None:
     """Whole payments over HTTP at the peak rate, and their latency at half of it."""
-    plan = payments.Plan(seconds, yardstick_seconds, processes, both_webhooks, is_rate_limited)
+    plan = payments.Plan(seconds, yardstick_seconds, processes, standby, is_rate_limited)
     _show(await payments.measure(plan, stored), as_json)
 
 

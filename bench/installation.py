@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import socket
 import subprocess
 import sys
 from collections.abc import AsyncIterator
@@ -16,7 +15,7 @@ import psutil
 
 from bench import aggregator
 from bench.aggregator import PROVIDER
-from bench.minimal_http import HOST, Client
+from bench.minimal_http import HOST, Client, free_port
 from bench.rig import Rig, WrongResult, load_sellers
 from ekbaar.core.runtime import Runtime
 from ekbaar.infra.access.keys import ApiKeys, Scope
@@ -34,17 +33,18 @@ class Installation:
     servers: list[Client]
     sandbox: Client
     _parts: dict[str, list[psutil.Process]]
-    _postmaster: psutil.Process
+    _postmasters: dict[str, psutil.Process]
 
     def cpu_seconds(self) -> dict[str, float]:
         """So far, by part. A process of PostgreSQL's that has ended counts among its parent's children."""
         seconds = {
             name: sum(sum(each.cpu_times()[:2]) for each in part) for name, part in self._parts.items()
         }
-        seconds["postgresql"] = sum(self._postmaster.cpu_times()[:4])
-        for backend in self._postmaster.children():
-            with suppress(psutil.NoSuchProcess):
-                seconds["postgresql"] += sum(backend.cpu_times()[:2])
+        for name, postmaster in self._postmasters.items():
+            seconds[name] = sum(postmaster.cpu_times()[:4])
+            for backend in postmaster.children():
+                with suppress(psutil.NoSuchProcess):
+                    seconds[name] += sum(backend.cpu_times()[:2])
         return seconds
 
     def memory_mb(self) -> dict[str, int]:
@@ -59,7 +59,7 @@ class Installation:
 async def install(rig: Rig, processes: int, *, is_rate_limited: bool) -> AsyncIterator[Installation]:
     await load_sellers(rig, SELLERS)
     _, key = await ApiKeys(rig.database, Runtime()).create("bench", "shop", [Scope.ADMIN])
-    sandbox_port, *ports = [_free_port() for _ in range(1 + processes)]
+    sandbox_port, *ports = [free_port() for _ in range(1 + processes)]
     account = Account("rzp_test_bench", token_hex(16), token_hex(16))
     provider = {
         "key_id": account.key_id,
@@ -104,7 +104,10 @@ async def install(rig: Rig, processes: int, *, is_rate_limited: bool) -> AsyncIt
                 "sandbox": [psutil.Process(sandbox.pid)],
                 "generator": [psutil.Process()],
             },
-            psutil.Process(int((rig.folder / "postgres/data/postmaster.pid").read_text().split()[0])),
+            {
+                file.parent.parent.name: psutil.Process(int(file.read_text().split()[0]))
+                for file in rig.folder.glob("*/data/postmaster.pid")
+            },
         )
         for client in (*installation.servers, installation.sandbox):
             parts.callback(client.close)
@@ -122,8 +125,3 @@ async def _await_listening(client: Client) -> None:
                 await client.call("GET", "/health/live")
                 return
             await asyncio.sleep(0.1)
-
-
-def _free_port() -> int:
-    with socket.create_server((HOST, 0)) as listener:
-        return int(listener.getsockname()[1])

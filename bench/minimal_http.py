@@ -1,6 +1,7 @@
 """Just enough HTTP/1.1 for the buyers, the shop and the aggregator, which share the machine and so must cost little."""
 
 import asyncio
+import socket
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -81,6 +82,11 @@ async def listen(handle: Handler, port: int = 0) -> asyncio.Server:
     return await asyncio.get_running_loop().create_server(
         lambda: _Connection(receive), HOST, port, backlog=2048
     )
+
+
+def free_port() -> int:
+    with socket.create_server((HOST, 0)) as listener:
+        return int(listener.getsockname()[1])
 
 
 def _deliver_reply(connection: _Connection, head: bytes, body: bytes) -> None:

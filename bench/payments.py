@@ -30,7 +30,7 @@ class Plan:
     seconds: int
     yardstick_seconds: int
     processes: int
-    both_webhooks: bool = False
+    with_standby: bool = False
     is_rate_limited: bool = False
 
 
@@ -87,7 +87,7 @@ class Overload(Struct, frozen=True, kw_only=True):
 
 
 async def measure(plan: Plan, stored: int) -> Figures:
-    async with open_rig() as rig, _load_test(rig, plan) as test:
+    async with open_rig(with_standby=plan.with_standby) as rig, _load_test(rig, plan) as test:
         await rig.warm_up()
         before = await rig.yardstick(plan.yardstick_seconds)
         empty_bytes = await _database_bytes(rig)
@@ -240,8 +240,8 @@ async def _load_test(rig: Rig, plan: Plan) -> AsyncIterator[_LoadTest]:
         install(rig, plan.processes, is_rate_limited=plan.is_rate_limited) as installation,
         open_shop(installation) as buyers,
     ):
-        events_off = ["order.paid"] if plan.both_webhooks else ["order.paid", "payment.authorized"]
-        await installation.sandbox.call("POST", "/events-off", events_off)
+        # That leaves payment.authorized and payment.captured, as the manual advises.
+        await installation.sandbox.call("POST", "/events-off", ["order.paid"])
         yield _LoadTest(rig, plan, installation, buyers)
 
 

@@ -20,6 +20,7 @@ from urllib.parse import urlsplit
 import uvloop
 from msgspec.structs import replace
 
+from bench.standby import copy_cluster, running_standby
 from ekbaar.app.cli.output import stages
 from ekbaar.app.logs import configure_logging
 from ekbaar.app.services import Services, open_services
@@ -137,16 +138,20 @@ class Rig:
 
 
 @asynccontextmanager
-async def open_rig() -> AsyncIterator[Rig]:
+async def open_rig(*, with_standby: bool = False) -> AsyncIterator[Rig]:
     async with AsyncExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="ekbaar-bench-")))
-        with EmbeddedCluster(folder / "postgres") as cluster:
+        with EmbeddedCluster(folder / "postgresql") as cluster:
             async with open_database(cluster.url) as database, database.connection() as connection:
                 for setting in _SERVER_SETTINGS:
                     await connection.execute(f"ALTER SYSTEM SET {setting}")
-        url = stack.enter_context(EmbeddedCluster(folder / "postgres")).url
+        if with_standby:
+            copy_cluster(folder / "postgresql", folder / "standby")
+        url = stack.enter_context(EmbeddedCluster(folder / "postgresql")).url
         database = await stack.enter_async_context(open_database(url, bulk=True))
         await migrate(database)
+        if with_standby:
+            await stack.enter_async_context(running_standby(folder / "standby", database, url))
         sandbox = Sandbox(runtime=Runtime(), webhook_url="http://127.0.0.1/never-called")
         port = int((await sandbox.start(0)).rpartition(":")[2])
         stack.push_async_callback(sandbox.stop)
