@@ -16,7 +16,7 @@ _LOAD = f"""
     FROM (SELECT row_number() OVER (ORDER BY name) AS n, id, pan_key FROM sellers) AS numbered;
 
     INSERT INTO bank_accounts (
-        id, seller_id, is_current, holder_name, sealed_number, masked_number, number_hash, ifsc, status, takes_imps,
+        id, seller_id, is_current, holder_name, encrypted_number, masked_number, number_hash, ifsc, status, takes_imps,
         verified_at, provider, payee_ids, drops, errors, created_at
     )
     SELECT 'bnk_' || md5(id), id, true, 'Seller ' || n, '', 'XXXXXX0000', md5(id), 'HDFC0000001', 'VERIFIED', true,
@@ -46,7 +46,8 @@ _LOAD = f"""
     SELECT advance_checkpoints((SELECT count(*)::int FROM bench_sellers));
 
     -- The heartbeat that a worker would have left. Without one, payouts are frozen.
-    INSERT INTO pulse (vouched_at, database_oid) SELECT now(), oid FROM pg_database WHERE datname = current_database();
+    INSERT INTO heartbeat (consistent_at, database_oid)
+    SELECT now(), oid FROM pg_database WHERE datname = current_database();
 """
 
 

@@ -40,9 +40,9 @@ SELLERS = {
 }
 # Tables that workers change by themselves, or that only count or queue requests. A refused request may change these.
 _BACKGROUND_TABLES = {
-    "provider_conditions",
-    "marks",
-    "pulse",
+    "provider_health",
+    "commit_markers",
+    "heartbeat",
     "key_buckets",
     "recent_tries",
     "risk_refusals",

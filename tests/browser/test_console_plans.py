@@ -20,7 +20,7 @@ FIXED_SIZE_TABLES = {
         "sessions",
         "subscribers",
         "bank_rules",
-        "provider_conditions",
+        "provider_health",
         "migrations",
         "guards",
     ),
@@ -65,7 +65,7 @@ async def multiply_rows(connection):
     )
     for table, columns, values in tables:
         if table not in FIXED_SIZE_TABLES and not table.startswith(
-            ("tax_", "seal", "unsealed", "original_parts")
+            ("tax_", "seal", "unsealed", "source_file_parts")
         ):
             # Trade adds sellers' accounts. The others are few, and come from the settings.
             growing = "WHERE account ~ '^(seller_|payout_in_transit:)'" if table == "balances" else ""

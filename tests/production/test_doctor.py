@@ -161,7 +161,7 @@ async def test_each_check_passes_and_fails_and_no_failure_hides_another(market, 
     await asyncio.to_thread(lambda: (primary.stop(), primary.start()))
     standby = await asyncio.to_thread(clusters.standby, primary, is_synchronous=True)
     # The restart is a restore signal until a witness clears it, or a freeze begins.
-    await asyncio.to_thread(wait_for, lambda: not primary.sql("SELECT cause FROM doubts"))
+    await asyncio.to_thread(wait_for, lambda: not primary.sql("SELECT cause FROM restore_signals"))
     assert await problems() == {}  # The restart lost nothing.
     await market.stack.services.recovery.freezes.begin("test", None, hold=True)
     await market.skip(MINUTE)

@@ -1,4 +1,4 @@
-"""Encryption for the secrets that we store and must read back. Columns that hold its output are named `sealed_*`."""
+"""Encryption for the secrets that we store and must read back. Columns that hold its output are named `encrypted_*`."""
 
 from collections.abc import Sequence
 

@@ -1,6 +1,6 @@
 """Admits new checkouts at a set rate, in order of arrival. Each gets a slot: the time from which it may be paid.
 
-One row holds the rate and the next free slot (`waiting_room.next_turn_at`), so the order holds across processes.
+One row holds the rate and the next free slot (`waiting_room.next_slot_at`), so the order holds across processes.
 `waiting_places` holds each order's slot. A slot may move earlier, and never later.
 """
 
@@ -39,7 +39,7 @@ _SAVE_SLOTS = """
         INSERT INTO waiting_places SELECT *, $3 FROM unnest($1::text[], $2::timestamptz[])
         ON CONFLICT (id) DO UPDATE SET admit_at = excluded.admit_at, created_at = excluded.created_at
     )
-    UPDATE waiting_room SET next_turn_at = $4, as_of = $3 WHERE id = 'checkouts'
+    UPDATE waiting_room SET next_slot_at = $4, as_of = $3 WHERE id = 'checkouts'
 """
 # For the next rows after the cursor ($3, $4), multiplies the wait that remains at $1 by $2.
 _SHORTEN_WAITS = """
@@ -69,7 +69,7 @@ _CLEAN_UP = """
     SELECT (SELECT count(*) FROM admitted) + (SELECT count(*) FROM expired)
 """
 _ROOM = """
-    SELECT checkouts_per_minute, max_wait_seconds, next_turn_at, as_of FROM waiting_room WHERE id = 'checkouts'
+    SELECT checkouts_per_minute, max_wait_seconds, next_slot_at, as_of FROM waiting_room WHERE id = 'checkouts'
 """
 
 
@@ -103,7 +103,7 @@ class WaitingRoom:
         if room is None:
             return RoomView()
         now = max(self._runtime.now(), room["as_of"])
-        wait_seconds = max(round((room["next_turn_at"] - now).total_seconds()), 0)
+        wait_seconds = max(round((room["next_slot_at"] - now).total_seconds()), 0)
         return RoomView(checkouts_per_minute=room[0], max_wait_seconds=room[1], wait_seconds=wait_seconds)
 
     async def set(self, actor: str, request: RoomRequest) -> RoomView:
@@ -114,11 +114,11 @@ class WaitingRoom:
             room, now = await connection.fetchrow(f"{_ROOM} FOR UPDATE"), self._runtime.now()
             now = max(now, room["as_of"]) if room else now
             factor = min(room["checkouts_per_minute"] / rate, 1) if room else 1
-            next_slot = now + (room["next_turn_at"] - now) * factor if room else now - _BURST
+            next_slot = now + (room["next_slot_at"] - now) * factor if room else now - _BURST
             await connection.execute(
                 """
                 INSERT INTO waiting_room VALUES ('checkouts', $1, $2, $3, $4)
-                ON CONFLICT (id) DO UPDATE SET checkouts_per_minute = $1, max_wait_seconds = $2, next_turn_at = $3
+                ON CONFLICT (id) DO UPDATE SET checkouts_per_minute = $1, max_wait_seconds = $2, next_slot_at = $3
                 """,
                 rate,
                 request.max_wait_seconds,

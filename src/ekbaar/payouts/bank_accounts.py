@@ -101,7 +101,7 @@ class BankAccounts:
             id=self.runtime.new_id("ban"),
             seller_id=seller_id,
             holder_name=holder_name,
-            sealed_number=self.vault.encrypt(number),
+            encrypted_number=self.vault.encrypt(number),
             masked_number=mask_identifier(number),
             number_hash=await self.hasher.hash(number),
             ifsc=normalize_identifier(request.ifsc),
@@ -126,7 +126,7 @@ class BankAccounts:
             raise WrongAccountState(account, "only one that waits for people can be verified by hand")
         if account.reason is None:
             raise WrongAccountState(account, "its penny drop is under way")
-        if normalize_identifier(evidence.account_number) != self.vault.decrypt(account.sealed_number):
+        if normalize_identifier(evidence.account_number) != self.vault.decrypt(account.encrypted_number):
             raise Invalid("account_number", "is not the number that the seller gave")
         if normalize_identifier(evidence.ifsc) != account.ifsc:
             raise Invalid("ifsc", "is not the one that the seller gave")
@@ -175,7 +175,7 @@ async def verify(connection: Connection, account: BankAccount, now: datetime) ->
 def destination_of(account: BankAccount, vault: Vault) -> Destination:
     return Destination(
         name=account.holder_name,
-        account_number=vault.decrypt(account.sealed_number),
+        account_number=vault.decrypt(account.encrypted_number),
         ifsc=account.ifsc,
         name_at_bank=account.name_at_bank,
     )

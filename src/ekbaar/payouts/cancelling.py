@@ -34,7 +34,9 @@ class PayoutCanceller:
             if payout.provider == BANK_FILE:
                 await advisory_lock(connection, "payouts")
             if await self.unit_of_work.apply_within(connection, payout_id, cancelling.cancel, asked_at):
-                await connection.execute("INSERT INTO deeds VALUES ($1, 'Cancelled it.')", payout_id)
+                await connection.execute(
+                    "INSERT INTO operator_actions VALUES ($1, 'Cancelled it.')", payout_id
+                )
             if payout.provider == BANK_FILE:
                 await drafts.recount(connection)
         return payout_view(await self.unit_of_work.get(payout_id))

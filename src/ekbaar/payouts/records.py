@@ -21,7 +21,7 @@ class BankAccount(Struct, frozen=True, kw_only=True):
     seller_id: str | None  # None for a buyer's
     is_current: bool = True
     holder_name: str
-    sealed_number: str
+    encrypted_number: str
     masked_number: str
     number_hash: str
     ifsc: str

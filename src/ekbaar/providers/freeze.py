@@ -1,6 +1,6 @@
 """The freeze: no refund or payout is sent while a restore may have lost the record of one that was sent already.
 
-The database computes its restore signals (the view `doubts`) on every read, so a freeze holds from the instant
+The database computes its restore signals (the view `restore_signals`) on every read, so a freeze holds from the instant
 of a restore, before any worker notices. `ekbaar.backoffice.recovery` lifts it: at once, if nothing was lost.
 """
 
@@ -58,7 +58,9 @@ class Alarm(StrEnum):
 
 class FreezeState(Enum):
     OPEN = auto()
-    RECENTLY_LIFTED = auto()  # until `wary_until`: a provider's lists can lag, so check before sending
+    RECENTLY_LIFTED = (
+        auto()
+    )  # until `check_before_send_until`: a provider's lists can lag, so check before sending
     WAITING = auto()  # the providers have answered, and operators must lift it
     SEARCHING = auto()
 
@@ -68,13 +70,15 @@ class FreezeState(Enum):
 
 
 _FREEZE = """
-    SELECT 'unnoticed' AS stage, cause, vouched_at AS consistent_at, vouched_at AS began_at FROM doubts
+    SELECT 'unnoticed' AS stage, cause, consistent_at, consistent_at AS began_at FROM restore_signals
     UNION ALL
-    SELECT CASE WHEN is_searching THEN 'searching' ELSE 'waiting' END, cause, vouched_at, began_at
+    SELECT CASE WHEN is_searching THEN 'searching' ELSE 'waiting' END, cause, consistent_at, began_at
     FROM recoveries WHERE lifted_at IS NULL
     LIMIT 1
 """
-_STATE = f"SELECT (SELECT stage FROM ({_FREEZE}) AS found), (SELECT max(wary_until) FROM recoveries)"
+_STATE = (
+    f"SELECT (SELECT stage FROM ({_FREEZE}) AS found), (SELECT max(check_before_send_until) FROM recoveries)"
+)
 
 
 async def read_freeze(connection: Connection) -> Freeze | None:
@@ -87,9 +91,9 @@ async def raise_alarm(connection: Connection, alarm: Alarm) -> None:
     """Ignored during a search, which will find whatever was lost, unless a payout id is taken."""
     await connection.execute(
         """
-        INSERT INTO alarms SELECT $1::text
+        INSERT INTO outside_signals SELECT $1::text
         WHERE $2 OR NOT EXISTS (
-            SELECT FROM doubts UNION ALL SELECT FROM recoveries WHERE lifted_at IS NULL AND is_searching
+            SELECT FROM restore_signals UNION ALL SELECT FROM recoveries WHERE lifted_at IS NULL AND is_searching
         )
         ON CONFLICT DO NOTHING
         """,
@@ -176,13 +180,13 @@ class FreezeCheck:
         return began_at - freeze.consistent_at > SHORT_GAP and now - began_at < _CHECKS_HELD_FOR
 
     async def _read(self, callers: list[None]) -> list[FreezeState]:
-        ((stage, wary_until),) = await self._database.fetch(_STATE)
+        ((stage, check_before_send_until),) = await self._database.fetch(_STATE)
         if stage == "unnoticed":  # Our witness may know that nothing was lost.
             await await_witness(self._database)
-            ((stage, wary_until),) = await self._database.fetch(_STATE)
+            ((stage, check_before_send_until),) = await self._database.fetch(_STATE)
         if stage:
             self._last = FreezeState.WAITING if stage == "waiting" else FreezeState.SEARCHING
-        elif wary_until and self._runtime.now() < wary_until:
+        elif check_before_send_until and self._runtime.now() < check_before_send_until:
             self._last = FreezeState.RECENTLY_LIFTED
         else:
             self._last = FreezeState.OPEN

@@ -1,7 +1,4 @@
-"""Each provider's rate limit buckets and circuit breakers, shared between processes through the database.
-
-A `ProviderHealth` is stored as JSON in the column `provider_conditions.condition`.
-"""
+"""Each provider's rate limit buckets and circuit breakers, shared between processes through the database."""
 
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar, cast
@@ -84,24 +81,24 @@ class HealthStore:
 
     async def _stored(self, connection: Connection, locking: str) -> dict[str, str]:
         rows = await connection.fetch(
-            f"SELECT * FROM provider_conditions WHERE provider = ANY({KEYS_PARAM}) ORDER BY provider {locking}",
+            f"SELECT * FROM provider_health WHERE provider = ANY({KEYS_PARAM}) ORDER BY provider {locking}",
             self._providers,
         )
-        return {row["provider"]: row["condition"] for row in rows}
+        return {row["provider"]: row["health"] for row in rows}
 
     def _decoded(self, stored: Mapping[str, str]) -> dict[str, ProviderHealth]:
         return {name: _DECODER.decode(stored.get(name, "{}")) for name in self._providers}
 
 
-_CREATE = "INSERT INTO provider_conditions SELECT unnest($1::text[]), '{}' ON CONFLICT DO NOTHING"
+_CREATE = "INSERT INTO provider_health SELECT unnest($1::text[]), '{}' ON CONFLICT DO NOTHING"
 _SWAP = """
     WITH given AS (
         SELECT * FROM unnest($1::text[], $2::text[], $3::text[]) AS given (provider, before, after)
     ), unchanged AS (
-        SELECT FROM provider_conditions AS kept JOIN given USING (provider)
-        WHERE condition = before ORDER BY kept.provider FOR UPDATE OF kept
+        SELECT FROM provider_health AS kept JOIN given USING (provider)
+        WHERE health = before ORDER BY kept.provider FOR UPDATE OF kept
     )
-    UPDATE provider_conditions AS kept SET condition = after FROM given
+    UPDATE provider_health AS kept SET health = after FROM given
     WHERE kept.provider = given.provider AND (SELECT count(*) FROM unchanged) = cardinality($1)
     RETURNING true
 """

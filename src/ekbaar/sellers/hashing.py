@@ -20,9 +20,9 @@ class Hasher:
         if self._key is None:
             async with self._database.transaction() as connection:
                 await connection.execute(
-                    "INSERT INTO hashing_key (sealed_key) VALUES ($1) ON CONFLICT DO NOTHING",
+                    "INSERT INTO hashing_key (encrypted_key) VALUES ($1) ON CONFLICT DO NOTHING",
                     self._vault.encrypt(self._runtime.new_token()),
                 )
-                encrypted_key = await connection.fetchval("SELECT sealed_key FROM hashing_key")
+                encrypted_key = await connection.fetchval("SELECT encrypted_key FROM hashing_key")
             self._key = self._vault.decrypt(encrypted_key).encode()
         return hmac.digest(self._key, text.encode(), "sha256")[:12].hex()

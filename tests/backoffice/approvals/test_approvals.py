@@ -187,7 +187,7 @@ async def test_the_database_itself_demands_two_people_and_keeps_the_audit_log(ma
         SELECT 'x', approvals.id, 'silks', account.id, '', '', 1, '', 'PENDING', 0, 0, 0, 0, now(), now()
         FROM approvals, bank_accounts AS account LIMIT 1
         """: unapproved,
-        "INSERT INTO rehearsals VALUES ('x')": "rehearsals",
+        "INSERT INTO dry_runs VALUES ('x')": "dry_runs",
         "UPDATE bank_accounts SET ifsc = 'SBIN0000001'": "bank_accounts",
         "UPDATE tax_rates SET value = 0": "tax_rates",
         "SET LOCAL session_replication_role = replica; DELETE FROM trail": "trail",
@@ -213,8 +213,8 @@ async def test_after_reencrypting_the_old_encryption_key_can_be_retired(market):
             await reencrypt_secrets(connection, Vault([new]))
         assert await reencrypt_secrets(connection, Vault([new, *old.settings.encryption_keys])) == 5
 
-    (number,) = await market.sql("SELECT sealed_number FROM bank_accounts")
-    pans = {Vault([new]).decrypt(sealed) for (sealed,) in await market.sql("SELECT sealed_pan FROM pans")}
+    (number,) = await market.sql("SELECT encrypted_number FROM bank_accounts")
+    pans = {Vault([new]).decrypt(sealed) for (sealed,) in await market.sql("SELECT encrypted_pan FROM pans")}
     assert (Vault([new]).decrypt(number[0]), pans) == (
         "0011223344",
         {each["pan"] for each in SELLERS.values()},

@@ -40,7 +40,7 @@ async def test_a_statement_with_no_number_must_continue_the_balance(open_finance
         detail = await refused_alike(finance, stranger, account="main")
         assert all(words in detail for words in ("₹7,000.00", "₹55.00", "Account No"))
     await refused_alike(finance, f"Date,Narration,Debit,Credit\n{finance.today},X,,5.00")
-    assert len(await market.sql("SELECT FROM originals")) == 1
+    assert len(await market.sql("SELECT FROM source_files")) == 1
 
     assert await added(55, (8, 1, "LATER THAT DAY"), (6, 4, "C")) == 2
     assert await added(56, (6, 4, "C"), (5, 1, "D")) == 1
@@ -73,7 +73,7 @@ async def test_a_report_with_nothing_of_ours_is_refused_until_the_bank_shows_its
     await market.paid()
     theirs = report(finance, ("pay_Stranger000001", "order_Stranger00001", 300))
     assert "Nothing in this report is ours" in await refused_alike(finance, theirs)
-    assert await market.sql("SELECT FROM batches UNION ALL SELECT FROM originals") == []
+    assert await market.sql("SELECT FROM batches UNION ALL SELECT FROM source_files") == []
     await finance.upload(statement(finance, 0, (0, 298, "NEFT/KOTAN27152000777/RAZORPAY")))
     assert (await finance.upload(theirs))["added"] == 1
 

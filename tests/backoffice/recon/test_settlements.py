@@ -60,7 +60,9 @@ async def test_a_fraction_of_a_paisa_refuses_the_whole_report_and_the_source_fil
         (2, 100_00),
         (3, 159_20),
     ]
-    assert b"pay_" not in b"".join(row[0] for row in await market.sql("SELECT content FROM original_parts"))
+    assert b"pay_" not in b"".join(
+        row[0] for row in await market.sql("SELECT content FROM source_file_parts")
+    )
 
 
 async def test_a_row_listed_twice_is_a_duplicate_and_a_changed_one_keeps_its_first_figures(open_finance):

@@ -247,7 +247,7 @@ async def test_only_an_approval_removes_lines_and_only_an_import_can_be_withdraw
     for change in (
         "DELETE FROM bank_lines",
         "DELETE FROM settlement_lines",
-        "UPDATE originals SET withdrawn_at = now()",
+        "UPDATE source_files SET withdrawn_at = now()",
     ):
         with pytest.raises(asyncpg.CheckViolationError, match="a maker and a checker"):
             await market.sql(change)

@@ -434,8 +434,10 @@ async def test_a_restore_signal_stops_money_before_any_worker_has_noticed_it(mar
     async with market.database.transaction() as connection:
         await advisory_lock(connection, "recovery")  # so that no worker can write the heartbeat
         # A process elsewhere went on for longer than ours, so ours can prove nothing.
-        await market.sql("INSERT INTO marks VALUES ('other', 1, true, now(), now() + interval '1 hour')")
-        await market.sql(f"UPDATE pulse SET {change}, written_by = DEFAULT")
+        await market.sql(
+            "INSERT INTO commit_markers VALUES ('other', 1, true, now(), now() + interval '1 hour')"
+        )
+        await market.sql(f"UPDATE heartbeat SET {change}, written_by = DEFAULT")
         await market.refund(payment, 30_00)
         market.folder.clock().move_to(market.now() + timedelta(minutes=1))
         jobs = [
@@ -461,7 +463,7 @@ async def test_a_copy_that_raises_no_signal_pays_no_id_twice_and_freezes_when_it
     """As when the old region is still running."""
     await market.earn("wool", 300_00)
     backup = await market.back_up()
-    without_signal = f"{backup}; UPDATE pulse SET written_by = DEFAULT, written_at = DEFAULT"
+    without_signal = f"{backup}; UPDATE heartbeat SET written_by = DEFAULT, written_at = DEFAULT"
     (payout,) = await market.run_payouts()
 
     await market.restore(without_signal, with_witness=False)

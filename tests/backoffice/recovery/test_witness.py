@@ -28,7 +28,7 @@ from tests.market import DAY, HOUR, bearer, cart, eventually
 from tests.restorable_market import RestorableMarket
 from tests.schema_pool import connected
 
-AS_IF_RESTARTED = "UPDATE pulse SET server_started_at = '2001-01-01', written_by = DEFAULT"
+AS_IF_RESTARTED = "UPDATE heartbeat SET server_started_at = '2001-01-01', written_by = DEFAULT"
 
 
 @pytest.fixture
@@ -107,7 +107,7 @@ async def test_a_failover_to_an_asynchronous_standby_holds_the_freeze(session, t
             assert (await market.stage(), await market.case_kinds()) == ("waiting", ["money_frozen"])
 
 
-@pytest.mark.parametrize("signal", [AS_IF_RESTARTED, "UPDATE pulse SET written_by = DEFAULT"])
+@pytest.mark.parametrize("signal", [AS_IF_RESTARTED, "UPDATE heartbeat SET written_by = DEFAULT"])
 async def test_a_lost_pause_and_change_of_account_hold_money_out_until_two_people_lift_it(market, signal):
     """The second raises no signal in the database, like a machine that is rolled back with its memory."""
     await market.earn("silks", 500_00)
@@ -164,7 +164,7 @@ async def test_a_host_that_comes_back_late_reports_what_only_it_saw(market, tmp_
         async with other.running(is_dev=False):
             pass
     await market.restore_while_stopped(
-        f"DELETE FROM marks WHERE written_at = (SELECT max(written_at) FROM marks); {AS_IF_RESTARTED}"
+        f"DELETE FROM commit_markers WHERE written_at = (SELECT max(written_at) FROM commit_markers); {AS_IF_RESTARTED}"
     )
     await market.recover()
     assert await market.stage() is None
@@ -321,9 +321,9 @@ async def test_a_command_writes_a_marker_only_if_it_changes_something(session, t
         async with trading_on(url, session, tmp_path) as market:
             key, _ = await market.stack.services.keys.create("test", "old shop", [Scope.READ])
         async with connected(url) as connection:
-            marks = await connection.fetch("SELECT * FROM marks")
+            marks = await connection.fetch("SELECT * FROM commit_markers")
             assert (await command(url, home, "recovery", "status")).returncode == 0
-            assert (await connection.fetch("SELECT * FROM marks"), home.exists()) == (marks, False)
+            assert (await connection.fetch("SELECT * FROM commit_markers"), home.exists()) == (marks, False)
 
         assert (await command(url, home, "keys", "revoke", key.id)).returncode == 0
         assert list(home.glob("witness/*/mark.json"))
@@ -350,7 +350,7 @@ async def test_a_lost_marker_that_only_commands_read_is_reported_once_and_replac
     async with connected(market.url) as connection:
         await connection.execute(AS_IF_RESTARTED)
         assert await run_command(is_change=False) == lost
-        assert await connection.fetch("SELECT FROM alarms") == []
+        assert await connection.fetch("SELECT FROM outside_signals") == []
     await market.start()
     assert (await market.stage(), await run_command(is_change=True) == lost) == (None, False)
 
@@ -361,7 +361,7 @@ async def test_a_dev_stack_that_was_stopped_for_hours_freezes_nothing(market, mo
     await market.stop()
     age_files(monkeypatch)
     await market.restore_while_stopped(
-        f"{signal}; UPDATE pulse SET written_at = now() - interval '3 hours', written_by = DEFAULT"
+        f"{signal}; UPDATE heartbeat SET written_at = now() - interval '3 hours', written_by = DEFAULT"
     )
     await market.recover()
     assert (await market.status()).latest is None
@@ -382,8 +382,8 @@ async def test_a_process_that_was_rolled_back_with_its_memory_clears_no_signal(
         witness._last = replace(witness._last, written_at=witness._last.written_at - timedelta(hours=3))
         await connection.execute(
             f"""
-            UPDATE marks SET written_at = written_at - interval '3 hours';
-            UPDATE pulse SET written_at = written_at - interval '3 hours', written_by = DEFAULT;
+            UPDATE commit_markers SET written_at = written_at - interval '3 hours';
+            UPDATE heartbeat SET written_at = written_at - interval '3 hours', written_by = DEFAULT;
             {AS_IF_RESTARTED if has_restarted else ""}
             """
         )

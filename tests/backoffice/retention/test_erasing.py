@@ -31,9 +31,9 @@ async def columns_containing(market, traces):
     for (table,) in await market.sql("SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"):
         for row in await market.sql(f"SELECT * FROM {table}"):
             for column, value in row.items():
-                if value and column.startswith("sealed_"):
+                if value and column.startswith("encrypted_"):
                     value = services.vault.decrypt(value)
-                if table == "original_parts" and column == "content":
+                if table == "source_file_parts" and column == "content":
                     async with market.database.connection() as connection:
                         value = [part async for part in services.source_files.content(connection, row[0])]
                 if any(trace in str(value).lower() for trace in traces):
@@ -197,11 +197,11 @@ async def test_buyer_data_that_must_be_kept_is_only_where_the_docs_say(open_mark
     await market.approved("refund_by_transfer", refund_id=refund["id"], **account)
     assert (await erase(market, phone=ERASED_BUYER["phone"]))["checkouts_erased"] == 1
 
-    assert await columns_containing(market, TRACES) == {"original_parts.content"}
-    encrypted = {"approvals.sealed_request", "bank_accounts.sealed_number"}
+    assert await columns_containing(market, TRACES) == {"source_file_parts.content"}
+    encrypted = {"approvals.encrypted_request", "bank_accounts.encrypted_number"}
     assert await columns_containing(market, ["5544332211"]) == encrypted
     assert await columns_containing(market, ["leaving holder"]) == {
-        "approvals.sealed_request",
+        "approvals.encrypted_request",
         "approvals.summary",
         "bank_accounts.holder_name",
         "trail.after",

@@ -6,7 +6,7 @@ from tests.market import BUYER, DAY
 
 BOOKS = """
     journals entries seals trail checkouts seller_orders payments charges refunds refund_tries reversals assessments
-    payouts bank_accounts originals original_parts batches settlement_lines bank_lines
+    payouts bank_accounts source_files source_file_parts batches settlement_lines bank_lines
 """.split()  # noqa: SIM905
 
 

@@ -74,6 +74,6 @@ async def test_with_another_key_no_command_starts_on_the_released_data_or_change
             assert MISSING_KEY_ERROR in " ".join(result.stderr.split()), result.stderr
     _, after = await every_row(old_url)
     changed = {table for table in before if after[table] != before[table]}
-    assert changed <= {"marks"}  # the witness's commit markers
+    assert changed <= {"commit_markers"}
     assert await starts(old_url, json.loads((DATA / "dev-state.json").read_text())["encryption_key"])
     assert not await starts(old_url, NEW)

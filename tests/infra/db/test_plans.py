@@ -10,7 +10,7 @@ from tests.market import BUYER, MINUTE
 # Tables that stay small, or that are queues and so are read whole.
 SMALL = {
     "api_keys",
-    "provider_conditions",
+    "provider_health",
     "subscribers",
     "pruned_events",
     "relay",
@@ -22,7 +22,7 @@ SMALL = {
     "money_changes",
     "migrations",
     "trail",
-    "moving_in",
+    "opening_day",
     "recon_runs",
     "audit_runs",
     "guards",
@@ -37,9 +37,9 @@ SMALL = {
     "payout_seed",
     "payout_series",
     "operators",
-    "marks",
-    "pulse",
-    "alarms",
+    "commit_markers",
+    "heartbeat",
+    "outside_signals",
     "recoveries",
 }
 SCANS = ("Seq Scan", "Index Scan", "Index Only Scan", "Bitmap Index Scan")

@@ -39,7 +39,7 @@ async def test_a_temporary_table_does_not_fool_a_trigger(database_url):
         await connection.execute(
             """
             CREATE TEMPORARY TABLE trail (LIKE trail INCLUDING ALL);
-            CREATE TEMPORARY TABLE rehearsals AS SELECT 'x' AS approval_id;
+            CREATE TEMPORARY TABLE dry_runs AS SELECT 'x' AS approval_id;
             INSERT INTO operators VALUES ('mallory', 'admin', now())
             """
         )

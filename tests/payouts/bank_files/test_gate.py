@@ -32,7 +32,7 @@ async def test_the_database_refuses_a_release_that_the_gate_should_have_stopped(
     monkeypatch.delitem(gate.CHECKS, "still_owed")
     services = market.stack.services
     async with services.database.connection() as connection:
-        await connection.execute("BEGIN; INSERT INTO rehearsals VALUES ('a test')")
+        await connection.execute("BEGIN; INSERT INTO dry_runs VALUES ('a test')")
         with pytest.raises(asyncpg.CheckViolationError, match="do not bear out"):
             await services.bank_files.release(connection, "a test", file["id"])
         await connection.execute("ROLLBACK")

@@ -128,7 +128,7 @@ async def test_a_freeze_stops_releasing_downloading_and_lapsing(market):
 async def test_a_quick_restart_asks_nothing_more_of_a_release(market):
     bank = Bank(market)
     draft = await bank.draft(silks=100_00)
-    await market.sql("UPDATE pulse SET server_started_at = '2001-01-01', written_by = DEFAULT")
+    await market.sql("UPDATE heartbeat SET server_started_at = '2001-01-01', written_by = DEFAULT")
     await market.recover()
     assert (await market.status()).latest is None
     assert (await bank.release(draft))["status"] == "RELEASED"
@@ -139,7 +139,9 @@ async def test_a_loss_of_seconds_asks_for_the_last_file_at_the_bank(market):
     draft = await bank.draft(silks=100_00)
     backup = await market.back_up()
     await bank.release(draft)
-    await market.restore(f"{backup}; UPDATE pulse SET written_by = DEFAULT, server_started_at = '2001-01-01'")
+    await market.restore(
+        f"{backup}; UPDATE heartbeat SET written_by = DEFAULT, server_started_at = '2001-01-01'"
+    )
     await market.recover_and_lift()
     assert (await market.approval_refused("release_bank_file", bank_file_id=draft["id"]))[
         "field"

@@ -51,7 +51,7 @@ class ApprovalView(Struct, frozen=True, kw_only=True):
 
 class _Approval(ApprovalView, frozen=True, kw_only=True):
     key: str
-    sealed_request: str
+    encrypted_request: str
     request_hash: str
 
 
@@ -101,7 +101,7 @@ class Approvals:
                 id=self.runtime.new_id("apr"),
                 kind=kind_of(action),
                 key=key,
-                sealed_request=self.vault.encrypt(plaintext),
+                encrypted_request=self.vault.encrypt(plaintext),
                 request_hash=sha256(plaintext.encode()).hexdigest(),
                 reason=action.reason,
                 summary="",
@@ -149,10 +149,10 @@ class Approvals:
         return Page([_view(approval) for approval in page.items], page.next_cursor)
 
     async def _dry_run(self, connection: Connection, approval: _Approval, action: AnyAction) -> ActionResult:
-        """A row in `rehearsals` satisfies `require_approval`. Its trigger `never_committed` forbids a commit."""
+        """A row in `dry_runs` satisfies `require_approval`. Its trigger `never_committed` forbids a commit."""
         await connection.execute("SAVEPOINT dry_run")
         await _APPROVALS.insert(connection, [approval])
-        await connection.execute("INSERT INTO rehearsals VALUES ($1)", approval.id)
+        await connection.execute("INSERT INTO dry_runs VALUES ($1)", approval.id)
         result = await self.actions.execute(connection, approval.id, action)
         await connection.execute("ROLLBACK TO dry_run")
         return result
@@ -184,7 +184,7 @@ class Approvals:
         return so_far_paise + action.amount_paise <= self.settings.approve_refunds_above_paise
 
     def _decrypt_action(self, approval: _Approval) -> AnyAction:
-        plaintext = self.vault.decrypt(approval.sealed_request)
+        plaintext = self.vault.decrypt(approval.encrypted_request)
         if sha256(plaintext.encode()).hexdigest() != approval.request_hash:
             raise NotAllowed(f"Approval {approval.id} no longer holds what its maker wrote.")
         return _DECODER.decode(plaintext)[1]

@@ -82,7 +82,7 @@ class OpeningBalanceService:
         await advisory_lock(connection, "moving in")
         await advisory_lock(connection, "recon")
         await self._require_can_open(connection, day)
-        await connection.execute("INSERT INTO moving_in (day) VALUES ($1)", day)
+        await connection.execute("INSERT INTO opening_day (day) VALUES ($1)", day)
         await set_opening_day(connection, day, self.runtime.now())
 
         home_state = self.settings.home_state or ""
@@ -121,7 +121,7 @@ class OpeningBalanceService:
         return sha256
 
     async def _require_can_open(self, connection: Connection, day: date) -> None:
-        if opened := await connection.fetchval("SELECT day FROM moving_in"):
+        if opened := await connection.fetchval("SELECT day FROM opening_day"):
             raise AlreadyMovedIn(opened)
         if not _EARLIEST_DAY <= day <= day_of(self.runtime.now()):
             raise Invalid("day", f"must be between {_EARLIEST_DAY} and today")

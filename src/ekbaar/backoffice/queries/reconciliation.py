@@ -19,7 +19,7 @@ class BankLine(Struct, frozen=True):
     balance_paise: int | None
     utr: str | None
     narration: str
-    original_id: str
+    source_file_id: str
     row: int
     outcome: str | None  # None until a run has processed it
     about: str | None  # the id of what it is matched with

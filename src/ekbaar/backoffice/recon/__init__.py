@@ -14,6 +14,6 @@ Files are imported at any time. `runs.py` then does these steps, in order:
 No Python code adds our side of a match. The trigger `to_be_matched` on `entries` (`11_recon.sql`) copies each entry on
 a `bank:` account to `bank_items`, and each checkout's entry on a `provider_receivable:` account to `receivables`.
 
-The table `moving_in` holds the opening day: the day of the opening balances, on which the books begin. A batch or line
-from before it is "history", and is not matched.
+The opening day is the day of the opening balances, on which the books begin. A batch or line from before it is
+"history", and is not matched.
 """

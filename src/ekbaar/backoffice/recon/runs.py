@@ -48,7 +48,7 @@ _COUNTS = """
     SELECT (
         (SELECT coalesce(sum(lines), 0) FROM batches WHERE NOT (is_reversed OR is_history))
         - (SELECT count(*) FROM breaks WHERE verdict <> 'undone')
-        + (SELECT coalesce(sum(lines), 0) FROM bank_days WHERE day >= coalesce((SELECT day FROM moving_in), day))
+        + (SELECT coalesce(sum(lines), 0) FROM bank_days WHERE day >= coalesce((SELECT day FROM opening_day), day))
         - (SELECT count(*) FROM bank_lines WHERE outcome = 'suspense')
     )::bigint,
     coalesce((SELECT matched FROM recon_runs WHERE finished_at IS NOT NULL ORDER BY finished_at DESC LIMIT 1), 0),

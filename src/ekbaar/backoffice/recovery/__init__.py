@@ -8,11 +8,4 @@
 4. The freeze is lifted: automatically if nothing can have been lost, and otherwise by two operators.
 
 A *channel* is one provider's payments or its payouts, such as `razorpay` or `razorpay/payouts`.
-
-The schema (`15_recovery.sql`, `70_recovery.sql`) has its own names for these:
-
-    doubts (a view)   restore signals        leads        recovery items
-    alarms            signals from outside   clue         an item's evidence
-    pulse             the heartbeat          is_stray     an item is an orphan
-    marks             commit markers         vouched_at   the last time known to be consistent
 """

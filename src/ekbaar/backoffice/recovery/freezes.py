@@ -39,23 +39,23 @@ _CHECK_AFTER_LOSS = timedelta(days=7)
 _ORPHANS_SHOWN = 100_000  # some tens of megabytes
 
 _HEARTBEAT = """
-    INSERT INTO pulse (vouched_at, database_oid, is_witnessed)
-    SELECT $1, oid, EXISTS (SELECT FROM marks) FROM pg_database WHERE datname = current_database()
+    INSERT INTO heartbeat (consistent_at, database_oid, is_witnessed)
+    SELECT $1, oid, EXISTS (SELECT FROM commit_markers) FROM pg_database WHERE datname = current_database()
     ON CONFLICT (is_only) DO UPDATE SET
         is_witnessed = excluded.is_witnessed,
-        vouched_at = excluded.vouched_at, server_started_at = excluded.server_started_at,
+        consistent_at = excluded.consistent_at, server_started_at = excluded.server_started_at,
         database_oid = excluded.database_oid, written_by = excluded.written_by, written_at = excluded.written_at
 """
 _CURRENT = "WHERE lifted_at IS NULL"
 _UNFINISHED = """
     SELECT id FROM searches WHERE due_at IS NOT NULL AND id = ANY($1)
-    UNION SELECT channel FROM leads WHERE due_at IS NOT NULL AND channel = ANY($1)
+    UNION SELECT channel FROM recovery_items WHERE due_at IS NOT NULL AND channel = ANY($1)
     ORDER BY 1
 """
 _LAST_ERRORS = f"""
     SELECT id, coalesce(
         (SELECT error FROM searches WHERE searches.id = unfinished.id),
-        (SELECT max(error) FROM leads WHERE channel = unfinished.id)
+        (SELECT max(error) FROM recovery_items WHERE channel = unfinished.id)
     ) FROM ({_UNFINISHED}) AS unfinished
 """
 
@@ -105,7 +105,7 @@ class Freezes:
             await self._heartbeat(connection, now)
             # A worker may have noticed first. If its freeze is already over, that period is searched again.
             recent = await connection.fetchval(
-                "SELECT min(vouched_at) FROM recoveries WHERE wary_until > $1", now
+                "SELECT min(consistent_at) FROM recoveries WHERE check_before_send_until > $1", now
             )
             await self._begin(connection, "by_hand", since or recent or now, hold, now)
 
@@ -129,7 +129,7 @@ class Freezes:
                 recovery = replace(recovery, is_searching=False)
                 await connection.execute(f"UPDATE recoveries SET is_searching = false {_CURRENT}")
             has_orphans = await connection.fetchval(
-                "SELECT EXISTS (SELECT FROM leads WHERE is_stray AND NOT is_excused)"
+                "SELECT EXISTS (SELECT FROM recovery_items WHERE is_orphan AND NOT is_excused)"
             )
             if not (recovery.is_searching or unfinished or recovery.is_held or has_orphans):
                 await self._lift(connection, recovery, "Nothing is left unexplained.")
@@ -153,14 +153,16 @@ class Freezes:
         unfinished = [channel for (channel,) in await connection.fetch(_UNFINISHED, self.channels)]
         if payout_channels := [each for each in unfinished if each not in self.settings.providers]:
             raise CannotLift(f"{' and '.join(payout_channels)} must first say what has been paid out.")
-        if await connection.fetchval("SELECT EXISTS (SELECT FROM leads WHERE is_stray AND clue ? 'payout')"):
+        if await connection.fetchval(
+            "SELECT EXISTS (SELECT FROM recovery_items WHERE is_orphan AND evidence ? 'payout')"
+        ):
             raise CannotLift("An orphaned payout has no payee yet. Ask for `adopt_payout` first.")
         caution = await check_before_lifting(connection, self.settings, last_at_bank)
         recovery = replace(recovery, last_at_bank=last_at_bank if caution else None)
         ((count, paise),) = await connection.fetch(
-            "SELECT count(*), coalesce(sum(amount_paise), 0)::bigint FROM leads WHERE is_stray"
+            "SELECT count(*), coalesce(sum(amount_paise), 0)::bigint FROM recovery_items WHERE is_orphan"
         )
-        await connection.execute("UPDATE leads SET is_excused = true WHERE is_stray")
+        await connection.execute("UPDATE recovery_items SET is_excused = true WHERE is_orphan")
         await self._lift(connection, recovery, "Two people lifted the freeze.", is_early=bool(unfinished))
         sentences = [
             f"Let payouts and refunds go again, ending freeze {recovery.id} of {_in_ist(recovery.began_at)}.",
@@ -176,7 +178,7 @@ class Freezes:
         async with self.database.snapshot() as connection:
             errors = await connection.fetch(_LAST_ERRORS, self.channels)
             orphans = await records.RECOVERY_ITEMS.select(
-                connection, "WHERE is_stray ORDER BY id LIMIT $1", _ORPHANS_SHOWN
+                connection, "WHERE is_orphan ORDER BY id LIMIT $1", _ORPHANS_SHOWN
             )
             return RecoveryStatus(
                 freeze=await read_freeze(connection),
@@ -189,14 +191,14 @@ class Freezes:
         """A signal is cleared in the transaction in which its freeze begins, so there is no instant with neither."""
         await advisory_lock(connection, "recovery")
         await self.witness.check_database(connection)
-        signals = await connection.fetch("SELECT cause, vouched_at FROM doubts")
+        signals = await connection.fetch("SELECT cause, consistent_at FROM restore_signals")
         for cause, consistent_at in signals:
             hold = cause in list(Alarm) or await self.witness.may_be_restored(connection)
             since = consistent_at - _BEFORE_ALARM * (cause in _SIGNS_OF_A_COPY)
             await self._begin(connection, cause, since, hold, now)
             if cause == Alarm.COMMITS_LOST:
                 await records.record_loss(connection)
-            await connection.execute("DELETE FROM alarms WHERE cause = $1", cause)
+            await connection.execute("DELETE FROM outside_signals WHERE cause = $1", cause)
         await connection.execute(_HEARTBEAT, now)
         await ensure_seed(connection, self.runtime)
         return bool(signals)

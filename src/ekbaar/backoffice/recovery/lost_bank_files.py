@@ -46,7 +46,7 @@ _ROWS_NAMED = 20
 _SINCE_LAST_RELEASE = """
     WHERE began_at > (SELECT coalesce(max(released_at), '-infinity') FROM bank_files WHERE NOT is_recovered)
       AND began_at > (SELECT coalesce(max(lifted_at), '-infinity') FROM recoveries WHERE last_at_bank IS NOT NULL)
-      AND (is_held OR began_at - vouched_at > $1)
+      AND (is_held OR began_at - consistent_at > $1)
     ORDER BY id
 """
 # The account of each number and IFSC, unless sellers share it.
@@ -118,7 +118,7 @@ async def stop_other_providers(connection: Connection, settings: Settings) -> No
     recoveries = [each for each in await recoveries_since_last_release(connection) if each.is_held]
     if recoveries and recoveries[-1].lifted_at and await _has_switched_provider(connection, settings):
         await connection.execute(
-            "INSERT INTO alarms VALUES ($1, $2) ON CONFLICT DO NOTHING",
+            "INSERT INTO outside_signals VALUES ($1, $2) ON CONFLICT DO NOTHING",
             Alarm.BANK_FILE_UNCHECKED,
             min(each.consistent_at for each in recoveries),
         )

@@ -54,18 +54,20 @@ _ABOUT_TO_EXPIRE = """
       AND provider = $1 AND provider_order_id IS NOT NULL AND handover IS NOT NULL AND charge_id IS NULL
 """
 _HAS_OTHERS = f"""
-    SELECT EXISTS (SELECT FROM leads WHERE due_at IS NOT NULL AND id <> $1 AND (error ^@ '{_DEFERRED}') IS NOT TRUE)
+    SELECT EXISTS (
+        SELECT FROM recovery_items WHERE due_at IS NOT NULL AND id <> $1 AND (error ^@ '{_DEFERRED}') IS NOT TRUE
+    )
         OR EXISTS (SELECT FROM searches, recoveries WHERE due_at IS NOT NULL AND lifted_at IS NULL)
 """
-_MAKE_DUE = "UPDATE leads SET due_at = $2 WHERE channel = $1 AND due_at > $3"
+_MAKE_DUE = "UPDATE recovery_items SET due_at = $2 WHERE channel = $1 AND due_at > $3"
 _AS_ORPHAN = """
-    ON CONFLICT (id) DO UPDATE SET clue = excluded.clue, is_stray = true, order_id = excluded.order_id,
+    ON CONFLICT (id) DO UPDATE SET evidence = excluded.evidence, is_orphan = true, order_id = excluded.order_id,
         amount_paise = excluded.amount_paise, errors = 0, error = NULL, due_at = NULL
 """
 # Orphans whose checkout the shop has opened again.
 RETRY_ORPHANS = """
-    UPDATE leads SET due_at = $1 WHERE due_at IS NULL
-      AND amount_paise = (SELECT amount_paise FROM checkouts WHERE order_id = leads.order_id)
+    UPDATE recovery_items SET due_at = $1 WHERE due_at IS NULL
+      AND amount_paise = (SELECT amount_paise FROM checkouts WHERE order_id = recovery_items.order_id)
 """
 
 

@@ -47,11 +47,11 @@ _ACCOUNT = f"""
     SELECT max(id) FROM bank_accounts WHERE {_IS_PAYEE.format(provider="$1", payee="$2")} HAVING {_OF_ONE_SELLER}
 """
 _IS_ORPHANS_PAYEE = _IS_PAYEE.format(
-    provider="split_part(channel, '/', 1)", payee="(clue #>> '{payout,payee_id}')"
+    provider="split_part(channel, '/', 1)", payee="(evidence #>> '{payout,payee_id}')"
 )
 # Orphans whose payee has become known.
 RETRY_ORPHANS = f"""
-    UPDATE leads SET due_at = $1 WHERE due_at IS NULL AND clue ? 'payout'
+    UPDATE recovery_items SET due_at = $1 WHERE due_at IS NULL AND evidence ? 'payout'
       AND (SELECT {_OF_ONE_SELLER} FROM bank_accounts WHERE {_IS_ORPHANS_PAYEE})
 """
 
@@ -120,7 +120,7 @@ class PayoutRecovery:
         assert update is not None  # as `_store_orphan` stored it
         payout_id, payee = update.reference or "", f"{self.connector.name}'s {update.payee_id}"
         what = f"payout {payout_id}, {format_paise(update.amount_paise)} to {payee}"
-        await connection.execute("DELETE FROM leads WHERE id = $1", orphan.id)
+        await connection.execute("DELETE FROM recovery_items WHERE id = $1", orphan.id)
         if seller_id and refund_id:
             raise Invalid("refund_id", "cannot be given with seller_id")
         if not seller_id and not refund_id:
@@ -209,7 +209,7 @@ class PayoutRecovery:
             seller_id=seller_id,
             is_current=False,
             holder_name="",
-            sealed_number=self.vault.encrypt(""),
+            encrypted_number=self.vault.encrypt(""),
             masked_number="unknown",
             number_hash="",
             ifsc="unknown",

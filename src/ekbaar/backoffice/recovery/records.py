@@ -24,14 +24,14 @@ class RecoveryCaseType(StrEnum):
 class Recovery(Struct, frozen=True, kw_only=True):
     id: str
     cause: str
-    consistent_at: datetime = field(name="vouched_at")  # the database has all that was sent before this
+    consistent_at: datetime  # the database has all that was sent before this
     began_at: datetime
     is_held: bool = False  # only two operators can lift it, which the trigger `lift_approved` enforces
     is_searching: bool = True
     has_lost: bool = False  # something was found that the database lacked
     lifted_at: datetime | None = None
     # Until then, each refund is looked up at its aggregator before it is sent.
-    check_before_send_until: datetime | None = field(name="wary_until", default=None)
+    check_before_send_until: datetime | None = None
     last_at_bank: str | None = None  # the last bank file uploaded, as the operators who lifted it found
 
 
@@ -59,8 +59,8 @@ class RecoveryItem(Struct, frozen=True, kw_only=True):
 
     id: str
     channel: str
-    evidence: Evidence = field(name="clue")
-    is_orphan: bool = field(name="is_stray", default=False)
+    evidence: Evidence
+    is_orphan: bool = False
     is_excused: bool = False  # two operators have lifted a freeze in spite of it
     order_id: str | None = None
     amount_paise: int | None = None
@@ -71,7 +71,7 @@ class RecoveryItem(Struct, frozen=True, kw_only=True):
 
 RECOVERIES = Table("recoveries", Recovery)
 SEARCHES = Table("searches", Search)
-RECOVERY_ITEMS = Table("leads", RecoveryItem)
+RECOVERY_ITEMS = Table("recovery_items", RecoveryItem)
 
 
 def item_id(channel: str, key: str | None) -> str:
@@ -89,9 +89,10 @@ async def add_items(connection: Connection, items: list[RecoveryItem]) -> None:
         connection,
         sorted({item.id: item for item in refunds_last}.values(), key=lambda item: item.id),
         """
-        ON CONFLICT (id) DO UPDATE SET due_at = excluded.due_at, clue = CASE
-            WHEN (excluded.clue #> '{movement,is_return}')::boolean AND NOT leads.is_stray THEN excluded.clue
-            ELSE leads.clue
+        ON CONFLICT (id) DO UPDATE SET due_at = excluded.due_at, evidence = CASE
+            WHEN (excluded.evidence #> '{movement,is_return}')::boolean AND NOT recovery_items.is_orphan
+                THEN excluded.evidence
+            ELSE recovery_items.evidence
         END
         """,
     )

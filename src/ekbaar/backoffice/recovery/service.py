@@ -132,7 +132,7 @@ class RecoveryService:
         await advisory_lock(connection, "payouts")
         ids = [item_id(channel, payout_id) for channel in self._payout_channels]
         if orphan := await RECOVERY_ITEMS.first(
-            connection, "WHERE id = ANY($1) AND is_stray FOR UPDATE", ids
+            connection, "WHERE id = ANY($1) AND is_orphan FOR UPDATE", ids
         ):
             return await self._payout_channels[orphan.channel].adopt(connection, orphan, seller_id, refund_id)
         raise NotFound("orphaned payout", payout_id)
@@ -141,7 +141,8 @@ class RecoveryService:
         if has_begun := await self.freezes.heartbeat():
             log.warning("money frozen")
         ((has_orphans, is_frozen),) = await self._database.fetch(
-            "SELECT EXISTS (SELECT FROM leads WHERE is_stray), EXISTS (SELECT FROM recoveries WHERE lifted_at IS NULL)"
+            "SELECT EXISTS (SELECT FROM recovery_items WHERE is_orphan), "
+            "EXISTS (SELECT FROM recoveries WHERE lifted_at IS NULL)"
         )
         retries = (lost_payments.RETRY_ORPHANS, lost_payouts.RETRY_ORPHANS) if has_orphans else ()
         retried = [await self._database.execute(each, self._runtime.now()) != "UPDATE 0" for each in retries]
@@ -176,7 +177,9 @@ class RecoveryService:
 
     async def _recover(self, item: RecoveryItem) -> None:
         await self._channels[item.channel].recover(item)
-        await self._database.execute("DELETE FROM leads WHERE id = $1 AND due_at = $2", item.id, item.due_at)
+        await self._database.execute(
+            "DELETE FROM recovery_items WHERE id = $1 AND due_at = $2", item.id, item.due_at
+        )
 
     def _job(
         self, name: str, kind: type[Row], channel: str, work: Callable[[Row], Awaitable[None]], at_once: int

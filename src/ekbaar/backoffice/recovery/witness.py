@@ -45,7 +45,7 @@ _UNKNOWN_LOSS = timedelta(days=1)
 
 _TIMELINE = "('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::int"
 _WRITE_MARKER = f"""
-    INSERT INTO marks VALUES ($1, $2, NOT EXISTS (SELECT FROM doubts), $3, clock_timestamp())
+    INSERT INTO commit_markers VALUES ($1, $2, NOT EXISTS (SELECT FROM restore_signals), $3, clock_timestamp())
     ON CONFLICT (witness) DO UPDATE SET
         number = excluded.number, is_sure = excluded.is_sure,
         made_at = excluded.made_at, written_at = excluded.written_at
@@ -53,33 +53,33 @@ _WRITE_MARKER = f"""
               current_setting('synchronous_standby_names') <> '' AS is_synchronous
 """
 _IS_LOST = """
-    SELECT NOT EXISTS (SELECT FROM marks WHERE witness = $1 AND number >= $2)
-       AND NOT EXISTS (SELECT FROM marks WHERE written_at > $3::timestamptz + $4::interval)
+    SELECT NOT EXISTS (SELECT FROM commit_markers WHERE witness = $1 AND number >= $2)
+       AND NOT EXISTS (SELECT FROM commit_markers WHERE written_at > $3::timestamptz + $4::interval)
 """
 # A lost marker is reported once, however long a folder keeps it. It is stored under another name, as it is still lost.
 _RECORD_LOST = """
-    INSERT INTO marks VALUES ('lost ' || $1, $2, false, $3, clock_timestamp())
-    ON CONFLICT (witness) DO UPDATE SET number = excluded.number WHERE marks.number < excluded.number
+    INSERT INTO commit_markers VALUES ('lost ' || $1, $2, false, $3, clock_timestamp())
+    ON CONFLICT (witness) DO UPDATE SET number = excluded.number WHERE commit_markers.number < excluded.number
     RETURNING true
 """
 # Rewriting the heartbeat clears the signal. Never for a copy, whose original may still be running. Nor from an old
 # marker if the server has not restarted: a machine that was rolled back with its memory looks like that.
 _CLEAR_SIGNAL = f"""
-    UPDATE pulse SET vouched_at = $1, server_started_at = DEFAULT, written_by = DEFAULT, written_at = DEFAULT
+    UPDATE heartbeat SET consistent_at = $1, server_started_at = DEFAULT, written_by = DEFAULT, written_at = DEFAULT
     WHERE written_by = xmin AND database_oid = (SELECT oid FROM pg_database WHERE datname = current_database())
-      AND NOT EXISTS (SELECT FROM alarms)
-      AND NOT EXISTS (SELECT FROM marks WHERE is_sure AND written_at > $2)
+      AND NOT EXISTS (SELECT FROM outside_signals)
+      AND NOT EXISTS (SELECT FROM commit_markers WHERE is_sure AND written_at > $2)
       AND ({_TIMELINE} = $3 OR ({_TIMELINE} > $3 AND $4))
       AND ($5 OR $6 > clock_timestamp() OR server_started_at <> pg_postmaster_start_time())
 """
 # A heartbeat that raises a signal stopped where the lost time began, and so did the witness's own row.
 _RAISE_ALARM = """
-    INSERT INTO alarms VALUES ($1, coalesce(
-        (SELECT min(vouched_at) FROM doubts WHERE cause NOT IN (SELECT cause FROM alarms)),
-        (SELECT made_at FROM marks WHERE witness = $2),
+    INSERT INTO outside_signals VALUES ($1, coalesce(
+        (SELECT min(consistent_at) FROM restore_signals WHERE cause NOT IN (SELECT cause FROM outside_signals)),
+        (SELECT made_at FROM commit_markers WHERE witness = $2),
         $3
     ))
-    ON CONFLICT (cause) DO UPDATE SET since = least(alarms.since, excluded.since)
+    ON CONFLICT (cause) DO UPDATE SET since = least(outside_signals.since, excluded.since)
 """
 
 
@@ -109,7 +109,9 @@ class Witness:
                 await self.check_database(connection)
         else:
             await self.commit_marker()
-            await self._database.execute("DELETE FROM marks WHERE written_at < now() - $1::interval", _KEPT)
+            await self._database.execute(
+                "DELETE FROM commit_markers WHERE written_at < now() - $1::interval", _KEPT
+            )
         writing = asyncio.create_task(self._renew_for_ever())
         try:
             with registered_witness(self.commit_marker, self._database, *others):
@@ -134,12 +136,12 @@ class Witness:
         for marker in (last, saved.marker if saved and saved.marker != last else None):
             if marker and await _is_lost(connection, marker):
                 await self._report_loss(connection, self._files, marker)
-        if not await connection.fetchval("SELECT EXISTS (SELECT FROM doubts)"):
+        if not await connection.fetchval("SELECT EXISTS (SELECT FROM restore_signals)"):
             return saved
         if saved and saved.is_copy and self._is_dev:
             # The sandbox is in the same folder and was copied with it, so a search is enough.
             await connection.execute(
-                "UPDATE pulse SET is_witnessed = false, written_by = DEFAULT WHERE written_by = xmin"
+                "UPDATE heartbeat SET is_witnessed = false, written_by = DEFAULT WHERE written_by = xmin"
             )
         # A dev stack may be stopped for any time: rolling its folder back would roll the sandbox back too.
         is_proof = saved and not saved.is_copy and (self._is_dev or not saved.is_old)
@@ -162,7 +164,7 @@ class Witness:
             """
             SELECT is_witnessed, server_started_at <> pg_postmaster_start_time(), NOT written_by = xmin
                 OR database_oid <> (SELECT oid FROM pg_database WHERE datname = current_database())
-            FROM pulse
+            FROM heartbeat
             """
         )
         is_witnessed, is_another_server, is_copy = heartbeat or (False, False, False)
@@ -181,8 +183,8 @@ class Witness:
         has_more_payout_ids = await record_witnessed_counts(connection, marker.issued)
         is_in_recovery = await connection.fetchval(
             """
-            SELECT EXISTS (SELECT FROM recoveries WHERE is_held AND $1 BETWEEN vouched_at AND began_at)
-               AND NOT EXISTS (SELECT FROM doubts)
+            SELECT EXISTS (SELECT FROM recoveries WHERE is_held AND $1 BETWEEN consistent_at AND began_at)
+               AND NOT EXISTS (SELECT FROM restore_signals)
             """,
             marker.made_at,
         )

@@ -76,7 +76,7 @@ async def _read(ctx: ReportContext) -> Parts:
 
 async def _first_day_compared(ctx: ReportContext, name: str, day: date) -> date:
     ((first_day, last_day, opened_on),) = await ctx.connection.fetch(
-        "SELECT min(first_day), max(last_day), (SELECT day FROM moving_in) FROM statements WHERE account = $1",
+        "SELECT min(first_day), max(last_day), (SELECT day FROM opening_day) FROM statements WHERE account = $1",
         name,
     )
     if first_day is None:

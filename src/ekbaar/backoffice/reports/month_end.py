@@ -73,7 +73,7 @@ class MonthEndService:
             WHERE NOT EXISTS (
                 SELECT FROM statements
                 WHERE account = name AND last_day >= $1
-                  AND (SELECT ist_day(given_at) FROM originals WHERE id = original_id) > $1
+                  AND (SELECT ist_day(given_at) FROM source_files WHERE id = source_file_id) > $1
             ) AND (name = 'main' OR EXISTS (SELECT FROM bank_items WHERE account = name AND day <= $1))
             UNION ALL
             SELECT format('The settlements of %s do not reach %s.', name, $1) FROM unnest($3::text[]) AS name

@@ -25,7 +25,7 @@ def _sums(heads: tuple[Head, ...]) -> str:
 # $1 to $3 are the first days of the months, and $4 that of the next quarter.
 # TDS that came with the opening balances is filed from the previous system.
 _TDS = """
-    SELECT sealed_pan, name, seller_ids, rates, sales, returns, taxes FROM (
+    SELECT encrypted_pan, name, seller_ids, rates, sales, returns, taxes FROM (
         SELECT pan_key, min(seller_id) AS seller_id, string_agg(DISTINCT seller_id, ' ') AS seller_ids,
                string_agg(DISTINCT trim_scale(rate_bps / 100.0) || '%', ' ') AS rates,
                coalesce(sum(base_paise) FILTER (WHERE kind = 'sale'), 0)::bigint AS sales,
@@ -36,12 +36,12 @@ _TDS = """
                ]::bigint[] AS taxes
         FROM tax_postings WHERE head = 'tds' AND kind <> 'opening' AND day >= $1 AND day < $4
         GROUP BY pan_key, CASE WHEN pan_key IS NULL THEN seller_id END
-    ) AS by_pan JOIN sellers ON id = seller_id LEFT JOIN pans ON key = by_pan.pan_key ORDER BY seller_id, sealed_pan
+    ) AS by_pan JOIN sellers ON id = seller_id LEFT JOIN pans ON key = by_pan.pan_key ORDER BY seller_id, encrypted_pan
 """
 
 # CGST and SGST have the same base, which is counted once. A true-up has no place of supply.
 _GSTR8 = f"""
-    SELECT seller_state, sealed_pan, by_place.gstin_suffix, enrolment_number, name, seller_ids, place_of_supply,
+    SELECT seller_state, encrypted_pan, by_place.gstin_suffix, enrolment_number, name, seller_ids, place_of_supply,
            supplies, returns, taxes
     FROM (
         SELECT seller_state, pan_key, gstin_suffix, place_of_supply, min(seller_id) AS seller_id,
@@ -51,12 +51,12 @@ _GSTR8 = f"""
         FROM tax_postings WHERE head ^@ 'tcs' AND day >= $1 AND day < $2
         GROUP BY 1, 2, 3, 4, CASE WHEN gstin_suffix IS NULL THEN seller_id END
     ) AS by_place JOIN sellers ON id = seller_id LEFT JOIN pans ON key = by_place.pan_key
-    ORDER BY seller_state, by_place.gstin_suffix IS NULL, seller_id, sealed_pan, 3, place_of_supply
+    ORDER BY seller_state, by_place.gstin_suffix IS NULL, seller_id, encrypted_pan, 3, place_of_supply
 """
 
 # The value is the base of the GST postings, so its tie to `commission` also proves that all commission bore GST.
 _INVOICES = f"""
-    SELECT is_credit, seller_id, name, seller_state, sealed_pan, billed.gstin_suffix, place, rate_bps, value, taxes
+    SELECT is_credit, seller_id, name, seller_state, encrypted_pan, billed.gstin_suffix, place, rate_bps, value, taxes
     FROM (
         SELECT base_paise < 0 AS is_credit, seller_id, seller_state, pan_key, gstin_suffix, rate_bps,
                CASE WHEN seller_id IS NULL THEN place_of_supply ELSE coalesce(seller_state, $3) END AS place,
@@ -64,7 +64,7 @@ _INVOICES = f"""
         FROM tax_postings WHERE head IN ('cgst', 'sgst', 'igst') AND day >= $1 AND day < $2
         GROUP BY 1, 2, 3, 4, 5, 6, 7
     ) AS billed LEFT JOIN sellers ON id = seller_id LEFT JOIN pans ON key = billed.pan_key
-    ORDER BY seller_id, is_credit, place, sealed_pan, 6, rate_bps
+    ORDER BY seller_id, is_credit, place, encrypted_pan, 6, rate_bps
 """
 
 
@@ -143,7 +143,7 @@ async def _ties(ctx: ReportContext, month: date, totals: Mapping[Head, int]) -> 
 
 async def _remarks(ctx: ReportContext, first_month: date, last_month: date) -> AsyncIterator[Remark]:
     ((is_locked, opened_on),) = await ctx.connection.fetch(
-        "SELECT max(ends_at) > $1, (SELECT day FROM moving_in) FROM month_locks", start_of_day(last_month)
+        "SELECT max(ends_at) > $1, (SELECT day FROM opening_day) FROM month_locks", start_of_day(last_month)
     )
     if not is_locked:
         yield Remark(f"{last_month:%B %Y} is not locked, so these figures can still change.")

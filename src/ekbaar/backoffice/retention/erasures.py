@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
 
-from msgspec import Struct, field
+from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from ekbaar.backoffice.retention import buyer_search
@@ -66,7 +66,7 @@ class ErasureStatus(StrEnum):
 class _Erasure(Struct, frozen=True, kw_only=True):
     id: str
     known_by: KnownBy
-    encrypted_value: str | None = field(name="sealed_value")
+    encrypted_value: str | None
     status: ErasureStatus = ErasureStatus.SEARCHING
     done_through: str = ""  # the last checkout id that this pass has searched or erased
     checkout_ids: list[str] = []

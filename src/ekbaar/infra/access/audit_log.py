@@ -53,9 +53,9 @@ async def transaction_as(database: Database, actor: str, now: datetime) -> Async
 async def record_operator_action(
     database: Database, actor: str, now: datetime, subject_id: str, action: str
 ) -> None:
-    """Logs a console action that changes no audited table, by adding a row to `deeds`, which is one."""
+    """Logs a console action that changes no audited table, under the subject `deeds`."""
     async with transaction_as(database, actor, now) as connection:
-        await connection.execute("INSERT INTO deeds VALUES ($1, $2)", subject_id, action)
+        await connection.execute("INSERT INTO operator_actions VALUES ($1, $2)", subject_id, action)
 
 
 async def list_audit_log(

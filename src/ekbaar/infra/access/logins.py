@@ -26,23 +26,24 @@ _MAX_PASSWORD_LENGTH = 200
 _MIN_DISTINCT_CHARACTERS = 5
 _TOTP_SECRET_BYTES = 20
 _STEP_SECONDS = 30
-# After this many tries each further one must wait: a minute, then twice as long each time, up to an hour.
-_FREE_TRIES = 5
+# After this many attempts each further one must wait: a minute, then twice as long each time, up to an hour.
+_FREE_ATTEMPTS = 5
 _LONGEST_LOCK_MINUTES = 60
-_TRIES_KEPT = timedelta(days=1)
+_ATTEMPTS_KEPT = timedelta(days=1)
 
 _HASHER = PasswordHasher()
 # A hash takes 64 MB and a core, so a flood of sign-ins gets one thread and leaves the rest to buyers.
 _HASHING = ThreadPoolExecutor(1, "passwords")
 
-# Counted before the password is checked, so that concurrent tries get no more guesses than consecutive ones.
-_COUNT_TRY = f"""
-    INSERT INTO sign_in_tries AS so_far VALUES ($1, 1, $2)
-    ON CONFLICT (name_hash) DO UPDATE SET tries = so_far.tries + 1, locked_until = $2 + interval '1 minute' * CASE
-        WHEN so_far.tries + 1 < {_FREE_TRIES} THEN 0
-        ELSE least(2 ^ least(so_far.tries + 1 - {_FREE_TRIES}, 10), {_LONGEST_LOCK_MINUTES})
+# Counted before the password is checked, so that concurrent attempts get no more guesses than consecutive ones.
+_COUNT_ATTEMPT = f"""
+    INSERT INTO sign_in_attempts AS so_far VALUES ($1, 1, $2)
+    ON CONFLICT (name_hash) DO UPDATE
+    SET attempts = so_far.attempts + 1, locked_until = $2 + interval '1 minute' * CASE
+        WHEN so_far.attempts + 1 < {_FREE_ATTEMPTS} THEN 0
+        ELSE least(2 ^ least(so_far.attempts + 1 - {_FREE_ATTEMPTS}, 10), {_LONGEST_LOCK_MINUTES})
     END
-    WHERE so_far.tries < {_FREE_TRIES} OR so_far.locked_until <= $2
+    WHERE so_far.attempts < {_FREE_ATTEMPTS} OR so_far.locked_until <= $2
     RETURNING true
 """
 _ENROL = """
@@ -94,9 +95,10 @@ class Logins:
         async with transaction_as(self.database, actor, now) as connection:
             await active_operator(connection, operator_id)
             await connection.execute("DELETE FROM logins WHERE id = $1", operator_id)
-            await connection.execute("DELETE FROM sign_in_tries WHERE name_hash = $1", digest(operator_id))
+            await connection.execute("DELETE FROM sign_in_attempts WHERE name_hash = $1", digest(operator_id))
             await connection.execute(
-                "INSERT INTO logins (id, sealed_totp_secret, invitation_hash, invited_until) VALUES ($1, $2, $3, $4)",
+                "INSERT INTO logins (id, encrypted_totp_secret, invitation_hash, invited_until) "
+                "VALUES ($1, $2, $3, $4)",
                 operator_id,
                 self.vault.encrypt(secret),
                 digest(token),
@@ -111,7 +113,7 @@ class Logins:
 
     async def invitation(self, token: str) -> Invitation:
         for operator_id, encrypted in await self.database.fetch(
-            "SELECT id, sealed_totp_secret FROM logins WHERE invitation_hash = $1 AND invited_until > $2",
+            "SELECT id, encrypted_totp_secret FROM logins WHERE invitation_hash = $1 AND invited_until > $2",
             digest(token),
             self.runtime.now(),
         ):
@@ -139,23 +141,25 @@ class Logins:
     async def check(self, name: str, password: str, code: str) -> str:
         """Returns the operator's id. An error does not say which part was wrong, nor whether the name exists."""
         name = name.strip().lower()
-        await self._count_try(name)
+        await self._count_attempt(name)
         async with self.database.connection() as connection:
             login = await connection.fetchrow("SELECT * FROM logins WHERE id = $1", name)
         stored_hash = login["password_hash"] if login else None
         if not await asyncio.wrap_future(_HASHING.submit(_matches, stored_hash, password)) or login is None:
             raise WrongLogin
-        step = self._step_of(self.vault.decrypt(login["sealed_totp_secret"]), code)
+        step = self._step_of(self.vault.decrypt(login["encrypted_totp_secret"]), code)
         if not await self.database.fetchval(_USE_CODE, name, step, stored_hash):
             raise WrongLogin
-        await self.database.execute("DELETE FROM sign_in_tries WHERE name_hash = $1", digest(name))
+        await self.database.execute("DELETE FROM sign_in_attempts WHERE name_hash = $1", digest(name))
         return name
 
-    async def _count_try(self, name: str) -> None:
+    async def _count_attempt(self, name: str) -> None:
         now = self.runtime.now()
-        await self.database.execute("DELETE FROM sign_in_tries WHERE locked_until < $1", now - _TRIES_KEPT)
-        if not await self.database.fetchval(_COUNT_TRY, digest(name), now):
-            query = "SELECT locked_until FROM sign_in_tries WHERE name_hash = $1"
+        await self.database.execute(
+            "DELETE FROM sign_in_attempts WHERE locked_until < $1", now - _ATTEMPTS_KEPT
+        )
+        if not await self.database.fetchval(_COUNT_ATTEMPT, digest(name), now):
+            query = "SELECT locked_until FROM sign_in_attempts WHERE name_hash = $1"
             raise TooManySignIns((await self.database.fetchval(query, digest(name)) or now) - now)
 
     def _step_of(self, secret: str, code: str) -> int | None:

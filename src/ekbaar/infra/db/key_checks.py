@@ -15,7 +15,9 @@ async def require_keys(database: Database, keys: Sequence[SecretStr]) -> None:
     vault, first = Vault(keys), Vault(keys[:1])
     async with database.transaction() as connection:
         await advisory_lock(connection, "key_checks")
-        checks = [encrypted for (encrypted,) in await connection.fetch("SELECT sealed_text FROM key_checks")]
+        checks = [
+            encrypted for (encrypted,) in await connection.fetch("SELECT encrypted_text FROM key_checks")
+        ]
         if not all(can_decrypt(vault, each) for each in checks or await _one_secret_of_each_kind(connection)):
             raise SetupError(
                 "This database's secrets are encrypted with a key that is not in encryption_keys. "

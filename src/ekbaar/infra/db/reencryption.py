@@ -7,12 +7,12 @@ _ROWS_AT_ONCE = 2000
 
 
 async def encrypted_columns(connection: Connection) -> list[tuple[str, str]]:
-    """Each table and column that holds ciphertext. In the schema, such a column is named `sealed_...`."""
+    """Each table and column that holds ciphertext. Such a column is named `encrypted_*`."""
     columns = await connection.fetch(
         r"""
         SELECT attrelid::regclass::text, quote_ident(attname)
         FROM pg_attribute JOIN pg_class ON pg_class.oid = attrelid
-        WHERE relnamespace = current_schema()::regnamespace AND relkind = 'r' AND attname LIKE 'sealed\_%'
+        WHERE relnamespace = current_schema()::regnamespace AND relkind = 'r' AND attname LIKE 'encrypted\_%'
         ORDER BY 1, 2
         """
     )

@@ -139,7 +139,7 @@ class WebhookDispatcher:
         # The receiver compares this with its own clock, so it is the real time even on a dev stack.
         signed_at = SystemClock().now()
         try:
-            signer = self._signer_of(subscriber.sealed_secret)
+            signer = self._signer_of(subscriber.encrypted_secret)
             headers = {
                 "content-type": "application/json",
                 "webhook-id": event_id,

@@ -4,7 +4,7 @@ An event that is emitted again keeps its id, and gets a later position. A reader
 restore has not seen the events in between, and cannot be told from one that has. So such a cursor gets all of those
 again, unless it ends in a suffix that can only be learned after the restore. Nothing is stored about any reader.
 
-The tables `recoveries` and `doubts` are described in `backoffice/recovery/__init__.py`.
+Recoveries and restore signals are described in `backoffice/recovery/__init__.py`.
 """
 
 import re
@@ -23,10 +23,12 @@ Select = Callable[[int, int, int], Awaitable[list[T]]]
 MAX_REPEATED = 10_000  # in one page, which is then about ten megabytes
 
 _RECENT_RESTORES = """
-    SELECT min(vouched_at), max(began_at), CASE WHEN every(lifted_at IS NOT NULL) THEN max(lifted_at) END FROM (
-        SELECT vouched_at, began_at, lifted_at FROM recoveries WHERE is_held AND lifted_at IS NULL
-        UNION ALL SELECT vouched_at, began_at, lifted_at FROM recoveries WHERE is_held AND wary_until > $1
-        UNION ALL SELECT vouched_at, vouched_at, NULL FROM doubts WHERE cause <> 'pulse_missed'
+    SELECT min(consistent_at), max(began_at), CASE WHEN every(lifted_at IS NOT NULL) THEN max(lifted_at) END FROM (
+        SELECT consistent_at, began_at, lifted_at FROM recoveries WHERE is_held AND lifted_at IS NULL
+        UNION ALL
+        SELECT consistent_at, began_at, lifted_at FROM recoveries WHERE is_held AND check_before_send_until > $1
+        UNION ALL
+        SELECT consistent_at, consistent_at, NULL FROM restore_signals WHERE cause <> 'pulse_missed'
     ) AS restores
 """
 # A lost payment can still be booked after the freeze, when the shop opens its checkout again.

@@ -48,7 +48,7 @@ class Subscriber(Struct, frozen=True, kw_only=True):
     url: str
     types: tuple[EventType, ...] | None
     is_order_service: bool
-    sealed_secret: str
+    encrypted_secret: str
     created_at: datetime
 
 
@@ -111,7 +111,7 @@ class Subscribers:
             url=request.url,
             types=tuple(sorted(request.types)) if request.types else None,
             is_order_service=request.is_order_service,
-            sealed_secret=self._vault.encrypt(secret),
+            encrypted_secret=self._vault.encrypt(secret),
             created_at=self._runtime.now(),
         )
         async with self._database.transaction() as connection:

@@ -22,7 +22,7 @@ _NONCE = bytes(12)  # A key encrypts one file, once. Rotation re-encrypts only t
 
 
 _RELEASE = """
-    UPDATE bank_files SET status = 'RELEASED', sha256 = $3, sealed_key = $4,
+    UPDATE bank_files SET status = 'RELEASED', sha256 = $3, encrypted_key = $4,
         (payouts, amount_paise, left_out, name, approval_id, released_at, due_at) = (
             SELECT payouts, amount_paise, left_out, name, approval_id, released_at, due_at
             FROM json_populate_record(NULL::bank_files, $2)
@@ -79,7 +79,8 @@ async def store_released(
 
 async def load_content(connection: Connection, vault: Vault, file: BankFile) -> bytes:
     ((encrypted_key, encrypted),) = await connection.fetch(
-        "SELECT sealed_key, content FROM bank_files JOIN bank_file_contents USING (id) WHERE id = $1", file.id
+        "SELECT encrypted_key, content FROM bank_files JOIN bank_file_contents USING (id) WHERE id = $1",
+        file.id,
     )
     cipher = AESGCM(bytes.fromhex(vault.decrypt(encrypted_key)))
     content = await asyncio.to_thread(lambda: zlib.decompress(cipher.decrypt(_NONCE, encrypted, None)))

@@ -98,7 +98,7 @@ async def show_bank_line(ctx: RequestContext) -> Template:
         return Template(
             "bank_line.html",
             line=line,
-            source_file=await get_source_file(connection, line.original_id),
+            source_file=await get_source_file(connection, line.source_file_id),
             journals=await find_journals(connection, cause_id=bank_line_subject(line.id)),
             cases=await queues.list_open_cases(connection, bank_line_subject(line.id)),
         )

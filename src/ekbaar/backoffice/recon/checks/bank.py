@@ -60,7 +60,7 @@ _UNKNOWN_LINES = f"""
            json_build_object('payout_id', about, 'suggestions', coalesce(suggestions, '[]')) AS ours,
            json_build_object(
                'account', account, 'day', day, 'amount_paise', amount_paise, 'utr', utr, 'narration', narration,
-               'file', original_id, 'row', row
+               'file', source_file_id, 'row', row
            ) AS theirs
     FROM lines LEFT JOIN lookalikes USING (id)
 """

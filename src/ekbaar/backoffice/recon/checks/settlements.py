@@ -102,7 +102,7 @@ _BREAKS = f"""
                SELECT json_build_object(
                    'provider', batches.provider, 'batch_id', batches.id, 'kind', kind, 'event_id', event_id,
                    'order_id', handle, 'amount_paise', amount_paise, 'fee_paise', fee_paise, 'gst_paise', gst_paise,
-                   'day', occurred_on, 'note', note, 'file', original_id, 'row', nullif(row, 0)
+                   'day', occurred_on, 'note', note, 'file', source_file_id, 'row', nullif(row, 0)
                ) FROM settlement_lines WHERE id = line_id
            ) AS theirs
     FROM breaks JOIN batches ON number = batch WHERE verdict NOT IN {QUIET}
@@ -116,7 +116,7 @@ _NET_MISMATCHES = """
                'provider', provider, 'batch_id', batches.id, 'kind', kind, 'event_id', event_id, 'order_id', handle,
                'amount_paise', amount_paise, 'fee_paise', line.fee_paise, 'gst_paise', line.gst_paise,
                'net_paise', amount_paise - line.fee_paise - line.gst_paise + line.unexplained_paise,
-               'day', occurred_on, 'file', original_id, 'row', nullif(row, 0)
+               'day', occurred_on, 'file', source_file_id, 'row', nullif(row, 0)
            ) AS theirs
     FROM settlement_lines AS line JOIN batches ON number = batch
     WHERE line.unexplained_paise <> 0 AND NOT (is_reversed OR is_history)
@@ -146,9 +146,10 @@ _OVERDUE = """
 _FETCH_GRACE = timedelta(days=2)
 
 _BATCHES = """
-    SELECT provider, id, stated_paise, net_paise, lines, misfeed_lines, overpaid_paise, misfeed_example, restatement
+    SELECT provider, id, stated_paise, net_paise, lines, fee_mismatch_lines, overpaid_paise,
+           fee_mismatch_example, restatement
     FROM batches WHERE NOT (is_reversed OR is_history)
-      AND (stated_paise <> net_paise OR misfeed_lines > 0 OR restatement IS NOT NULL)
+      AND (stated_paise <> net_paise OR fee_mismatch_lines > 0 OR restatement IS NOT NULL)
 """
 
 
@@ -238,8 +239,8 @@ def _check_batch(batch: Record) -> Iterator[ReconFinding]:
             ours={"lines": batch["lines"], "sum_paise": net_paise},
             theirs={"amount_paise": stated_paise},
         )
-    if lines := batch["misfeed_lines"]:
-        overpaid_paise, example = batch["overpaid_paise"], json.loads(batch["misfeed_example"])
+    if lines := batch["fee_mismatch_lines"]:
+        overpaid_paise, example = batch["overpaid_paise"], json.loads(batch["fee_mismatch_example"])
         fault = "not as the rate card says" if example.pop("is_priced", True) else "far above the usual"
         yield ReconFinding(
             kind=ReconCaseType.FEE,
@@ -291,7 +292,7 @@ async def _check_aggregators(connection: Connection, settings: Settings, today: 
             "SELECT * FROM settlement_pulls WHERE error IS NOT NULL AND provider = ANY($1)", pulled
         )
     ]
-    opening_day = await connection.fetchval("SELECT day FROM moving_in")
+    opening_day = await connection.fetchval("SELECT day FROM opening_day")
     if opening_day and today > working_days_after(opening_day, _OPENING_WORKING_DAYS):
         findings += [
             ReconFinding(

@@ -98,7 +98,7 @@ async def _check_opening_balance(connection: Connection, account: str) -> list[R
         f"""
         {WITH_BOOKED_DAYS}
         SELECT start.day, opening_paise + (
-            SELECT coalesce(sum(amount_paise) FILTER (WHERE day < (SELECT day FROM moving_in)), 0)
+            SELECT coalesce(sum(amount_paise) FILTER (WHERE day < (SELECT day FROM opening_day)), 0)
                  - coalesce(sum(amount_paise) FILTER (WHERE day < first_day), 0)
             FROM booked_days
         )::bigint, (
@@ -106,8 +106,8 @@ async def _check_opening_balance(connection: Connection, account: str) -> list[R
             WHERE account = $1 AND cleared_on IS NULL AND (day < start.day OR kind = 'opening')
         )
         FROM (
-            SELECT *, greatest(first_day, (SELECT day FROM moving_in)) AS day FROM files
-            WHERE opening_paise IS NOT NULL ORDER BY first_day, original_id LIMIT 1
+            SELECT *, greatest(first_day, (SELECT day FROM opening_day)) AS day FROM files
+            WHERE opening_paise IS NOT NULL ORDER BY first_day, source_file_id LIMIT 1
         ) AS start
         """,
         account,

@@ -3,14 +3,14 @@
 # A line dated before its file's opening balance moves the balance only on the day that the file opens.
 WITH_BOOKED_DAYS = """
     WITH files AS (
-        SELECT original_id, coalesce(opens_on, first_day) AS first_day, last_day, opening_paise, closing_paise
+        SELECT source_file_id, coalesce(opens_on, first_day) AS first_day, last_day, opening_paise, closing_paise
         FROM statements WHERE account = $1
     ), booked_days AS MATERIALIZED (
         SELECT day, amount_paise FROM bank_days WHERE account = $1
         UNION ALL
         SELECT moved.* FROM statements AS file, LATERAL (
             SELECT day, sum(amount_paise)::bigint AS paise FROM bank_lines
-            WHERE account = $1 AND day >= first_day AND day < opens_on AND original_id = file.original_id
+            WHERE account = $1 AND day >= first_day AND day < opens_on AND source_file_id = file.source_file_id
             GROUP BY day
         ) AS late, LATERAL (VALUES (day, -paise), (opens_on, paise)) AS moved
         WHERE account = $1 AND opens_on IS NOT NULL

@@ -40,7 +40,7 @@ _CONTINUES = f"""
 
 _LAST_CLOSING = """
     SELECT last_day, closing_paise FROM statements WHERE account = $1 AND closing_paise IS NOT NULL
-    ORDER BY last_day DESC, original_id DESC LIMIT 1
+    ORDER BY last_day DESC, source_file_id DESC LIMIT 1
 """
 
 _HAS_ANYTHING_OF_OURS = f"""
@@ -52,11 +52,11 @@ _HAS_ANYTHING_OF_OURS = f"""
 
 # Only batches settled since the opening day count. Earlier ones book nothing.
 _SINCE_OPENING_DAY = """
-    SELECT count(*), bool_and(coalesce(occurred_on < moving_in.day, kind = 'adjustment')),
+    SELECT count(*), bool_and(coalesce(occurred_on < opening_day.day, kind = 'adjustment')),
            coalesce(sum(amount_paise - fee_paise - gst_paise), 0)::bigint,
            min(settled_on) < (SELECT through FROM settlement_pulls WHERE provider = $1 AND error IS NULL)
-    FROM incoming JOIN unnest($2::text[], $3::date[]) AS batch (id, settled_on) ON batch.id = batch_id, moving_in
-    WHERE settled_on >= moving_in.day
+    FROM incoming JOIN unnest($2::text[], $3::date[]) AS batch (id, settled_on) ON batch.id = batch_id, opening_day
+    WHERE settled_on >= opening_day.day
 """
 
 
@@ -99,7 +99,7 @@ async def require_something_of_ours(
     if not batches or await connection.fetchval(_HAS_ANYTHING_OF_OURS, provider, ids, utrs):
         return
     why = "If it is from before you began with Ekbaar, move in first."
-    if await connection.fetchval("SELECT EXISTS (SELECT FROM moving_in)"):
+    if await connection.fetchval("SELECT EXISTS (SELECT FROM opening_day)"):
         ((count, is_earned_before, net_paise, is_fetched),) = await connection.fetch(
             _SINCE_OPENING_DAY, provider, ids, [each.settled_on for each in batches]
         )

@@ -86,12 +86,12 @@ class Previews:
     async def _on_disk(self, preview_id: str) -> AsyncIterator[tuple[str, Path]]:
         async with self.database.connection() as connection:
             row = await connection.fetchrow(
-                "SELECT name, sealed_content FROM previews WHERE id = $1", preview_id
+                "SELECT name, encrypted_content FROM previews WHERE id = $1", preview_id
             )
         if row is None:
             raise NotFound("file waiting to be imported as", preview_id)
         with NamedTemporaryFile() as file:
-            file.write(b64decode(await asyncio.to_thread(self.vault.decrypt, row["sealed_content"])))
+            file.write(b64decode(await asyncio.to_thread(self.vault.decrypt, row["encrypted_content"])))
             file.flush()
             yield row["name"], Path(file.name)
 

@@ -185,7 +185,7 @@ class SettlementPuller:
                     (SELECT through FROM settlement_pulls WHERE provider = $1),
                     least(
                         (SELECT min(day) FROM receivables WHERE provider = $1),
-                        (SELECT day - $3::int FROM moving_in), $2
+                        (SELECT day - $3::int FROM opening_day), $2
                     ) - 1
                 ), (SELECT fetched FROM settlement_pulls WHERE provider = $1)
                 """,

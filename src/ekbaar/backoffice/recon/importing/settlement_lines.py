@@ -118,7 +118,7 @@ _ADD_LINES = f"""
     WITH added AS (
         INSERT INTO settlement_lines (
             batch, event_id, kind, repeat, reference, handle, amount_paise, fee_paise, gst_paise,
-            billed_paise, unexplained_paise, occurred_on, method, note, row, original_id
+            billed_paise, unexplained_paise, occurred_on, method, note, row, source_file_id
         )
         SELECT batch, event_id, kind, repeat, reference, handle, amount_paise, fee_paise, gst_paise,
                billed_paise, unexplained_paise, occurred_on, method, note, row, $2

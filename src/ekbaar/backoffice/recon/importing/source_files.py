@@ -1,7 +1,4 @@
-"""Source files: each imported file, stored byte for byte. Encrypted, since statements hold names and accounts.
-
-Their tables are `originals` and `original_parts`, and other tables refer to one by `original_id`.
-"""
+"""Source files: each imported file, stored byte for byte. Encrypted, since statements hold names and accounts."""
 
 import asyncio
 import hashlib
@@ -54,7 +51,7 @@ class Original(Struct, frozen=True, kw_only=True):
         return self.sha256 is not None and (self.statement_of is not None or self.owner in aggregators)
 
 
-_SOURCE_FILES = Table("originals", Original)
+_SOURCE_FILES = Table("source_files", Original)
 
 
 def sha256_of(path: Path) -> str:
@@ -90,12 +87,14 @@ class SourceFiles:
         return await get_source_file(connection, draft.id)
 
     async def content(self, connection: Connection, file_id: str) -> AsyncIterator[bytes]:
-        encrypted_key = await connection.fetchval("SELECT sealed_key FROM originals WHERE id = $1", file_id)
+        encrypted_key = await connection.fetchval(
+            "SELECT encrypted_key FROM source_files WHERE id = $1", file_id
+        )
         if encrypted_key is None:
             raise NotFound("file", file_id)
         cipher, number = AESGCM(bytes.fromhex(self.vault.decrypt(encrypted_key))), 0
         while part := await connection.fetchval(
-            "SELECT content FROM original_parts WHERE original_id = $1 AND number = $2", file_id, number
+            "SELECT content FROM source_file_parts WHERE source_file_id = $1 AND number = $2", file_id, number
         ):
             yield zlib.decompress(cipher.decrypt(number.to_bytes(_NONCE_BYTES), part, None))
             number += 1
@@ -121,14 +120,14 @@ class SourceFiles:
 
             while part := await asyncio.to_thread(next_part):
                 await connection.execute(
-                    "INSERT INTO original_parts VALUES ($1, $2, $3)", source_file.id, number, part
+                    "INSERT INTO source_file_parts VALUES ($1, $2, $3)", source_file.id, number, part
                 )
                 number += 1
             size_bytes = file.tell()
         if digest.hexdigest() != source_file.sha256:
             raise BadFile("The file changed while it was being read. Is it still downloading?")
         await connection.execute(
-            "UPDATE originals SET size_bytes = $2, sealed_key = $3 WHERE id = $1",
+            "UPDATE source_files SET size_bytes = $2, encrypted_key = $3 WHERE id = $1",
             source_file.id,
             size_bytes,
             self.vault.encrypt(key.hex()),

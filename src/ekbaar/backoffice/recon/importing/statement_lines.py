@@ -28,19 +28,19 @@ _GIVEN = """
 _COLUMNS = "place, amount_paise, balance_paise, utr, narration, reference"
 
 _STORED = f"""
-    SELECT line.id, {_COLUMNS}, original_id, coalesce(opens_on, first_day) < day
-    FROM bank_lines AS line JOIN statements USING (original_id, account)
-    WHERE account = $1 AND day = $2 AND last_day >= $3 ORDER BY original_id, place, line.id
+    SELECT line.id, {_COLUMNS}, source_file_id, coalesce(opens_on, first_day) < day
+    FROM bank_lines AS line JOIN statements USING (source_file_id, account)
+    WHERE account = $1 AND day = $2 AND last_day >= $3 ORDER BY source_file_id, place, line.id
 """
 
 _DAY_BALANCES = f"""
     {WITH_BOOKED_DAYS}
     SELECT (
         SELECT opening_paise + {net_movement("day >= first_day AND day < $2")} FROM files
-        WHERE first_day < $2 AND opening_paise IS NOT NULL ORDER BY first_day DESC, original_id LIMIT 1
+        WHERE first_day < $2 AND opening_paise IS NOT NULL ORDER BY first_day DESC, source_file_id LIMIT 1
     ), (
         SELECT closing_paise - {net_movement("day > $2 AND day <= last_day")} FROM files
-        WHERE last_day > $2 AND closing_paise IS NOT NULL ORDER BY last_day, original_id DESC LIMIT 1
+        WHERE last_day > $2 AND closing_paise IS NOT NULL ORDER BY last_day, source_file_id DESC LIMIT 1
     )
 """
 
@@ -48,10 +48,10 @@ _DAY_BALANCES = f"""
 _IS_PARSED_THE_SAME = """
     SELECT (first_day, closing_paise) IS NOT DISTINCT FROM ($3, $4) AND NOT EXISTS (
         SELECT row, day, amount_paise FROM bank_lines
-        WHERE account = $1 AND original_id = $2 AND day BETWEEN first_day AND last_day
+        WHERE account = $1 AND source_file_id = $2 AND day BETWEEN first_day AND last_day
         EXCEPT SELECT row, day, amount_paise FROM given
     )
-    FROM statements WHERE original_id = $2
+    FROM statements WHERE source_file_id = $2
 """
 _MARK_KNOWN = """
     UPDATE given SET is_known = true WHERE day = $1 AND (
@@ -62,7 +62,7 @@ _MARK_KNOWN = """
 _ADD = """
     WITH added AS (
         INSERT INTO bank_lines (
-            account, day, amount_paise, balance_paise, utr, narration, tokens, row, original_id, place, reference
+            account, day, amount_paise, balance_paise, utr, narration, tokens, row, source_file_id, place, reference
         )
         SELECT $1, day, amount_paise, balance_paise, utr, narration, tokens, row, $2, place, reference FROM given
         WHERE NOT is_known ORDER BY place
@@ -228,5 +228,5 @@ async def _undecidable_error(connection: Connection, line: FileLine, day: date) 
 
 async def _describe_row(connection: Connection, line: FileLine) -> str:
     row = await connection.fetchval("SELECT row FROM bank_lines WHERE id = $1", line.id)
-    name = await connection.fetchval("SELECT name FROM originals WHERE id = $1", line.file_id)
+    name = await connection.fetchval("SELECT name FROM source_files WHERE id = $1", line.file_id)
     return f"row {row} of {name}"

@@ -288,7 +288,7 @@ async def match_bank_lines(
     await connection.execute(
         """
         UPDATE bank_lines SET outcome = 'history', cleared_on = day, tokens = NULL
-        WHERE outcome IS NULL AND day < (SELECT day FROM moving_in)
+        WHERE outcome IS NULL AND day < (SELECT day FROM opening_day)
         """
     )
     if not (names := await pair_off(connection, only, to)):

@@ -121,7 +121,7 @@ async def unwind_void_batches(connection: Connection) -> None:
     await connection.execute(
         """
         UPDATE batches SET is_history = true, is_booked = false
-        WHERE settled_on < (SELECT day FROM moving_in) AND NOT is_history
+        WHERE settled_on < (SELECT day FROM opening_day) AND NOT is_history
         """
     )
     for batch in await BATCHES.select(connection, "WHERE NOT is_booked AND (is_reversed OR is_history)"):

@@ -1,7 +1,4 @@
-"""Check each payment's fee against the rate card, or against the usual rate where no rate card gives a price.
-
-A batch's `misfeed_lines` and `misfeed_example` columns count and illustrate its fee mismatches.
-"""
+"""Check each payment's fee against the rate card, or against the usual rate where no rate card gives a price."""
 
 from ekbaar.backoffice.recon.provider_bills import MAX_FEE_PERCENT
 from ekbaar.core.settings import Settings
@@ -29,7 +26,7 @@ _USUAL_RATES = f"""
            percentile_disc({_USUAL_PERCENTILE}) WITHIN GROUP (ORDER BY fee_paise * 10000 / amount_paise) AS usual_bps
     FROM (
         SELECT provider, number, row_number() OVER (PARTITION BY provider ORDER BY number DESC) AS age
-        FROM batches WHERE matched_through > 0 AND (misfeed_lines = 0 OR EXISTS (
+        FROM batches WHERE matched_through > 0 AND (fee_mismatch_lines = 0 OR EXISTS (
             SELECT FROM findings JOIN cases ON cases.id = case_id
             WHERE (findings.subject, findings.kind) = (batches.id, 'fee_differs') AND closed_at IS NOT NULL
         ))
@@ -73,9 +70,9 @@ _CHECK = f"""
         FROM decided WHERE abs(fee_paise - agreed_paise) > 1 OR excess_gst_paise > 0 GROUP BY batch
     )
     UPDATE batches SET
-        misfeed_lines = misfeed_lines + wrong.lines,
+        fee_mismatch_lines = fee_mismatch_lines + wrong.lines,
         overpaid_paise = batches.overpaid_paise + wrong.overpaid_paise,
-        misfeed_example = coalesce(misfeed_example, (
+        fee_mismatch_example = coalesce(fee_mismatch_example, (
             SELECT jsonb_build_object(
                 'payment_id', event_id, 'method', method, 'amount_paise', amount_paise, 'fee_paise', line.fee_paise,
                 'gst_paise', line.gst_paise, 'agreed_fee_paise', agreed_paise, 'is_priced', is_priced

@@ -56,7 +56,7 @@ _FIND_CHECKOUTS = f"""
 
 _CLEAR_OPENING = """
     WITH cleared AS (
-        DELETE FROM breaks WHERE checkout_id IS NULL AND ours_paise = 0 AND occurred_on < (SELECT day FROM moving_in)
+        DELETE FROM breaks WHERE checkout_id IS NULL AND ours_paise = 0 AND occurred_on < (SELECT day FROM opening_day)
         RETURNING batch, amount_paise
     )
     UPDATE batches SET opening_paise = opening_paise + paise, is_booked = false

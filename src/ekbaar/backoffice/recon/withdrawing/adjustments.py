@@ -13,12 +13,12 @@ _APPROVAL = "substring(resolution FROM 'apr_[0-9A-Za-z]+')"
 
 # A grouped case, or one about what the bank lacks, counts only if no other file has a part in it.
 _OF_STATEMENT = """
-    WITH file AS (SELECT * FROM statements WHERE original_id = $1),
-    others AS (SELECT * FROM statements WHERE account = (SELECT account FROM file) AND original_id <> $1)
+    WITH file AS (SELECT * FROM statements WHERE source_file_id = $1),
+    others AS (SELECT * FROM statements WHERE account = (SELECT account FROM file) AND source_file_id <> $1)
     SELECT kind, subject FROM cases, file WHERE closed_at IS NOT NULL AND opened_at >= $2 AND CASE kind
         WHEN 'bank_line_unknown' THEN theirs ->> 'file' = $1 AND (subject ^@ 'bln_' OR NOT EXISTS (
             SELECT FROM bank_lines WHERE account = file.account AND day = (theirs ->> 'day')::date
-              AND outcome = 'suspense' AND original_id <> $1
+              AND outcome = 'suspense' AND source_file_id <> $1
         ))
         WHEN 'opening_balance_differs' THEN subject = account AND NOT EXISTS (
             SELECT FROM others WHERE first_day <= file.first_day AND opening_paise IS NOT NULL

@@ -11,7 +11,7 @@ from ekbaar.ledger.reversals import list_unreversed_journals
 
 _COLUMNS = """
     batch, event_id, kind, reference, handle, amount_paise, fee_paise, gst_paise, billed_paise, unexplained_paise,
-    occurred_on, method, note, row, original_id
+    occurred_on, method, note, row, source_file_id
 """
 
 # Matching reads each line once, in id order. So the lines that stay are inserted again, with new ids.
@@ -19,7 +19,7 @@ _REINSERT_LINES = f"""
     WITH gone AS MATERIALIZED (DELETE FROM settlement_lines WHERE batch = $1 RETURNING *)
     INSERT INTO settlement_lines (repeat, {_COLUMNS})
     SELECT row_number() OVER (PARTITION BY event_id, kind ORDER BY repeat), {_COLUMNS}
-    FROM gone WHERE original_id <> $2 ORDER BY id
+    FROM gone WHERE source_file_id <> $2 ORDER BY id
 """
 _CREDITS = (
     f"SELECT id FROM bank_lines AS line WHERE about = $2 AND outcome = 'batch' AND {PROVIDER_OF_LINE} = $1"
@@ -33,7 +33,7 @@ _RESET = """
             FROM settlement_lines WHERE batch = $1
         ),
         is_reversed = is_reversed AND NOT $2, opening_paise = 0, collected_paise = 0, received_paise = 0,
-        misfeed_lines = 0, overpaid_paise = 0, misfeed_example = NULL, restatement = NULL,
+        fee_mismatch_lines = 0, overpaid_paise = 0, fee_mismatch_example = NULL, restatement = NULL,
         booked = '[]', journals = 0, is_booked = false
     WHERE number = $1
 """

@@ -108,4 +108,4 @@ async def delete(connection: Connection, account: str, file_id: str, line_ids: S
         line_ids,
     )
     await connection.execute("DELETE FROM bank_days WHERE account = $1 AND lines = 0", account)
-    await connection.execute("DELETE FROM statements WHERE original_id = $1", file_id)
+    await connection.execute("DELETE FROM statements WHERE source_file_id = $1", file_id)

@@ -3,7 +3,7 @@
 Its lines are deleted and their journals reversed. Whatever was matched with them is reopened, and later files get back
 the lines that were skipped as this one's duplicates. A run then matches what remains.
 
-The triggers `withdrawal_approved` (on `originals`, `bank_lines` and `settlement_lines`) and `reversal_approved` (on
+The triggers `withdrawal_approved` (on `source_files`, `bank_lines` and `settlement_lines`) and `reversal_approved` (on
 `journals`) refuse these changes without a `withdraw_import` approval.
 """
 
@@ -41,23 +41,23 @@ from ekbaar.providers.settlement_reports import read_report
 # `about` is what a line was matched with, such as a batch's id.
 _LINES = f"""
     SELECT id, outcome, about, amount_paise, CASE outcome WHEN 'batch' THEN {PROVIDER_OF_LINE} END AS provider
-    FROM bank_lines AS line WHERE account = $2 AND original_id = $1
-      AND day BETWEEN (SELECT first_day FROM statements WHERE original_id = $1)
-                  AND (SELECT last_day FROM statements WHERE original_id = $1)
+    FROM bank_lines AS line WHERE account = $2 AND source_file_id = $1
+      AND day BETWEEN (SELECT first_day FROM statements WHERE source_file_id = $1)
+                  AND (SELECT last_day FROM statements WHERE source_file_id = $1)
     ORDER BY id
 """
 _LATER_STATEMENTS = """
-    SELECT other.original_id, other.mapping FROM statements AS file JOIN statements AS other USING (account)
-    WHERE file.original_id = $1 AND other.original_id <> $1
+    SELECT other.source_file_id, other.mapping FROM statements AS file JOIN statements AS other USING (account)
+    WHERE file.source_file_id = $1 AND other.source_file_id <> $1
       AND other.first_day <= file.last_day AND other.last_day >= file.first_day
-      AND (SELECT given_at FROM originals WHERE id = other.original_id) >= $2
-    ORDER BY other.original_id
+      AND (SELECT given_at FROM source_files WHERE id = other.source_file_id) >= $2
+    ORDER BY other.source_file_id
 """
 _LATER_REPORTS = """
-    SELECT id FROM originals WHERE owner = $1 AND given_at >= $2 AND sha256 IS NOT NULL AND withdrawn_at IS NULL
+    SELECT id FROM source_files WHERE owner = $1 AND given_at >= $2 AND sha256 IS NOT NULL AND withdrawn_at IS NULL
     ORDER BY given_at, id
 """
-_OWN_LINES = "SELECT count(*) FROM settlement_lines WHERE batch = $1 AND original_id = $2"
+_OWN_LINES = "SELECT count(*) FROM settlement_lines WHERE batch = $1 AND source_file_id = $2"
 _RECEIVED = f"""
     UPDATE batches SET received_paise = (
         SELECT coalesce(sum(amount_paise), 0) FROM bank_lines AS line
@@ -89,7 +89,7 @@ class ImportWithdrawals:
                 f"{file_id} is not a bank statement or a settlement report that somebody imported."
             )
         await connection.execute(
-            "UPDATE originals SET withdrawn_at = $2, withdrawn_by = $3 WHERE id = $1",
+            "UPDATE source_files SET withdrawn_at = $2, withdrawn_by = $3 WHERE id = $1",
             file_id,
             now,
             approval_id,

@@ -1,24 +1,24 @@
 -- Paying by a file that finance uploads to the bank.
 
 CREATE TABLE bank_files (
-    id           text COLLATE "C" PRIMARY KEY,
-    reference    text COLLATE "C" NOT NULL,  -- short enough for a narration
-    run_id       text COLLATE "C" REFERENCES payout_runs,  -- NULL for manual payouts
-    paid_from    text NOT NULL,
-    status       text NOT NULL CHECK (status IN ('DRAFT', 'RELEASED', 'DONE', 'CANCELLED', 'GIVEN_UP')),
-    payouts      integer NOT NULL,
-    amount_paise bigint NOT NULL,
-    left_out     integer NOT NULL,
-    name         text,
-    sha256       text,
-    sealed_key   text,
-    approval_id  text COLLATE "C" UNIQUE REFERENCES approvals,
-    is_recovered boolean NOT NULL,  -- released before a restore, and booked again from finance's copy
-    created_at   timestamptz NOT NULL,
-    released_at  timestamptz,
-    due_at       timestamptz,
+    id            text COLLATE "C" PRIMARY KEY,
+    reference     text COLLATE "C" NOT NULL,  -- short enough for a narration
+    run_id        text COLLATE "C" REFERENCES payout_runs,  -- NULL for manual payouts
+    paid_from     text NOT NULL,
+    status        text NOT NULL CHECK (status IN ('DRAFT', 'RELEASED', 'DONE', 'CANCELLED', 'GIVEN_UP')),
+    payouts       integer NOT NULL,
+    amount_paise  bigint NOT NULL,
+    left_out      integer NOT NULL,
+    name          text,
+    sha256        text,
+    encrypted_key text,
+    approval_id   text COLLATE "C" UNIQUE REFERENCES approvals,
+    is_recovered  boolean NOT NULL,  -- released before a restore, and booked again from finance's copy
+    created_at    timestamptz NOT NULL,
+    released_at   timestamptz,
+    due_at        timestamptz,
     -- Rule: a file has contents only once it is released.
-    CHECK (num_nonnulls(name, sha256, sealed_key, approval_id, released_at)
+    CHECK (num_nonnulls(name, sha256, encrypted_key, approval_id, released_at)
            = CASE WHEN status IN ('DRAFT', 'CANCELLED') THEN 0 ELSE 5 END)
 );
 -- Rule: there is one draft for each run, and one for all manual payouts.

@@ -1,9 +1,9 @@
 -- Telling a harmless restart from a lossy restore, by commit markers that a witness keeps outside the database.
--- `marks` holds the commit markers, `pulse` is the heartbeat, and `doubts` and `alarms` are the restore signals.
+-- `pulse` is the heartbeat, and `doubts` and `alarms` are the restore signals. The next migration names them so.
 
 -- Each process increments its own row, and records the number outside the database. A database that has that
 -- number has everything that was committed before it.
-CREATE TABLE marks (
+CREATE TABLE commit_markers (
     witness    text COLLATE "C" PRIMARY KEY,
     number     bigint NOT NULL,
     is_sure    boolean NOT NULL,  -- there was no restore signal at the time

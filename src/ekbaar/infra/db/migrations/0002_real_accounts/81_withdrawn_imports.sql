@@ -1,4 +1,4 @@
--- Withdrawing an import. Its lines are deleted and its journals reversed. The source file (`originals`) is kept.
+-- Withdrawing an import. Its lines are deleted and its journals reversed. The source file is kept.
 
 ALTER TABLE originals
     ADD withdrawn_at timestamptz,
@@ -6,7 +6,7 @@ ALTER TABLE originals
     ADD CHECK ((withdrawn_at IS NULL) = (withdrawn_by IS NULL)),
     DROP CONSTRAINT originals_sha256_key;
 -- Rule: a file is imported once. One that was withdrawn may be imported again.
-CREATE UNIQUE INDEX originals_by_hash ON originals (sha256) WHERE withdrawn_at IS NULL;
+CREATE UNIQUE INDEX source_files_by_hash ON originals (sha256) WHERE withdrawn_at IS NULL;
 
 -- Rule: withdrawing an import, deleting its lines and reversing its journals each need an approval.
 CREATE TRIGGER withdrawal_approved BEFORE UPDATE OF withdrawn_at, withdrawn_by ON originals

@@ -1,4 +1,4 @@
 -- A fixed text, encrypted under each key that has been used. A process that cannot decrypt them all does not start.
 CREATE TABLE key_checks (
-    sealed_text text NOT NULL
+    encrypted_text text NOT NULL
 );
