@@ -3,15 +3,17 @@
 A rule that raises halfway therefore leaves nothing behind.
 """
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import StrEnum
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from ekbaar.core.settings import Settings
+from ekbaar.infra.db.pool import Connection
 from ekbaar.infra.events.ids import event_id
 from ekbaar.infra.events.outbox import Event, EventType
 from ekbaar.ledger.effects import Effects
@@ -33,6 +35,9 @@ from ekbaar.payments.views import Viewable, view
 from ekbaar.providers.interface.gateway import OrderUpdate, RefundState
 from ekbaar.providers.routing import BreakerSample
 from ekbaar.tax.rates import Rates
+
+Row = TypeVar("Row")
+RowWriter = Callable[[Connection, list[Row]], Awaitable[object]]
 
 
 class CaseType(StrEnum):
@@ -95,6 +100,7 @@ class CheckoutChange(Effects):
     key_use: KeyUse | None = None
 
     breaker_samples: list[BreakerSample] = field(default_factory=list)
+    other_rows: list[tuple[RowWriter[Any], object]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.checkout_id, self.order_id = self.aggregate.checkout.id, self.aggregate.checkout.order_id
@@ -145,6 +151,10 @@ class CheckoutChange(Effects):
                 data=view(self.aggregate, record, self.settings),
             )
         )
+
+    def also_write(self, write: RowWriter[Row], row: Row) -> None:
+        """Commit a row of another domain's with this change. `write` is called once, with all of a batch's rows."""
+        self.other_rows.append((write, row))
 
     def replayed_id(self) -> str | None:
         """If the request is a replay, the id of what it created the first time."""

@@ -8,6 +8,7 @@ that arrive while a transaction is in flight share the next one, so the rule doe
 Each rule works on its own copy of its checkout, so one that raises affects no other.
 """
 
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, Generic, TypeVar, TypeVarTuple
@@ -161,6 +162,12 @@ class CheckoutUnitOfWork:
         outcomes = [self._decide(task, batch) for task in tasks]
         await store.write(connection, batch.changes, batch.new_key_uses)
         await batch.effects.write(connection)
+        other_rows = defaultdict(list)
+        for change in batch.changes:
+            for write, row in change.other_rows:
+                other_rows[write].append(row)
+        for write, rows in other_rows.items():
+            await write(connection, rows)
         return outcomes
 
     def _decide(self, task: _Task, batch: "_Batch") -> tuple[Any, CheckoutChange] | Exception:
