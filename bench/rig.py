@@ -26,6 +26,7 @@ from ekbaar.app.logs import configure_logging
 from ekbaar.app.services import Services, open_services
 from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
+from ekbaar.core.vault import Vault
 from ekbaar.devkit.stack.folder import dev_settings
 from ekbaar.devkit.stack.running import new_state
 from ekbaar.infra.db.binaries import Account, find_binaries
@@ -158,9 +159,8 @@ async def open_rig(*, with_standby: bool = False) -> AsyncIterator[Rig]:
         settings = dev_settings(
             Settings.model_construct(data_dir=folder), replace(new_state(), sandbox_port=port)
         )
-        await require_keys(
-            database, settings.encryption_keys
-        )  # Before rows are loaded whose secrets are blank.
+        # Before rows are loaded whose secrets are blank.
+        await require_keys(database, Vault(settings.encryption_keys))
         yield Rig(folder, url, settings, database)
 
 

@@ -85,7 +85,7 @@ async def without_deliveries(folder, market):
     ):
         await sandbox.start(state.sandbox_port)
         parts.push_async_callback(sandbox.stop)
-        services = Services(database, bulk, old.runtime, old.settings, session)
+        services = Services(database, bulk, old.runtime, old.settings, old.vault, session)
         jobs = [job for job in services.jobs if job.name != "deliver events"]
         assert len(jobs) == len(services.jobs) - 1
         with listen(HOST, state.api_port) as listener:

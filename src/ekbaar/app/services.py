@@ -82,7 +82,6 @@ from ekbaar.providers.routing import Router
 from ekbaar.risk.key_limits import KeyRateLimiter
 from ekbaar.risk.refusal_log import prune_risk_task
 from ekbaar.sellers.directory import Sellers
-from ekbaar.sellers.hashing import Hasher
 from ekbaar.tax.true_up import month_end_task
 
 # Shorter than a server's usual five seconds, so that a connection is not reused just as it is closed.
@@ -105,6 +104,7 @@ class Services:
         bulk: Database,
         runtime: Runtime,
         settings: Settings,
+        vault: Vault,
         session: aiohttp.ClientSession,
         staff: Database | None = None,
         replica: Database | None = None,
@@ -117,9 +117,8 @@ class Services:
         self.replica = Replica(replica)
         self.runtime = runtime
         self.settings = settings
-        self.vault = vault = Vault(settings.encryption_keys)
+        self.vault = vault
         scheduler = Scheduler(database, runtime)
-        hasher = Hasher(database, runtime, vault)
 
         # Access, cases and events
         self.keys = ApiKeys(database, runtime)
@@ -134,7 +133,7 @@ class Services:
         self.subscribers = Subscribers(database, runtime, vault)
 
         # Sellers and payments
-        self.sellers = Sellers(database, runtime, vault, hasher)
+        self.sellers = Sellers(database, runtime, vault)
         self.router = router = Router(database, runtime, settings, session)
         checkout_uow = CheckoutUnitOfWork(database, runtime, settings, router)
         self.order_limiter = checkout_uow.order_limiter
@@ -156,7 +155,7 @@ class Services:
         payout_uow = PayoutUnitOfWork(database, runtime, self.refunds)
         payout_sender = PayoutSender(runtime, settings, vault, payout_uow, payout_providers)
         penny_drops = PennyDrops(database, runtime, vault, payout_providers)
-        self.bank_accounts = BankAccounts(database, runtime, settings, vault, hasher, payout_providers)
+        self.bank_accounts = BankAccounts(database, runtime, settings, vault, payout_providers)
         self.payouts = Payouts(database, runtime, payout_providers, payout_uow, self.refunds)
         self.bank_files = bank_files = BankFiles(bulk, runtime, scheduler, settings, vault, payout_uow)
         self.payout_canceller = PayoutCanceller(bulk, runtime, payout_providers, payout_uow)
@@ -200,7 +199,7 @@ class Services:
         self.opening_balances = OpeningBalanceService(
             bulk, runtime, settings, self.source_files, self.sellers, self.bank_accounts
         )
-        bank_file_recovery = BankFileRecovery(runtime, settings, vault, hasher, bank_files, self.refunds)
+        bank_file_recovery = BankFileRecovery(runtime, settings, vault, bank_files, self.refunds)
         self.bank_file_actions = BankFileActions(
             bulk, runtime, self.source_files, bank_files, bank_file_recovery
         )
@@ -277,9 +276,10 @@ async def open_services(
         if replica_url
         else nullcontext() as replica,
     ):
-        services = Services(database, bulk, runtime, settings, session, staff, replica, reads)
+        vault = Vault(settings.encryption_keys)
+        services = Services(database, bulk, runtime, settings, vault, session, staff, replica, reads)
         await require_current_schema(database)
         await require_prompt_notices(database)
-        await require_keys(database, settings.encryption_keys)
+        await require_keys(database, vault)
         async with services.recovery.running(bulk, staff, is_dev=is_dev, is_command=is_command):
             yield services

@@ -22,7 +22,6 @@ from ekbaar.payouts.records import BANK_ACCOUNTS, AccountStatus, BankAccount, Ba
 from ekbaar.providers.interface.payouts import PENNY_DROPS_UNSUPPORTED, Destination
 from ekbaar.providers.payout_providers import PayoutProviders
 from ekbaar.sellers.directory import lock_sellers, mark_verified
-from ekbaar.sellers.hashing import Hasher
 
 # The bank knows the account, and only its name keeps it from being verified.
 NAME_DOUBTFUL = "name_doubtful"
@@ -50,12 +49,11 @@ class BankAccounts:
     runtime: Runtime
     settings: Settings
     vault: Vault
-    hasher: Hasher
     payout_providers: PayoutProviders
 
     async def put(self, actor: str, seller_id: str, request: BankAccountRequest) -> BankAccountView:
         """The same account again changes nothing, unless it was rejected or its verification gave no result."""
-        account = await self.draft(seller_id, "", request)
+        account = self.draft(seller_id, "", request)
         async with transaction_as(self.database, actor, account.created_at) as connection:
             return account_view(await self.put_within(connection, account))
 
@@ -93,9 +91,7 @@ class BankAccounts:
             raise NotFound("bank account of the seller", seller_id)
         return account_view(account)
 
-    async def draft(
-        self, seller_id: str | None, holder_name: str, request: BankAccountRequest
-    ) -> BankAccount:
+    def draft(self, seller_id: str | None, holder_name: str, request: BankAccountRequest) -> BankAccount:
         number = normalize_identifier(request.account_number)
         return BankAccount(
             id=self.runtime.new_id("ban"),
@@ -103,7 +99,7 @@ class BankAccounts:
             holder_name=holder_name,
             encrypted_number=self.vault.encrypt(number),
             masked_number=mask_identifier(number),
-            number_hash=await self.hasher.hash(number),
+            number_hash=self.vault.hash(number.encode()).hex(),
             ifsc=normalize_identifier(request.ifsc),
             provider=self.payout_providers.verifiers.chosen,
             created_at=self.runtime.now(),

@@ -16,7 +16,6 @@ from ekbaar.infra.access.audit_log import set_actor
 from ekbaar.infra.db.batching import Batcher
 from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.infra.db.rows import KEYS_PARAM, Table
-from ekbaar.sellers.hashing import Hasher
 from ekbaar.sellers.records import Seller, SellerRequest, SellerView, parse_identity
 
 
@@ -42,26 +41,25 @@ _SELLERS = Table("sellers", Seller)
 
 
 class Sellers:
-    def __init__(self, database: Database, runtime: Runtime, vault: Vault, hasher: Hasher) -> None:
+    def __init__(self, database: Database, runtime: Runtime, vault: Vault) -> None:
         self._database = database
         self._runtime = runtime
         self._vault = vault
-        self._hasher = hasher
         self._reader = Batcher(self._read)
         self._writer = Batcher(self._write)
 
     async def put(self, actor: str, seller_id: str, request: SellerRequest) -> SellerView:
         """Add the seller or replace its details. They apply to checkouts opened from now on."""
-        seller = await self._writer.submit((actor, await self.draft(seller_id, request)))
+        seller = await self._writer.submit((actor, self.draft(seller_id, request)))
         return _view(seller)
 
-    async def draft(self, seller_id: str, request: SellerRequest) -> Draft:
+    def draft(self, seller_id: str, request: SellerRequest) -> Draft:
         identity, now = parse_identity(request), self._runtime.now()
         seller = Seller(
             id=seller_id,
             name=request.name,
             commission_bps=request.commission_bps,
-            pan_key=identity.pan and await self._hasher.hash(identity.pan),
+            pan_key=identity.pan and self._vault.hash(identity.pan.encode()).hex(),
             masked_pan=identity.pan and mask_identifier(identity.pan),
             is_pan_operative=request.is_pan_operative,
             taxpayer=identity.taxpayer,

@@ -1,6 +1,7 @@
 import asyncio
 import json
 
+import pytest
 from pydantic import SecretStr
 
 from ekbaar.app.services import open_services
@@ -8,6 +9,7 @@ from ekbaar.core.errors import SetupError
 from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
 from ekbaar.core.vault import Vault, new_encryption_key
+from ekbaar.infra.db.key_checks import require_keys
 from ekbaar.infra.db.migrate import migrate
 from ekbaar.infra.db.pool import open_database
 from ekbaar.infra.db.reencryption import reencrypt_secrets
@@ -45,6 +47,35 @@ async def test_each_step_of_a_rotation_starts_and_a_skipped_one_does_not(databas
         await reencrypt_secrets(connection, Vault([SecretStr(NEW), SecretStr(OLD)]))
     assert await starts(database_url, NEW)
     assert not await starts(database_url, OLD)
+
+
+async def test_bulk_data_and_hashes_outlive_rotations_and_new_data_is_closed_to_an_old_key(database):
+    async def opened(*keys):
+        vault = Vault([SecretStr(key) for key in keys])
+        await require_keys(database, vault)
+        return vault
+
+    first, newest = await opened(OLD), new_encryption_key()
+    stored = [first.encrypt_bulk(b"9845067123", "row_0")]
+    for new, old in (NEW, OLD), (newest, NEW):
+        knows_new_key, vault = await opened(old, new), await opened(new, old)
+        stored.append(vault.encrypt_bulk(b"9845067123", "row_0"))
+        assert knows_new_key.decrypt_bulk(stored[-1], "row_0") == b"9845067123"
+        for _ in range(2):
+            async with database.transaction() as connection:
+                await reencrypt_secrets(connection, vault)
+
+    last = await opened(newest)
+    assert [last.decrypt_bulk(each, "row_0") for each in stored] == [b"9845067123"] * 3
+    assert last.hash(b"9845067123") == first.hash(b"9845067123")
+    assert await database.fetchval("SELECT count(*) FROM retired_data_keys") == 2
+    for vault, ciphertext, row_id in [
+        (first, stored[1], "row_0"),
+        (last, stored[2], "row_1"),
+        (last, stored[2][:-1], "row_0"),
+    ]:
+        with pytest.raises(SetupError, match="was altered, or"):
+            vault.decrypt_bulk(ciphertext, row_id)
 
 
 async def test_with_another_key_no_command_starts_on_the_released_data_or_changes_it(old_url, tmp_path):  # noqa: F811

@@ -57,8 +57,9 @@ class Installation:
 
     async def vault(self, database: Database) -> Vault:
         """For a command that writes secrets without the services."""
-        await require_keys(database, self.settings.encryption_keys)
-        return Vault(self.settings.encryption_keys)
+        vault = Vault(self.settings.encryption_keys)
+        await require_keys(database, vault)
+        return vault
 
     @asynccontextmanager
     async def witnessed_database(self) -> AsyncIterator[Database]:

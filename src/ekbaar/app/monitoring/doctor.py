@@ -17,6 +17,7 @@ from ekbaar.core.clock import Clock
 from ekbaar.core.errors import SetupError, Unavailable
 from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import BANK_FILE, KafkaSettings, Settings, load_settings
+from ekbaar.core.vault import Vault
 from ekbaar.infra.db.embedded import cluster_folder
 from ekbaar.infra.db.pool import Database, DiskFull, StandbyMissing, open_database
 from ekbaar.payouts.bank_files.layouts import load_layout
@@ -58,7 +59,7 @@ async def _settings(settings: Settings, *, is_dev: bool) -> CheckResult:
             )
         # Constructing the services validates routes, rate limits and keys, and connects to nothing.
         async with open_database("postgresql://") as unused, aiohttp.ClientSession() as session:
-            Services(unused, unused, Runtime(), settings, session)
+            Services(unused, unused, Runtime(), settings, Vault(settings.encryption_keys), session)
     except SetupError as error:
         return CheckResult("settings", "failed", str(error), _SETTINGS_REMEDY)
     if is_dev:

@@ -188,7 +188,7 @@ class Actions:
         self, connection: Connection, approval_id: str, action: requests.RefundByTransfer
     ) -> ActionResult:
         request = BankAccountRequest(account_number=action.account_number, ifsc=action.ifsc)
-        account = await self.bank_accounts.draft(None, action.holder_name, request)
+        account = self.bank_accounts.draft(None, action.holder_name, request)
         payout, journals = await self.payouts.refund_by_transfer(
             connection, approval_id, action.refund_id, account
         )
@@ -210,7 +210,7 @@ class Actions:
 
     async def _change_seller(self, connection: Connection, action: requests.SellerChange) -> ActionResult:
         old = await self.sellers.require(action.seller_id)
-        draft = await self.sellers.draft(action.seller_id, action.seller)
+        draft = self.sellers.draft(action.seller_id, action.seller)
         await save_sellers(connection, [draft], is_approved=True)
         shown = set(Seller.__struct_fields__) - {"pan_key", "verified_at", "created_at", "updated_at"}
         changes = [

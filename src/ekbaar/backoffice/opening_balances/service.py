@@ -147,7 +147,7 @@ class OpeningBalanceService:
         self, connection: Connection, rows: Sequence[SellerRow], calculator: DeductionCalculator, file_id: str
     ) -> None:
         now, deductions = self.runtime.now(), []
-        drafts = [await self.sellers.draft(row.seller_id, row.request) for row in rows]
+        drafts = [self.sellers.draft(row.seller_id, row.request) for row in rows]
         for row, saved in zip(rows, await save_sellers(connection, drafts), strict=True):
             if isinstance(saved, NeedsApproval):
                 raise BadFile(str(saved), row.row)
@@ -161,7 +161,7 @@ class OpeningBalanceService:
     async def _add_bank_accounts(self, connection: Connection, rows: Sequence[SellerRow]) -> None:
         """Each awaits its penny drop. One that replaces another is held, as any change of account is."""
         drafts = [
-            await self.bank_accounts.draft(row.seller_id, row.request.name, row.bank_account)
+            self.bank_accounts.draft(row.seller_id, row.request.name, row.bank_account)
             for row in rows
             if row.bank_account
         ]

@@ -36,7 +36,6 @@ from ekbaar.payouts.rules import transitions
 from ekbaar.payouts.rules.transfer import Transfer
 from ekbaar.payouts.unit_of_work import Task, task
 from ekbaar.providers.freeze import SHORT_GAP, Alarm
-from ekbaar.sellers.hashing import Hasher
 
 NO_FILE = "none"
 
@@ -136,7 +135,6 @@ class BankFileRecovery:
     runtime: Runtime
     settings: Settings
     vault: Vault
-    hasher: Hasher
     files: BankFiles
     refunds: RefundTransfers
 
@@ -147,7 +145,9 @@ class BankFileRecovery:
         await advisory_lock(connection, "payouts")
         file = await self._new_file(connection, copy)
         known = await _known_payouts(connection, copy.lines)
-        hashes = {each.account_number: await self.hasher.hash(each.account_number) for each in copy.lines}
+        hashes = {
+            each.account_number: self.vault.hash(each.account_number.encode()).hex() for each in copy.lines
+        }
         rows = await connection.fetch(_ACCOUNTS, list(hashes.values()))
         accounts = {(number_hash, ifsc): (id_, seller_id) for number_hash, ifsc, id_, seller_id in rows}
 

@@ -6,6 +6,7 @@ from datetime import datetime
 from itertools import count
 
 from ekbaar.core.settings import Settings
+from ekbaar.core.vault import Vault
 from ekbaar.devkit.simulation.environment import HOUR, MINUTE, Reply
 from ekbaar.devkit.simulation.fault_injection import SimulatedIO
 from ekbaar.devkit.simulation.fault_rates import Fault
@@ -19,8 +20,9 @@ _MAX_SKEW_SECONDS = 2 * MINUTE
 
 
 class Cluster:
-    def __init__(self, io: SimulatedIO) -> None:
+    def __init__(self, io: SimulatedIO, vault: Vault) -> None:
         self.io = io
+        self._vault = vault
         self._fault_rates = io.fault_rates
         self._host_numbers = count(1)
         self._down_until = 0.0
@@ -77,7 +79,7 @@ class Cluster:
             self.hosts[index] = self._new_host(settings)
 
     def _new_host(self, settings: Settings) -> Host:
-        return Host(f"host {next(self._host_numbers)}", self.io, settings)
+        return Host(f"host {next(self._host_numbers)}", self.io, settings, self._vault)
 
     def _take_all_down(self, seconds: float) -> None:
         self._down_until = self.io.loop.time() + seconds

@@ -19,6 +19,7 @@ from ekbaar.app.services import Services
 from ekbaar.core.errors import Unavailable
 from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
+from ekbaar.core.vault import Vault
 from ekbaar.devkit.simulation.environment import HOUR, MINUTE, Reply
 from ekbaar.devkit.simulation.fault_injection import FaultyDatabase, FaultySession, SimulatedIO
 from ekbaar.infra.jobs.worker import Worker
@@ -55,7 +56,7 @@ class SkewedClock:
 
 
 class Host:
-    def __init__(self, name: str, io: SimulatedIO, settings: Settings) -> None:
+    def __init__(self, name: str, io: SimulatedIO, settings: Settings, vault: Vault) -> None:
         self.clock = SkewedClock(io)
         self.tasks: dict[asyncio.Task[Any], None] = {}
         self.died: asyncio.Future[None] = io.loop.create_future()
@@ -67,6 +68,7 @@ class Host:
             FaultyDatabase(io.bulk, io, self),
             Runtime(self.clock, io.fault_rates.random_for(name)),
             settings,
+            vault,
             cast(aiohttp.ClientSession, FaultySession(io, self)),
         )
         prompt = [each for each in self.services.periodic_tasks if not each.interval_seconds]

@@ -19,6 +19,7 @@ from ekbaar.backoffice.audit.run import audit
 from ekbaar.core.clock import start_of_day
 from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
+from ekbaar.core.vault import Vault
 from ekbaar.devkit.oracle.invariants import check_invariants
 from ekbaar.devkit.oracle.observations import Observations, Violation
 from ekbaar.devkit.simulation.approvers import Approvers, create_approvers
@@ -37,6 +38,7 @@ from ekbaar.devkit.stack.running import new_state
 from ekbaar.infra.access.audit_log import SYSTEM_ACTOR
 from ekbaar.infra.access.keys import ApiKeys, Scope
 from ekbaar.infra.db.embedded import EmbeddedCluster
+from ekbaar.infra.db.key_checks import require_keys
 from ekbaar.infra.db.migrate import migrate
 from ekbaar.infra.db.pool import Database, open_database
 from ekbaar.infra.db.roles import service_url
@@ -103,15 +105,17 @@ class _Simulation:
             port = int((await sandbox.start(ticking=False)).rpartition(":")[2])
             stack.push_async_callback(sandbox.stop)
             session = await stack.enter_async_context(aiohttp.ClientSession())
-        rules = Settings.model_construct(home_state=HOME_STATE, routes=ROUTES, audit_nightly=False)
-        settings = dev_settings(rules, replace(new_state(), sandbox_port=port))
+            rules = Settings.model_construct(home_state=HOME_STATE, routes=ROUTES, audit_nightly=False)
+            settings = dev_settings(rules, replace(new_state(), sandbox_port=port))
+            vault = Vault(settings.encryption_keys)
+            await require_keys(database, vault)
 
         observed: Observations | None = None
         cases: list[Json] = []
         try:
             async with asyncio.TaskGroup() as tasks:
                 io = SimulatedIO(loop, fault_rates, database, bulk, session, sandbox, sink, tasks)
-                cluster = Cluster(io)
+                cluster = Cluster(io, vault)
                 client, approvers = ApiClient(cluster, api_key), Approvers(cluster, approver_keys)
                 admin = AdminAccess(loop, bulk, runtime("backstage"))
                 workload = Workload(client, fault_rates, tasks, self.buyers, approvers, admin)

@@ -21,6 +21,7 @@ async def encrypted_columns(connection: Connection) -> list[tuple[str, str]]:
 
 async def reencrypt_secrets(connection: Connection, vault: Vault) -> int:
     """Call it in a transaction. Returns how many secrets there were."""
+    await _keep_other_data_keys(connection, vault)
     count = 0
     for table, column in await encrypted_columns(connection):
         rows = await connection.cursor(
@@ -31,5 +32,14 @@ async def reencrypt_secrets(connection: Connection, vault: Vault) -> int:
                 f"UPDATE {table} SET {column} = $2 WHERE ctid = $1",
                 [(ctid, vault.reencrypt(encrypted)) for ctid, encrypted in batch],
             )
-            count += len(batch) if table != "key_checks" else 0
+            count += len(batch) if table not in ("key_checks", "retired_data_keys") else 0
     return count
+
+
+async def _keep_other_data_keys(connection: Connection, vault: Vault) -> None:
+    """So that bulk data can still be read once those keys have left `encryption_keys`."""
+    kept = {
+        vault.decrypt(key) for (key,) in await connection.fetch("SELECT encrypted_key FROM retired_data_keys")
+    }
+    for key in set(vault.data_keys[1:]) - kept:
+        await connection.execute("INSERT INTO retired_data_keys VALUES ($1)", vault.encrypt(key))
