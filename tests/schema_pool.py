@@ -58,7 +58,7 @@ async def restore_sql(connection):
     triggers = await connection.fetch(
         """
         SELECT relname, tgname FROM pg_trigger JOIN pg_class ON pg_class.oid = tgrelid
-        WHERE tgenabled = 'A' AND relnamespace = current_schema()::regnamespace
+        WHERE tgenabled = 'A' AND relnamespace = current_schema()::regnamespace AND NOT relispartition
         """
     )
     steps = ["SET LOCAL session_replication_role = replica"]
@@ -66,7 +66,7 @@ async def restore_sql(connection):
     for table, columns in await connection.fetch(
         """
         SELECT relname, string_agg(quote_ident(attname), ', ') FROM pg_class JOIN pg_attribute ON attrelid = oid
-        WHERE relnamespace = current_schema()::regnamespace AND relkind = 'r'
+        WHERE relnamespace = current_schema()::regnamespace AND relkind IN ('r', 'p') AND NOT relispartition
             AND attnum > 0 AND attgenerated = '' AND NOT attisdropped
         GROUP BY relname
         """

@@ -23,6 +23,7 @@ FIXED_SIZE_TABLES = {
         "provider_health",
         "migrations",
         "guards",
+        "partitioned_tables",
     ),
     *(
         "family_balances",
@@ -58,8 +59,8 @@ async def multiply_rows(connection):
             ELSE quote_ident(attname)
         END, ', ')
         FROM pg_attribute JOIN pg_class ON pg_class.oid = attrelid
-        WHERE relnamespace = current_schema()::regnamespace AND relkind = 'r' AND attnum > 0 AND attgenerated = ''
-            AND NOT attisdropped
+        WHERE relnamespace = current_schema()::regnamespace AND relkind IN ('r', 'p') AND NOT relispartition
+            AND attnum > 0 AND attgenerated = '' AND NOT attisdropped
         GROUP BY 1
         """
     )

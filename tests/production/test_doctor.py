@@ -113,7 +113,7 @@ async def test_each_check_passes_and_fails_and_no_failure_hides_another(market, 
         assert found["schema"] == "skipped"
     unmigrated = url.removesuffix("ekbaar") + "postgres"
     assert await problems(unmigrated) == failed("schema") | dict.fromkeys(
-        ["role", "encryption keys", "freeze"], "skipped"
+        ["role", "partitions", "encryption keys", "freeze"], "skipped"
     )
 
     # The library's own mock broker, on loopback. It lives as long as this client does.

@@ -21,6 +21,7 @@ SMALL = {
     "money_tallies",
     "money_changes",
     "migrations",
+    "partitioned_tables",
     "trail",
     "opening_day",
     "recon_runs",
@@ -47,6 +48,7 @@ FIRST_COLUMNS = """
     SELECT indexrelid::regclass::text, coalesce(attname, '') FROM pg_index
     LEFT JOIN pg_attribute ON (attrelid, attnum) = (indrelid, indkey[0])
 """
+PARENTS = "SELECT inhrelid::regclass::text, inhparent::regclass::text FROM pg_inherits"
 COPIES = 3000
 
 
@@ -62,8 +64,8 @@ async def multiply_rows(connection):
             ELSE quote_ident(attname)
         END, ', ')
         FROM pg_attribute JOIN pg_class ON pg_class.oid = attrelid
-        WHERE relnamespace = current_schema()::regnamespace AND relkind = 'r' AND attnum > 0
-            AND attgenerated = '' AND NOT attisdropped
+        WHERE relnamespace = current_schema()::regnamespace AND relkind IN ('r', 'p') AND NOT relispartition
+            AND attnum > 0 AND attgenerated = '' AND NOT attisdropped
         GROUP BY 1
         """
     )
@@ -87,9 +89,10 @@ async def empty_all(connection):
     await connection.execute(f"UPDATE pg_class SET reltuples = 0, relpages = 0 WHERE oid IN ({ours})")
 
 
-def full_scans(plan, first_columns, table=None, is_limited=False):
+def full_scans(plan, first_columns, parents, table=None, is_limited=False):
     """An index is searched by its first column. A queue's is searched by time, or only its head is read."""
     kind, table, index = plan["Node Type"], plan.get("Relation Name", table), plan.get("Index Name", "")
+    table, index = parents.get(table, table), parents.get(index, index)
     if kind in SCANS and table not in SMALL:
         condition = plan.get("Index Cond", "")
         is_searched = bool(condition) and first_columns[index] in condition
@@ -98,9 +101,9 @@ def full_scans(plan, first_columns, table=None, is_limited=False):
             is_searched = is_head or (is_searched and "due_at <" in condition)
         if not is_searched:
             yield index or table
-    is_limited = kind == "Limit" or (is_limited and kind == "LockRows")
+    is_limited = kind == "Limit" or (is_limited and kind in ("LockRows", "Append", "Merge Append"))
     for child in plan.get("Plans", []):
-        yield from full_scans(child, first_columns, table, is_limited)
+        yield from full_scans(child, first_columns, parents, table, is_limited)
 
 
 async def test_no_hot_statement_reads_a_whole_table(market, open_receiver, monkeypatch):
@@ -133,6 +136,7 @@ async def test_no_hot_statement_reads_a_whole_table(market, open_receiver, monke
     found = []
     async with market.database.connection() as connection:
         first_columns = dict(await connection.fetch(FIRST_COLUMNS))
+        parents = dict(await connection.fetch(PARENTS))
         # A plan is kept as its tables grow, so the one that is made for a new database counts too.
         for prepare in (multiply_rows, empty_all):
             await connection.execute("BEGIN; SET LOCAL plan_cache_mode = force_generic_plan")
@@ -143,7 +147,7 @@ async def test_no_hot_statement_reads_a_whole_table(market, open_receiver, monke
                 await connection.execute(f"PREPARE {name} AS {query}")
                 nulls = f"({', '.join(['NULL'] * len(arguments))})" if arguments else ""
                 plan = json.loads(await connection.fetchval(f"EXPLAIN (FORMAT JSON) EXECUTE {name}{nulls}"))
-                reads = list(full_scans(plan[0]["Plan"], first_columns))
+                reads = list(full_scans(plan[0]["Plan"], first_columns, parents))
                 if (
                     OLDEST_UNREAD in query
                 ):  # It reads the backlog of webhooks, which load shedding keeps short.

@@ -15,6 +15,7 @@ from ekbaar.app.cli import (
     erasures,
     keys,
     opening_balances,
+    partitions,
     payouts,
     recon,
     recovery,
@@ -71,6 +72,7 @@ app.add_typer(approvals.app)
 app.add_typer(keys.app)
 app.add_typer(erasures.app)
 app.add_typer(waiting_room.app)
+app.add_typer(partitions.app, name="partitions")
 
 
 def _show_version(is_asked: bool) -> None:

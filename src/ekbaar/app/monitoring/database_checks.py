@@ -12,6 +12,7 @@ from ekbaar.core.settings import Settings
 from ekbaar.core.vault import Vault
 from ekbaar.infra.db.key_checks import can_decrypt
 from ekbaar.infra.db.migrate import require_current_schema
+from ekbaar.infra.db.partitions import tables_short_of_partitions
 from ekbaar.infra.db.pool import Database, open_database
 from ekbaar.infra.db.reencryption import encrypted_columns
 from ekbaar.infra.db.replica import find_replica_problem
@@ -53,6 +54,7 @@ class DatabaseChecks:
             "disk": _disk,
             "schema": _schema,
             "role": self._role,
+            "partitions": self._partitions,
             **{name: partial(_is_on, harm=harm) for name, harm in _HARM_IF_OFF.items()},
             "synchronous_commit": _synchronous_commit,
             "log_error_verbosity": _log_error_verbosity,
@@ -75,6 +77,16 @@ class DatabaseChecks:
                 )
             return CheckResult(check, "failed", str(error), remedy)
         return CheckResult(check, "ok", "It cannot alter the ledger or a guard.")
+
+    async def _partitions(self, database: Database, check: str) -> CheckResult:
+        if not (tables := await tables_short_of_partitions(database, self.clock.now())):
+            return CheckResult(check, "ok", "They are made ahead.")
+        return CheckResult(
+            check,
+            "advice",
+            f"They are not made ahead for {', '.join(tables)}. No row is refused, but the last keeps growing.",
+            "Keep a worker running. If one is, see docs/storage.md#when-partitions-are-not-made-ahead.",
+        )
 
     async def _clock(self, database: Database, check: str) -> CheckResult:
         async with database.connection() as connection:

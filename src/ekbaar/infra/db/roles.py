@@ -13,26 +13,37 @@ log = structlog.get_logger()
 
 _EXISTS = "SELECT true FROM pg_roles WHERE rolname = $1"
 
-# Each table's grants are derived from the schema, so a new table needs no change here.
+# Each table's grants are derived from the schema, so a new table needs no change here. A partition gets none,
+# since it is reached through its parent.
 _GRANTS = """
     SELECT format('REVOKE ALL ON ALL TABLES IN SCHEMA %1$I FROM %2$I;
                    GRANT USAGE ON SCHEMA %1$I TO %2$I;
                    GRANT USAGE ON ALL SEQUENCES IN SCHEMA %1$I TO %2$I;', current_schema(), $1::text)
         || CASE WHEN has_database_privilege($1, current_database(), 'TEMPORARY') THEN ''
             ELSE format('GRANT TEMPORARY ON DATABASE %I TO %I;', current_database(), $1) END
+        || array_to_string(ARRAY(
+            SELECT format('GRANT EXECUTE ON FUNCTION %s TO %I;', oid::regprocedure, $1) FROM pg_proc
+            WHERE pronamespace = current_schema()::regnamespace AND prosecdef AND prorettype <> 'trigger'::regtype
+        ), '')
         || string_agg(format('GRANT %s ON %s TO %I', CASE
             WHEN relkind = 'v' OR relname IN (
-                'migrations', 'guards', 'trail', 'checkpoints', 'entries_after_checkpoint'
+                'migrations', 'guards', 'partitioned_tables', 'trail', 'checkpoints', 'entries_after_checkpoint'
             ) THEN 'SELECT'
             WHEN EXISTS (SELECT FROM pg_trigger WHERE tgrelid = pg_class.oid AND tgname = 'append_only')
                 THEN 'SELECT, INSERT'
             ELSE 'SELECT, INSERT, UPDATE, DELETE'
         END, oid::regclass, $1), ';')
-    FROM pg_class WHERE relnamespace = current_schema()::regnamespace AND relkind IN ('r', 'p', 'v')
+    FROM pg_class
+    WHERE relnamespace = current_schema()::regnamespace AND relkind IN ('r', 'p', 'v') AND NOT relispartition
 """
 
 # The first privilege by which this session could alter the ledger, through any role that it is a member of.
 _FIRST_EXCESS_PRIVILEGE = """
+    WITH protected AS (
+        SELECT unnest(
+            '{journals,entries,trail,seals,guards,partitioned_tables,checkpoints,entries_after_checkpoint}'::regclass[]
+        ) AS oid
+    )
     SELECT power FROM pg_roles AS role, pg_class AS ledger, LATERAL (VALUES
         (1, 'is a superuser', rolsuper),
         (2, 'owns the ledger', role.oid IN (
@@ -51,7 +62,9 @@ _FIRST_EXCESS_PRIVILEGE = """
         (7, 'can create functions beside the guards', has_schema_privilege(role.oid, relnamespace, 'CREATE'))
     ) AS powers (rank, power, is_held)
     WHERE is_held AND pg_has_role(session_user, role.oid, 'MEMBER')
-        AND ledger.oid = ANY('{journals,entries,trail,seals,guards,checkpoints,entries_after_checkpoint}'::regclass[])
+        AND ledger.oid = ANY(ARRAY(
+            SELECT oid FROM protected UNION ALL SELECT inhrelid FROM pg_inherits JOIN protected ON inhparent = oid
+        ))
     ORDER BY rank, power LIMIT 1
 """
 

@@ -11,7 +11,11 @@ from ekbaar.infra.db.pool import Connection
 # Each object's name and state. A constraint's or index's definition is not hashed, since PostgreSQL versions print
 # it differently. For the same reason, function bodies are written as strings. We create no rewrite rule or row
 # security, so any that is found is tampering.
-CURRENT_FINGERPRINTS = """
+#
+# Partitions come and go, so they are not listed, nor is what they inherit. Their parent has one fingerprint for them
+# all, which holds while they cover all time and each has its two guards. Any other trigger on one is listed.
+_PARTITION_GUARDS = "('no_direct_write', 'no_truncate')"
+CURRENT_FINGERPRINTS = rf"""
     SELECT format('trigger %s on %s', tgname, relname) AS name, CASE
         WHEN tgenabled IN ('D', 'R') THEN 'disabled'
         ELSE encode(sha256(convert_to(concat(
@@ -20,14 +24,31 @@ CURRENT_FINGERPRINTS = """
     END AS state
     FROM pg_trigger JOIN pg_class ON pg_class.oid = tgrelid JOIN pg_proc ON pg_proc.oid = tgfoid
     WHERE relnamespace = current_schema()::regnamespace AND NOT tgisinternal
+        AND NOT (relispartition AND tgname IN {_PARTITION_GUARDS})
+        AND (tgparentid = 0 OR tgenabled IN ('D', 'R'))
+    UNION ALL
+    SELECT format('partitioning of %s', parent.relname), encode(sha256(convert_to(concat(
+        array_agg(bounds[1] ORDER BY bounds[1]) FILTER (WHERE bounds[1] <> 'MINVALUE')
+            IS NOT DISTINCT FROM array_agg(bounds[2] ORDER BY bounds[2]) FILTER (WHERE bounds[2] <> 'MAXVALUE'),
+        bool_or(bounds[1] = 'MINVALUE'), bool_or(bounds[2] = 'MAXVALUE'), array_agg(DISTINCT guards)
+    ), 'UTF8')), 'hex')
+    FROM pg_class AS parent JOIN pg_inherits ON inhparent = parent.oid JOIN pg_class AS part ON part.oid = inhrelid,
+        regexp_match(pg_get_expr(part.relpartbound, 0), 'FROM \((.*)\) TO \((.*)\)') AS bounds,
+        LATERAL (
+            SELECT string_agg(concat(tgenabled, tgtype, tgattr, tgqual, prosrc, proconfig), '' ORDER BY tgname)
+            FROM pg_trigger JOIN pg_proc ON pg_proc.oid = tgfoid
+            WHERE tgrelid = part.oid AND tgname IN {_PARTITION_GUARDS}
+        ) AS of_part (guards)
+    WHERE parent.relnamespace = current_schema()::regnamespace AND parent.relkind = 'p'
+    GROUP BY parent.relname
     UNION ALL
     SELECT format('constraint %s on %s', conname, relname), CASE WHEN convalidated THEN 'on' ELSE 'disabled' END
     FROM pg_constraint JOIN pg_class ON pg_class.oid = conrelid
-    WHERE connamespace = current_schema()::regnamespace AND contype IN ('c', 'f', 'x')
+    WHERE connamespace = current_schema()::regnamespace AND contype IN ('c', 'f', 'x') AND NOT relispartition
     UNION ALL
     SELECT format('unique index %s', relname), CASE WHEN indisvalid THEN 'on' ELSE 'disabled' END
     FROM pg_index JOIN pg_class ON pg_class.oid = indexrelid
-    WHERE relnamespace = current_schema()::regnamespace AND indisunique
+    WHERE relnamespace = current_schema()::regnamespace AND indisunique AND NOT relispartition
     UNION ALL
     SELECT format('function %s(%s)', proname, oidvectortypes(proargtypes)),
            encode(sha256(convert_to(concat(prosrc, prosecdef, proconfig), 'UTF8')), 'hex')
@@ -44,11 +65,12 @@ CURRENT_FINGERPRINTS = """
 """
 
 # A temporary table shadows a real one of the same name, unless pg_temp comes last. Without this, any session could
-# make a trigger read a fake `approvals`, or write to a fake audit log (`trail`).
+# make a trigger, or a function that runs as the owner, read a fake `approvals`, or write to a fake audit log (`trail`).
 _PIN_SEARCH_PATHS = """
     SELECT format('ALTER FUNCTION %s SET search_path = %I, pg_temp', oid::regprocedure, current_schema())
     FROM pg_proc
-    WHERE pronamespace = current_schema()::regnamespace AND prorettype = 'trigger'::regtype AND proconfig IS NULL
+    WHERE pronamespace = current_schema()::regnamespace AND (prorettype = 'trigger'::regtype OR prosecdef)
+        AND NOT EXISTS (SELECT FROM unnest(proconfig) AS setting WHERE setting ^@ 'search_path=')
 """
 
 
@@ -62,8 +84,13 @@ async def recording_fingerprints(connection: Connection) -> AsyncIterator[None]:
     after = await _load_current(connection)
     changed = [name for name in before | after if before.get(name) != after.get(name)]
     await connection.execute("DELETE FROM guards WHERE name = ANY($1)", changed)
+    # No trigger is ever expected to be disabled, even one that a migration has only renamed.
+    states = {name: after[name] for name in changed if name in after}
+    states |= {
+        name: "on" for name, state in states.items() if name.startswith("trigger ") and state == "disabled"
+    }
     await connection.execute(
-        f"INSERT INTO guards SELECT * FROM ({CURRENT_FINGERPRINTS}) AS present WHERE name = ANY($1)", changed
+        "INSERT INTO guards SELECT * FROM unnest($1::text[], $2::text[])", list(states), list(states.values())
     )
 
 

@@ -1,0 +1,80 @@
+"""Commands for the partitions of the large tables."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Annotated
+
+import asyncpg
+import typer
+
+from ekbaar.app.cli.installation import Installation, find_installation
+from ekbaar.app.cli.output import print_table
+from ekbaar.app.cli.runner import asynchronous
+from ekbaar.core.errors import SetupError
+from ekbaar.infra.db.migrate import require_current_schema
+from ekbaar.infra.db.partitions import list_partitions, make_partitions, move_year
+from ekbaar.infra.db.pool import Database, open_database
+
+app = typer.Typer(help="List partitions, make them, and move a closed year.", no_args_is_help=True)
+
+
+@app.command("list")
+@asynchronous
+async def list_() -> None:
+    """Every partition, with its dates, its size and its tablespace."""
+    async with find_installation().database() as database:
+        found = await list_partitions(database)
+    print_table(
+        ("Partition", "From", "Before", "MB", "Tablespace"),
+        [
+            (
+                each.name,
+                str(each.starts_on or ""),
+                str(each.ends_on or ""),
+                f"{each.size_bytes / 1e6:.1f}",
+                each.tablespace or "",
+            )
+            for each in found
+        ],
+    )
+
+
+@app.command()
+@asynchronous
+async def make() -> None:
+    """Make the partitions that a worker could not. Payments wait while a table's last partition is read."""
+    installation = find_installation()
+    async with installation.database() as database:
+        made = await make_partitions(database, installation.runtime.now(), largest_bytes=None)
+    typer.echo(f"Partitions made: {made}.")
+
+
+@app.command()
+@asynchronous
+async def move(
+    year: Annotated[int, typer.Argument(min=2000, max=9000, help="2026 is April 2026 to March 2027.")],
+    tablespace: str,
+) -> None:
+    """Move a closed financial year and its indexes to a tablespace, as the owner. Payments wait meanwhile."""
+    installation = find_installation()
+    moved = 0
+    async with _as_owner(installation) as owner:
+        async for name in move_year(owner, year, tablespace, installation.runtime.now()):
+            typer.echo(f"Moved {name}.")
+            moved += 1
+    if not moved:
+        typer.echo("Nothing of that year is left to move.")
+
+
+@asynccontextmanager
+async def _as_owner(installation: Installation) -> AsyncIterator[Database]:
+    with installation.database_url(to_migrate=True) as url:
+        async with open_database(url, bulk=True) as owner:
+            await require_current_schema(owner)
+            try:
+                yield owner
+            except asyncpg.InsufficientPrivilegeError as error:
+                raise SetupError(
+                    f"This role cannot do that: {error}. Use the owner's database_url, and grant the owner "
+                    "CREATE on the tablespace."
+                ) from None
