@@ -50,6 +50,7 @@ from ekbaar.infra.events.outbox import Outbox
 from ekbaar.infra.events.pruning import prune_events_task
 from ekbaar.infra.events.subscribers import Subscribers
 from ekbaar.infra.jobs.definitions import Job, PeriodicTask
+from ekbaar.infra.jobs.partitioning import partitioning_task
 from ekbaar.infra.jobs.queues import Scheduler
 from ekbaar.ledger.balances import balance_compaction_task
 from ekbaar.ledger.checkpoints import checkpoint_task
@@ -245,6 +246,7 @@ class Services:
             checkpoint_task(database),
             running_balance_task(database, final_through("journals")),
             compact_rollups_task(database),
+            partitioning_task(database, runtime),
             pruning_task(database, runtime),  # idempotency keys, webhooks and import previews
             self.erasures.periodic_task(),  # erase buyers
             prune_risk_task(database, runtime),
