@@ -56,12 +56,12 @@ class Installation:
         assert result.returncode == 0, result.stdout + result.stderr
         return result.stdout
 
-    def start(self, *arguments, until, **variables):
+    def start(self, *arguments, until, command=EKBAAR, **variables):
         """Returns the process and the line of its output that holds `until`."""
         log = self.folder / f"{len(self.processes)}.log"
         with log.open("w") as output:
             process = subprocess.Popen(
-                [*EKBAAR, *arguments],
+                [*command, *arguments],
                 env={**self.environment, **variables},
                 cwd=self.folder,
                 stdout=output,

@@ -81,7 +81,8 @@ class HealthStore:
 
     async def _stored(self, connection: Connection, locking: str) -> dict[str, str]:
         rows = await connection.fetch(
-            f"SELECT * FROM provider_health WHERE provider = ANY({KEYS_PARAM}) ORDER BY provider {locking}",
+            f"SELECT provider, health FROM provider_health WHERE provider = ANY({KEYS_PARAM}) "
+            f"ORDER BY provider {locking}",
             self._providers,
         )
         return {row["provider"]: row["health"] for row in rows}

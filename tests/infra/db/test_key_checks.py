@@ -14,7 +14,7 @@ from ekbaar.infra.db.migrate import migrate
 from ekbaar.infra.db.pool import open_database
 from ekbaar.infra.db.reencryption import reencrypt_secrets
 from ekbaar.infra.db.roles import service_url
-from tests.infra.db.test_format_1 import DATA, every_row, old_url  # noqa: F401
+from tests.infra.db.test_format_1 import DATA, KEYS, every_row, old_url  # noqa: F401
 from tests.processes.installation import Installation
 
 OLD, NEW = new_encryption_key(), new_encryption_key()
@@ -80,7 +80,7 @@ async def test_bulk_data_and_hashes_outlive_rotations_and_new_data_is_closed_to_
 
 async def test_with_another_key_no_command_starts_on_the_released_data_or_changes_it(old_url, tmp_path):  # noqa: F811
     async with open_database(old_url, bulk=True) as database:
-        await migrate(database)
+        await migrate(database, keys=KEYS)
     _, before = await every_row(old_url)
     with Installation(tmp_path) as installation:
         installation.environment |= {

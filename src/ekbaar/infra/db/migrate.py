@@ -3,7 +3,7 @@
 import asyncio
 import re
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from importlib.util import module_from_spec, spec_from_file_location
@@ -21,7 +21,7 @@ from ekbaar.infra.db.key_checks import can_decrypt
 from ekbaar.infra.db.migration_steps import AS_OWNER, Kind, Step, read_schema_state
 from ekbaar.infra.db.pool import Connection, Database, DatabaseBusy
 from ekbaar.infra.db.roles import grant_service
-from ekbaar.infra.db.schema_fingerprints import recording_fingerprints
+from ekbaar.infra.db.schema_fingerprints import recording_fingerprints, require_intact_guards
 
 # Payments queue behind a step that waits for a table's lock, so an online step waits only this long.
 _ONLINE_LOCK_TIMEOUT = "100ms"
@@ -63,6 +63,8 @@ _NEEDS_KEYS = (
     "This upgrade encrypts stored data, so it needs the service's keys. "
     "Run `ekbaar migrate` with the same EKBAAR_ENCRYPTION_KEYS as the service."
 )
+
+_Backfill = Callable[[Connection, str, Vault], Awaitable[tuple[str | None, int]]]
 
 
 async def migrate(
@@ -120,10 +122,13 @@ class _Run:
     report: Callable[[str], None]
 
     async def migrate(self) -> list[str]:
-        async with self.database.connection() as connection:
+        async with self.database.snapshot() as connection:
             state = await read_schema_state(connection)
             if state.is_ahead:
                 return []  # The later version has granted what its tables need.
+            # These refuse before the first step, while the old version can still be started again.
+            if state.pending and not state.is_new:
+                await require_intact_guards(connection)
             if any(step.kind is Kind.PYTHON_BACKFILL for step in state.pending):
                 await self._require_keys(connection)
         steps = state.pending
@@ -139,7 +144,6 @@ class _Run:
         return _migrations(state.pending)
 
     async def _require_keys(self, connection: Connection) -> None:
-        """Before the first step, while the old version can still be started again."""
         for (query,) in await connection.fetch(_QUERIES_FOR_A_SECRET):
             secret = await connection.fetchval(query)
             if secret and not (self.keys and can_decrypt(Vault(self.keys), secret)):
@@ -218,16 +222,22 @@ class _Run:
         return None if cursor is None else rows
 
     async def _call_backfill(self, connection: Connection, step: Step, after: str) -> tuple[str | None, int]:
-        """Without keys it gets a throwaway one, and is rolled back if it finds any rows."""
         spec = spec_from_file_location("backfill", step.path)
         assert spec is not None
         assert spec.loader is not None
         spec.loader.exec_module(module := module_from_spec(spec))
-        vault = Vault(self.keys or [SecretStr(new_encryption_key())])
-        cursor, rows = await module.backfill(connection, after, vault)
-        if rows and not self.keys:
-            raise SetupError(_NEEDS_KEYS)
-        return cursor, rows
+        backfill: _Backfill = module.backfill
+        if self.keys:
+            return await backfill(connection, after, Vault(self.keys))
+        # A dry run under a throwaway key shows whether there is anything to encrypt.
+        await connection.execute("SAVEPOINT dry_run")
+        cursor: str | None = after
+        while cursor is not None:
+            cursor, rows = await backfill(connection, cursor, Vault([SecretStr(new_encryption_key())]))
+            if rows:
+                raise SetupError(_NEEDS_KEYS)
+        await connection.execute("ROLLBACK TO dry_run; RELEASE dry_run")
+        return None, 0
 
 
 def _migrations(steps: list[Step]) -> list[str]:

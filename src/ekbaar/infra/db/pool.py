@@ -92,7 +92,8 @@ class Database:
             connection.add_log_listener(cancelled_wait)
             with self._failover_check():
                 yield connection
-        except asyncpg.LockNotAvailableError as error:
+        # The second is a `SELECT *` whose table an online migration has widened. The next try prepares it afresh.
+        except (asyncpg.LockNotAvailableError, asyncpg.InvalidCachedStatementError) as error:
             raise DatabaseBusy from error
         except asyncio.CancelledError:
             # Releasing it would wait for a server that may hang, and cancel any commit's wait.

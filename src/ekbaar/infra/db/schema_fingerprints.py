@@ -6,6 +6,7 @@ Migrations record them in the table `guards`, and the audit compares those with 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from ekbaar.core.errors import SetupError
 from ekbaar.infra.db.pool import Connection
 
 # Each object's name and state. A constraint's or index's definition is not hashed, since PostgreSQL versions print
@@ -64,6 +65,20 @@ CURRENT_FINGERPRINTS = rf"""
     FROM pg_class WHERE relnamespace = current_schema()::regnamespace AND relrowsecurity
 """
 
+# Each guard that is not as the migrations left it. An extra constraint can only refuse a write, so it is let be.
+# A trigger or a rule can change a write, and row security can hide one.
+ALTERED_GUARDS = f"""
+    SELECT name, guards.state AS recorded, format('%s %s', name, CASE
+        WHEN present.state IS NULL THEN 'is missing'
+        WHEN guards.state IS NULL THEN 'is not one of ours'
+        WHEN present.state = 'disabled' THEN 'is disabled'
+        ELSE 'has been altered'
+    END) AS fault
+    FROM guards FULL JOIN ({CURRENT_FINGERPRINTS}) AS present USING (name)
+    WHERE guards.state IS DISTINCT FROM present.state
+        AND (guards.state IS NOT NULL OR name ~ '^(trigger|rule|row security) ')
+"""
+
 # A temporary table shadows a real one of the same name, unless pg_temp comes last. Without this, any session could
 # make a trigger, or a function that runs as the owner, read a fake `approvals`, or write to a fake audit log (`trail`).
 _PIN_SEARCH_PATHS = """
@@ -74,9 +89,22 @@ _PIN_SEARCH_PATHS = """
 """
 
 
+async def require_intact_guards(connection: Connection) -> None:
+    """Before a migration, which would record a guard that it renames as its own, and erase one that it replaces."""
+    # A trigger is recorded as 'on' only while a migration has it disabled, between two steps.
+    faults = await connection.fetch(
+        f"SELECT fault FROM ({ALTERED_GUARDS}) AS altered WHERE (name ^@ 'trigger ' AND recorded = 'on') IS NOT TRUE"
+    )
+    if faults:
+        raise SetupError(
+            f"The schema is not as the migrations left it: {'; '.join(sorted(row[0] for row in faults))}. "
+            "Migrating would hide that. Find out who changed it, put it back, and run `ekbaar migrate` again."
+        )
+
+
 @asynccontextmanager
 async def recording_fingerprints(connection: Connection) -> AsyncIterator[None]:
-    """Wraps migrations. Only what they change is recorded, so an upgrade never hides earlier tampering."""
+    """Wraps a migration's step. Only what it changes is recorded."""
     before = await _load_current(connection)
     yield
     for (statement,) in await connection.fetch(_PIN_SEARCH_PATHS):

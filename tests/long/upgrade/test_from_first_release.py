@@ -1,0 +1,352 @@
+"""The first release, taken from Git, fills a dev stack's folder and stops in mid-work. This version then opens it."""
+
+import asyncio
+import json
+import subprocess
+import sys
+from collections import Counter
+from contextlib import asynccontextmanager, nullcontext
+from dataclasses import dataclass, field
+from hashlib import sha256
+from pathlib import Path
+from unittest.mock import AsyncMock, patch
+from urllib.parse import quote
+
+import pytest
+from standardwebhooks import Webhook
+
+from ekbaar.backoffice.audit.chain import ChainHead, read_head
+from ekbaar.backoffice.audit.run import audit
+from ekbaar.backoffice.queries.search import search
+from ekbaar.core.settings import Route, Settings
+from ekbaar.devkit.stack import running
+from ekbaar.infra.db.pool import open_database
+from ekbaar.infra.jobs.worker import Worker
+from ekbaar.providers.connectors.razorpay.gateway import Razorpay
+from tests.backoffice.recon.conftest import Finance
+from tests.market import DAY, HOUR, Market, cart, order
+
+RELEASE = "3cc605750d3ec01c01fc9ab6fa81acce75091b46"
+HERE = Path(__file__).parent
+PHONE, EVIDENCE = "9123456780", b"%PDF-1.4 signed for at the door"
+CONTACTS = {"phone": PHONE, "email": "kept@example.com"}
+# As the demo has them.
+ROUTES = {
+    each: [Route(provider="cashfree"), Route(provider="razorpay", priority=2)] for each in ("upi_qr", "card")
+}
+
+LISTS = (
+    "/approvals",
+    "/cases?status=open",
+    "/cases?status=closed",
+    "/disputes",
+    "/events",
+    "/ledger/accounts",
+    "/payout-runs",
+    "/payouts",
+    "/recon/batches",
+    "/recon/files",
+    "/recon/runs",
+    "/sellers",
+    "/subscribers",
+    "/trail",
+)
+# Run on the release's tables.
+PATHS_OF_OBJECTS = """
+    SELECT format(path, id) FROM checkouts, unnest(
+        '{/checkouts/%s,/events?checkout_id=%s,/ledger/journals?checkout_id=%s}'::text[]
+    ) AS path
+    UNION ALL SELECT '/checkouts?order_id=' || order_id FROM checkouts
+    UNION ALL SELECT '/payments/' || id FROM payments
+    UNION ALL SELECT '/refunds/' || id FROM refunds
+    UNION ALL SELECT '/inbox/' || id FROM inbox
+    UNION ALL SELECT '/ledger/journals?cause_id=' || id FROM payouts
+    UNION ALL SELECT format(path, id) FROM sellers, unnest(
+        '{/sellers/%s/balance,/sellers/%s/bank-account,/events?seller_id=%s}'::text[]
+    ) AS path
+    UNION ALL SELECT unnest('{/ledger/trial-balance,/tax/rates,/payout-pauses}'::text[])
+"""
+PATHS_OF_LISTS = """
+    SELECT DISTINCT format('/ledger/accounts/%s/statement', account) FROM entries
+    UNION ALL SELECT format('/subscribers/%s/deliveries?waiting=true', id) FROM subscribers
+"""
+# What the manual tells people to query.
+TABLES = ("entries", "events", "journals", "tax_postings", "trail")
+
+
+@dataclass
+class Left:
+    """What the release left behind: the replies that it gave, and the work that it had in flight."""
+
+    replies: dict = field(default_factory=dict)  # by path
+    rows: dict = field(default_factory=dict)  # by query
+    requests: list = field(default_factory=list)  # path, body, idempotency key, and the reply's id
+    objects: dict = field(default_factory=dict)  # by the part that each plays
+    secrets: dict = field(default_factory=dict)  # by subscriber's URL
+    head: ChainHead | None = None
+
+
+@asynccontextmanager
+async def released_demo(installation, session):
+    source = installation.folder / "release"
+    source.mkdir()
+    archive = await asyncio.to_thread(
+        subprocess.run, ["git", "archive", RELEASE, "src"], cwd=HERE.parents[2], capture_output=True
+    )
+    assert archive.stdout, f"This clone lacks the first release. Run `git fetch origin {RELEASE}`."
+    await asyncio.to_thread(subprocess.run, ["tar", "-x"], input=archive.stdout, cwd=source, check=True)
+    process, _ = await asyncio.to_thread(
+        installation.start,
+        *("demo", "--orders-a-day", "1"),
+        until="Ready.",
+        command=[sys.executable, HERE / "first_release.py"],
+        PYTHONPATH=str(source / "src"),
+    )
+    addresses = installation.data.read_addresses()
+    async with open_database(addresses.database_url, bulk=True) as database:
+        yield Market(session, addresses, database)
+    process.terminate()
+    assert await asyncio.to_thread(process.wait, 30) == 0
+
+
+@asynccontextmanager
+async def upgraded(installation, session):
+    """As `ekbaar dev` opens a folder."""
+    settings = Settings(data_dir=installation.data.path, routes=ROUTES)
+    async with (
+        running.dev_stack(settings, port=0) as stack,
+        open_database(stack.addresses.database_url, bulk=True) as database,
+    ):
+        yield Market(session, stack.addresses, database, stack)
+
+
+async def leave_work_in_flight(market, listening, failing):
+    left = Left()
+    objects = left.objects
+
+    async def post(path, body):
+        key = f"kept-{len(left.requests)}"
+        reply = await market.post(path, body, key=key)
+        left.requests.append((path, body, key, reply["id"]))
+        return reply
+
+    async def pay(method="upi_intent", **more):
+        checkout = await post("/checkouts", cart(**more))
+        return await post(f"/checkouts/{checkout['id']}/payments", {"method": method, "amount_paise": 100_00})
+
+    await market.add_sellers()
+    for seller_id in ("silks", "wool"):
+        await market.add_bank_account(seller_id)
+    await market.control("payouts/mode", provider="razorpay", outcome="pending")
+    await market.delivered(order("silks", 5000_00))
+    await market.wait(8 * DAY + HOUR)
+    [objects["payout"]] = await market.payouts(seller_id="silks", status="PENDING")
+    await market.control("payouts/mode", provider="razorpay", outcome="success")
+
+    failing.status = 500
+    for name, receiver in {"listening": listening, "failing": failing}.items():
+        subscriber = await market.post("/subscribers", {"name": name, "url": receiver.url})
+        left.secrets[receiver.url] = subscriber["secret"]
+    objects["last_unsubscribed_event"] = (await every_item(market, "/events"))[-1]
+
+    buyers = [
+        CONTACTS | {"id": "guest"},
+        CONTACTS | {"id": "signed-in", "account_created_at": "2024-01-01T00:00:00Z"},
+    ]
+    paid = [await market.finish(await pay("card", buyer=buyer)) for buyer in buyers]
+    objects["paid_by_card"] = paid[0]
+    objects["unpaid_checkout"] = await post("/checkouts", cart(buyer=CONTACTS | {"id": "unpaid"}))
+    objects["open_payment"], objects["unread_payment"] = await pay(), await pay("upi_qr")
+
+    disputed = await market.paid()
+    await market.control("disputes", reference=disputed["id"], status="open")
+    [objects["dispute"]] = (await market.reload(disputed))["disputes"]
+    objects["evidence"] = await market.post(
+        f"/disputes/{objects['dispute']['id']}/evidence?kind=shipping_proof&filename=pod.pdf",
+        data=EVIDENCE,
+        headers={"Content-Type": "application/pdf"},
+    )
+    await market.control("refunds/mode", provider="cashfree", outcome="pending", times=1)
+    objects["sent_refund"] = await post(f"/payments/{paid[1]['id']}/refunds", {"amount_paise": 30_00})
+    await market.wait()
+
+    # From here on, no work is done.
+    objects["unsent_refund"] = await post(f"/payments/{paid[0]['id']}/refunds", {"amount_paise": 40_00})
+    await market.control("pay", reference=objects["unread_payment"]["id"], outcome="success")
+    await market.call_ok(
+        "PUT", "/sellers/wool/bank-account", {"account_number": "00123456789", "ifsc": "HDFC0000001"}
+    )
+    objects["unread_webhooks"] = [
+        each for (each,) in await market.sql("SELECT id FROM inbox WHERE outcome IS NULL")
+    ]
+    assert objects["unread_webhooks"]
+    assert await market.sql("SELECT FROM events WHERE position IS NULL")
+    return left
+
+
+async def note_everything(market, left):
+    for (path,) in await market.sql(PATHS_OF_OBJECTS):
+        left.replies[path] = await market.get(path)
+    for path in (*LISTS, *(each for (each,) in await market.sql(PATHS_OF_LISTS))):
+        first = left.replies[page(path, 1000)] = await market.get(page(path, 1000))
+        assert not first["next_cursor"]
+        if cursor := (await market.get(page(path, 1)))["next_cursor"]:
+            left.replies[page(path, 1000, cursor)] = await market.get(page(path, 1000, cursor))
+    for table in TABLES:
+        [(columns,)] = await market.sql(
+            "SELECT string_agg(quote_ident(column_name), ', ') FROM information_schema.columns WHERE table_name = $1",
+            table,
+        )
+        query = f"SELECT ROW({columns})::text FROM {table} ORDER BY 1"
+        left.rows[query] = [each for (each,) in await market.sql(query)]
+    left.head = await read_head(market.database)
+
+
+def page(path, limit, cursor=""):
+    return f"{path}{'&' if '?' in path else '?'}limit={limit}" + (
+        f"&cursor={quote(cursor)}" if cursor else ""
+    )
+
+
+async def every_item(market, path, cursor=""):
+    reply = await market.get(page(path, 1000, cursor))
+    assert len(reply["items"]) < 1000
+    return reply["items"]
+
+
+def differences(old, new, place):
+    """A reply may have gained fields, and a case has aged."""
+    if place.endswith("age_seconds"):
+        return []
+    if isinstance(old, dict) and isinstance(new, dict):
+        return [
+            each
+            for name in old
+            for each in differences(old[name], new.get(name, "absent"), f"{place} {name}")
+        ]
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        return [
+            each
+            for n, pair in enumerate(zip(old, new, strict=True))
+            for each in differences(*pair, f"{place} {n}")
+        ]
+    return [] if old == new else [f"{place}: {old!r:.300} became {new!r:.300}"]
+
+
+async def check_nothing_changed(market, left):
+    changed = [
+        each for path, old in left.replies.items() for each in differences(old, await market.get(path), path)
+    ]
+    assert not changed, "\n".join(changed[:20])
+    for query, rows in left.rows.items():
+        assert [each for (each,) in await market.sql(query)] == rows, query
+    for path, body, key, object_id in left.requests:
+        assert (await market.post(path, body, key=key))["id"] == object_id
+    path, body, key, _ = left.requests[-1]
+    assert (await market.call("POST", path, {"amount_paise": 1}, key=key)).body[
+        "code"
+    ] == "idempotency_key_reused"
+    async with market.database.connection() as connection:
+        assert len(await search(connection, PHONE)) == 2  # the two card payments
+
+
+async def check_work_finishes_once(market, left):
+    objects = left.objects
+    known_cases = {each["id"] for each in await market.cases()}
+
+    payment = await market.pay(objects["unpaid_checkout"], "upi_qr")
+    assert any(PHONE in json.dumps(call["body"]) for call in await market.calls("order"))
+    payments = [payment, objects["open_payment"], objects["unread_payment"]]
+    for each in payments[:2]:
+        await market.finish(each)
+    await market.control("refunds/settle", reference=objects["sent_refund"]["payment_id"], outcome="success")
+    await market.control("payouts/settle", reference=objects["payout"]["id"], outcome="success")
+    contest = {"summary": "Delivered.", "evidence_ids": [objects["evidence"]["id"]]}
+    with patch.object(
+        Razorpay, "contest_dispute", autospec=True, side_effect=Razorpay.contest_dispute
+    ) as spy:
+        await market.post(f"/disputes/{objects['dispute']['id']}/contest", contest)
+        await market.wait()
+    assert [(each.filename, each.content) for call in spy.call_args_list for each in call.args[-1]] == [
+        ("pod.pdf", EVIDENCE)
+    ]
+    for message_id in objects["unread_webhooks"]:
+        message = await market.get(f"/inbox/{message_id}")
+        assert (message["subject_id"], message["due_at"]) == (objects["unread_payment"]["checkout_id"], None)
+    # The aggregator sends again what the release has already handled.
+    await market.control("webhooks/replay", reference=objects["paid_by_card"]["id"])
+    await market.wait(5 * DAY)
+    await Finance(market).morning()
+
+    for each in payments:
+        assert (await market.reload(each))["status"] == "SUCCEEDED"
+        assert await market.provider_amounts("charges", each) == [100_00]
+    for each in (*payments, objects["paid_by_card"]):
+        assert (await market.events(each)).count("payment.succeeded") == 1
+    for refund in (objects["sent_refund"], objects["unsent_refund"]):
+        assert (await market.reload(refund))["status"] == "SUCCEEDED"
+        assert await market.provider_amounts("refunds", {"id": refund["payment_id"]}) == [
+            refund["amount_paise"]
+        ]
+    assert [each["status"] for each in await market.payouts(seller_id="silks")] == ["PAID"]
+    assert await market.provider_amounts("payouts", objects["payout"]) == [objects["payout"]["amount_paise"]]
+    assert (await market.reload(objects["dispute"]))["status"] == "UNDER_REVIEW"
+    assert [each["summary"] for each in await market.cases() if each["id"] not in known_cases] == []
+
+
+async def check_each_event_arrives_once(market, left, receiver):
+    events = await every_item(market, "/events", left.objects["last_unsubscribed_event"]["id"])
+    assert Counter(each["id"] for each in receiver.acknowledged) == Counter(each["id"] for each in events)
+    headers, body = receiver.requests[-1]
+    Webhook(left.secrets[receiver.url]).verify(body, headers)
+
+
+async def check_old_records_serve_new_features(market):
+    customers = await market.sql(
+        """
+        SELECT buyer_id, provider_customer_id, account_created_at IS NULL FROM customers
+        WHERE buyer_id IN ('guest', 'signed-in') ORDER BY 1
+        """
+    )
+    assert [tuple(each) for each in customers] == [
+        (name, sha256(name.encode()).hexdigest()[:32], name == "guest") for name in ("guest", "signed-in")
+    ]
+    books, files = await market.balances(), await every_item(market, "/recon/files")
+    for file in (each for each in files[::-1] if each["owner"] == "bank:main"):
+        await market.approved("withdraw_import", file_id=file["id"])
+    assert await market.sql("SELECT FROM bank_lines WHERE account = 'main'") == []
+    assert await market.audit_faults() == []
+    await Finance(market).morning()
+    assert await market.balances() == books
+
+
+async def faults(market, head):
+    return [fault for verdict in await audit(market.database, [head]) for fault in verdict.faults]
+
+
+async def check_upgrade(installation, session, left, listening, failing):
+    with pytest.MonkeyPatch.context() as idle:
+        idle.setattr(Worker, "running", lambda *_: nullcontext())
+        idle.setattr(running, "catch_up", AsyncMock())
+        async with upgraded(installation, session) as market:
+            assert await faults(market, left.head) == []
+            await check_nothing_changed(market, left)
+
+    failing.status = 200
+    async with upgraded(installation, session) as market:
+        await check_work_finishes_once(market, left)
+        for receiver in (listening, failing):
+            await check_each_event_arrives_once(market, left, receiver)
+        await check_old_records_serve_new_features(market)
+        assert await faults(market, left.head) == []
+
+
+async def test_everything_that_the_first_release_stored_survives_the_upgrade(
+    installation, session, open_receiver, logs
+):
+    listening, failing = await open_receiver(), await open_receiver()
+    async with released_demo(installation, session) as market:
+        left = await leave_work_in_flight(market, listening, failing)
+        await note_everything(market, left)
+    await check_upgrade(installation, session, left, listening, failing)
+    assert [entry for entry in logs if entry["log_level"] == "error"] == []
