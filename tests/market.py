@@ -44,7 +44,7 @@ _BACKGROUND_TABLES = {
     "commit_markers",
     "heartbeat",
     "key_buckets",
-    "recent_tries",
+    "risk_history",
     "risk_refusals",
     "waiting_room",
     "waiting_places",

@@ -55,7 +55,7 @@ async def test_each_rule_refuses_past_its_limit_and_resets_after_an_hour(open_ma
     assert await market.calls("order") == calls
     assert len(await market.sql("SELECT FROM risk_refusals WHERE order_id = 'again'")) == 1
     assert MEMBER["device_id"] not in str(
-        [logs, await market.sql("TABLE recent_tries"), await market.sql("TABLE events")]
+        [logs, await market.sql("TABLE risk_history"), await market.sql("TABLE events")]
     )
     for instant in ("0001-01-01T00:00:00+05:30", "1970-01-01T00:00:00Z", "9999-12-31T23:59:59-05:00"):
         reply = await market.call("POST", "/checkouts", cart(buyer={**BUYER, "account_created_at": instant}))
@@ -64,7 +64,7 @@ async def test_each_rule_refuses_past_its_limit_and_resets_after_an_hour(open_ma
     await market.skip(HOUR)
     await market.post("/payments", direct("again"))
     await market.skip(3 * HOUR)
-    assert await market.sql("TABLE recent_tries") == []
+    assert await market.sql("TABLE risk_history") == []
     assert await market.sql("TABLE risk_refusals")
     await market.skip(90 * DAY)
     assert await market.sql("TABLE risk_refusals") == []

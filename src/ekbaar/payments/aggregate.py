@@ -1,4 +1,4 @@
-"""A checkout with all of its records. It is locked, loaded and saved as one unit."""
+"""A checkout with all of its records. It is loaded, locked and saved as one unit."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -77,23 +77,24 @@ _EMPTY: dict[type[Record], dict[object, Record]] = {kind: {} for kind in KEYS}
 class CheckoutAggregate:
     """Records are immutable and never removed, so a copy shares each kind's dictionary until it writes to it."""
 
-    __slots__ = ("_records", "_unshared", "checkout")
+    __slots__ = ("_records", "_unshared", "checkout", "version")
 
     checkout: Checkout
 
-    def __init__(self) -> None:
+    def __init__(self, version: str | None = None) -> None:
+        self.version = version  # of the stored checkout that it comes from, or None for a draft
         self._records = _EMPTY.copy()
         self._unshared: set[type[Record]] = set()
 
     @staticmethod
-    def of(records: Iterable[Record]) -> "CheckoutAggregate":
-        aggregate = CheckoutAggregate()
+    def of(records: Iterable[Record], version: str | None = None) -> "CheckoutAggregate":
+        aggregate = CheckoutAggregate(version)
         for record in records:
             aggregate.put(record)
         return aggregate
 
     def copy(self) -> "CheckoutAggregate":
-        copy = CheckoutAggregate()
+        copy = CheckoutAggregate(self.version)
         copy._records.update(self._records)
         copy.checkout = self.checkout
         self._unshared.clear()
@@ -120,6 +121,9 @@ class CheckoutAggregate:
     def all(self, kind: type[R]) -> list[R]:
         """Oldest first."""
         return list(self._records[kind].values())  # type: ignore[arg-type]
+
+    def keys(self, kind: type[Record]) -> Iterable[Any]:
+        return self._records[kind].keys()
 
     def has(self, kind: type[Record]) -> bool:
         return bool(self._records[kind])

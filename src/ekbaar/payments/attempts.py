@@ -17,8 +17,8 @@ from ekbaar.payments.errors import NotAdmitted, RequestInProgress
 from ekbaar.payments.records import Cause, Checkout, Payment, PaymentStatus
 from ekbaar.payments.requests import DirectPayRequest, PayRequest, fingerprint, without_buyer
 from ekbaar.payments.rules import attempts, captures, checkouts
-from ekbaar.payments.screening import Blocked, Screening
-from ekbaar.payments.unit_of_work import CheckoutUnitOfWork
+from ekbaar.payments.screening import Screening
+from ekbaar.payments.unit_of_work import CheckoutUnitOfWork, Snapshot
 from ekbaar.payments.views import PaymentView, pay_url, payment_view
 from ekbaar.payments.waiting_room import WaitingRoom
 from ekbaar.providers.interface.errors import ProviderError
@@ -48,16 +48,15 @@ class Attempts:
 
     async def pay(self, application: str, key: str, checkout_id: str, request: PayRequest) -> PayResult:
         keyed = IdempotencyKey(key, application, fingerprint("pay", checkout_id, request))
-        blocked = await self.screening.screen_checkout(checkout_id, request.method)
-        return await self._pay(checkout_id, keyed, request, blocked)
+        return await self._pay(await self.unit_of_work.snapshot((Checkout, checkout_id), keyed), request)
 
     async def pay_directly(self, application: str, key: str, request: DirectPayRequest) -> PayResult:
         keyed = IdempotencyKey(key, application, fingerprint("pay directly", without_buyer(request)))
         draft = checkouts.draft_own_goods(request, self.runtime, self.settings)
         if admit_at := await self.room.reserve_slot(request.order_id):
             raise NotAdmitted(admit_at, self.runtime.now())
-        blocked = await self.screening.screen_draft(draft.checkout, request.method)
-        return await self._pay(draft, keyed, PayRequest(method=request.method), blocked)
+        snapshot = await self.unit_of_work.snapshot(draft, keyed)
+        return await self._pay(snapshot, PayRequest(method=request.method), draft)
 
     async def get(self, payment_id: str) -> PaymentView:
         aggregate = await self.unit_of_work.read(Payment, payment_id)
@@ -72,25 +71,21 @@ class Attempts:
         return payment_view(declined.aggregate, declined.record, self.settings)
 
     async def _pay(
-        self,
-        target: CheckoutAggregate | str,
-        key: IdempotencyKey,
-        request: PayRequest,
-        blocked: Blocked | None,
+        self, snapshot: Snapshot, request: PayRequest, draft: CheckoutAggregate | None = None
     ) -> PayResult:
-        """`target` is a checkout's id, or the draft of a checkout that this request opens."""
-        usual = await self.customers.usual_provider(target) if request.method is Method.CARD else None
-        reservation = RouteReservation(self.router, request.method, usual)
+        """`draft` is the checkout that this request opens, unless its order has one."""
+        seen, method = snapshot.aggregate, request.method
+        blocked = await self.screening.screen(seen, method, draft.checkout if draft else None)
+        usual = await self.customers.usual_provider(seen.checkout) if method is Method.CARD else None
+        reservation = RouteReservation(self.router, method, usual)
         try:
             # Like a lack of routes, a risk verdict refuses only a request that turns out to need a new attempt.
             route = blocked.error if blocked else await reservation.reserve_next()
-            if isinstance(target, str):
-                started = await self.unit_of_work.apply_once(
-                    Checkout, target, key, attempts.start, request, route
-                )
+            if draft is None:
+                started = await self.unit_of_work.apply_to_snapshot(snapshot, attempts.start, request, route)
             else:
-                started = await self.unit_of_work.open(
-                    target, key, attempts.start_direct, target, request, route
+                started = await self.unit_of_work.apply_to_snapshot(
+                    snapshot, attempts.start_direct, draft, request, route
                 )
         except Exception as error:
             await reservation.cancel()
@@ -127,7 +122,7 @@ class Attempts:
             except ProviderError as error:
                 route = await reservation.reserve_next()
                 failed = await self.unit_of_work.apply(
-                    Payment, attempt.id, Cause.REPLY, attempts.fail_over, order, error, route
+                    Payment, attempt.id, Cause.REPLY, attempts.fail_over, order, error, route, held=aggregate
                 )
                 attempt, aggregate = failed.result, failed.aggregate
             else:
@@ -135,7 +130,13 @@ class Attempts:
                 if upi_rejection:
                     await self.router.record_upi_disabled(attempt.provider)
                 recorded = await self.unit_of_work.apply(
-                    Payment, attempt.id, Cause.REPLY, attempts.record_next_action, order, next_action
+                    Payment,
+                    attempt.id,
+                    Cause.REPLY,
+                    attempts.record_next_action,
+                    order,
+                    next_action,
+                    held=aggregate,
                 )
                 return recorded.aggregate
         await reservation.cancel()

@@ -109,6 +109,11 @@ class CheckoutChange(Effects):
     def checkout(self) -> Checkout:
         return self.aggregate.checkout
 
+    @property
+    def has_effects(self) -> bool:
+        """Whether it writes anything besides the checkout's records and an idempotency key."""
+        return bool(self.journals or self.events or self.cases or self.other_rows)
+
     def jittered(self, pause: timedelta) -> datetime:
         """About this long from now."""
         return self.now + self.runtime.jittered(pause.total_seconds())

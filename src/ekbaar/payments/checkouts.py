@@ -49,7 +49,7 @@ class Checkouts:
         draft = checkouts.draft(request, sellers, self._runtime, self._settings)
         if admit_at := await self._room.reserve_slot(request.order_id):
             checkouts.delay_admission(draft, admit_at)
-        opened = await self._unit_of_work.open(draft, None, checkouts.require_same_order, draft)
+        opened = await self._unit_of_work.open(draft, checkouts.require_same_order, draft)
         return checkout_view(opened.aggregate, self._settings)
 
     async def get(self, checkout_id: str) -> CheckoutView:

@@ -13,7 +13,6 @@ from msgspec import Struct
 from ekbaar.core.runtime import Runtime
 from ekbaar.infra.db.pool import Database
 from ekbaar.infra.db.rows import Table
-from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.records import Checkout
 from ekbaar.payments.requests import fingerprint
 from ekbaar.providers.interface.errors import ProviderError
@@ -37,7 +36,7 @@ CUSTOMERS = Table("customers", Customer)
 
 # Not `ORDER BY id LIMIT 1`, for which the planner might walk that index through every buyer.
 _FIRST_PROVIDER = """
-    SELECT (array_agg(provider ORDER BY id))[1] FROM customers WHERE (buyer_id, account_created_at) = {}
+    SELECT (array_agg(provider ORDER BY id))[1] FROM customers WHERE buyer_id = $1 AND account_created_at = $2
 """
 
 
@@ -46,15 +45,13 @@ class Customers:
     database: Database
     runtime: Runtime
 
-    async def usual_provider(self, target: CheckoutAggregate | str) -> str | None:
-        """Where the buyer first had a customer, and so most likely has cards. Takes a draft, or a checkout's id."""
-        async with self.database.connection() as connection:
-            if isinstance(target, str):
-                buyer = "(SELECT buyer_id, account_created_at FROM checkouts WHERE id = $1)"
-                provider = await connection.fetchval(_FIRST_PROVIDER.format(buyer), target)
-            else:
-                identity = target.checkout.buyer_id, target.checkout.account_created_at
-                provider = await connection.fetchval(_FIRST_PROVIDER.format("($1, $2)"), *identity)
+    async def usual_provider(self, checkout: Checkout) -> str | None:
+        """Where the buyer first had a customer, and so most likely has cards."""
+        if checkout.account_created_at is None:
+            return None
+        provider = await self.database.fetchval(
+            _FIRST_PROVIDER, checkout.buyer_id, checkout.account_created_at
+        )
         return str(provider) if provider else None
 
     async def get_or_create(self, checkout: Checkout, connector: GatewayConnector) -> str | None:

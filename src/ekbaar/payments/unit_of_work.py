@@ -1,30 +1,38 @@
-"""The only way in which a checkout changes: lock it, run a rule and the follow-up steps, and save the result.
+"""The only way in which a checkout changes: run a rule and the follow-up steps, and save the result.
+
+The result is saved only if the checkout is still at the version that the rule saw, and under its lock. So a rule may
+start from any of three things. If its result cannot be saved, it runs again on the next:
+
+1. What the caller holds already, such as a new checkout's draft. `_run_on_held`
+2. A read that takes no lock. `_run_on_read`
+3. A read after waiting for the lock, which nothing can overtake. `_run_locked`
 
 A service names the rule and its arguments, as in `apply(Refund, refund_id, cause, assignment.assign, request)`. Calls
-that arrive while a transaction is in flight share the next one, so the rule does not run on the caller's stack:
+that arrive while a batch is in flight share the next one, so the rule does not run on the caller's stack:
 
-    apply -> _submit -> (Batcher) -> _run -> _run_within -> store.lock, _decide, store.write, Effects.write
+    apply -> _submit -> (Batcher) -> _run_on_read -> store.load, _decide, _commit -> store.write, Effects.write
 
 Each rule works on its own copy of its checkout, so one that raises affects no other.
 """
 
-from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, Generic, TypeVar, TypeVarTuple
 
+import asyncpg
 from msgspec import Struct, field
 
 from ekbaar.core.errors import NotFound
 from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
 from ekbaar.core.tracing import current_request_id, trace_checkout
-from ekbaar.infra.db.batching import Batcher, batched_read
-from ekbaar.infra.db.pool import Connection, Database
-from ekbaar.ledger.effects import Effects
+from ekbaar.infra.db.batching import Batcher
+from ekbaar.infra.db.pool import Connection, Database, DatabaseBusy, await_standby
 from ekbaar.ledger.journals import Journal
 from ekbaar.payments import store
-from ekbaar.payments.aggregate import NAMES, CheckoutAggregate, R, Record
+from ekbaar.payments.aggregate import CheckoutAggregate, R, Record
+from ekbaar.payments.batch import CheckoutBatch, Target
 from ekbaar.payments.change import CheckoutChange, IdempotencyKey, request_id_of
 from ekbaar.payments.order_limiter import NewOrderLimiter
 from ekbaar.payments.records import Cause, Checkout, Dispute, KeyUse, Refund
@@ -32,13 +40,13 @@ from ekbaar.payments.rules import attempts, captures, chargebacks, releases, tim
 from ekbaar.payments.rules.refunds import dispute_links, requesting, sending
 from ekbaar.payments.transition_log import log_transitions
 from ekbaar.providers.routing import Router
+from ekbaar.tax.rates import Rates
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
-# It is given the change, the record that the service named as it stands under the lock, and the service's arguments.
+# It is given the change, the record that the service named, and the service's arguments. It may be run again.
 Rule = Callable[[CheckoutChange, R, *Args], T]
-# A record of a stored checkout, or the draft of a checkout that may be new.
-_Target = tuple[type[Record], str] | CheckoutAggregate
+_Outcome = tuple[Any, CheckoutChange] | Exception
 
 
 def run_follow_up_steps(change: CheckoutChange) -> None:
@@ -62,8 +70,17 @@ class Decided(Struct, Generic[R, T], frozen=True):
     aggregate: CheckoutAggregate
 
 
+class Snapshot(Struct, frozen=True):
+    """A checkout and an idempotency key, as they stood at one moment."""
+
+    target: Target
+    aggregate: CheckoutAggregate  # the target itself, if that is a draft whose order had no checkout
+    key: IdempotencyKey | None = None
+    key_use: KeyUse | None = None
+
+
 class _Task(Struct, frozen=True):
-    target: _Target
+    target: Target
     cause: Cause
     key: IdempotencyKey | None
     rule: Callable[..., Any]
@@ -74,8 +91,8 @@ class _Task(Struct, frozen=True):
         return aggregate.get(*self.target) if isinstance(self.target, tuple) else aggregate.checkout
 
 
-class _LockedElsewhere(Exception):
-    """Another transaction has locked the checkout. The task then waits in a second batcher, and delays no other."""
+class _Stale(DatabaseBusy):
+    """The checkout has changed since the rule saw it, or another transaction has locked it. Nothing was saved."""
 
 
 class CheckoutUnitOfWork:
@@ -88,22 +105,43 @@ class CheckoutUnitOfWork:
             name for name, it in router.connectors.items() if it.can_close_orders
         )
         self.order_limiter = NewOrderLimiter()
-        self._batcher = Batcher(partial(self._run, wait=False))
-        self._blocking_batcher = Batcher(partial(self._run, wait=True))
-        self._reader = batched_read(database, _read_by_id, durable=True)
+        self._on_held = Batcher(self._run_on_held)
+        self._on_read = Batcher(self._run_on_read)
+        self._locked = Batcher(self._run_locked)
+        self._reader = Batcher(partial(self._read, durable=False))
+        self._durable_reader = Batcher(partial(self._read, durable=True))
 
     async def read(self, kind: type[Record], record_id: str) -> CheckoutAggregate:
-        aggregate = await self._reader(record_id)
-        if aggregate is None or (record := aggregate.find(kind, record_id)) is None:
-            raise NotFound(NAMES[kind], record_id)
-        trace_checkout(aggregate.checkout.id, request_id_of(aggregate, record))
+        """What it returns survives a failover, so it may be shown or acted on."""
+        aggregate = (await self._durable_reader.submit(((kind, record_id), None))).aggregate
+        trace_checkout(aggregate.checkout.id, request_id_of(aggregate, aggregate.get(kind, record_id)))
         return aggregate
 
+    def snapshot(self, target: Target, key: IdempotencyKey) -> Awaitable[Snapshot]:
+        """For a request that must look at its checkout before it calls `apply_to_snapshot`."""
+        return self._reader.submit((target, key))
+
     def apply(
+        self,
+        kind: type[R],
+        record_id: str,
+        cause: Cause,
+        rule: Rule[R, *Args, T],
+        *args: *Args,
+        held: CheckoutAggregate | None = None,
+    ) -> Awaitable[Decided[R, T]]:
+        """Run `rule(change, record, *args)` on the checkout that this record belongs to.
+
+        `held` is that checkout as the caller last saw it. If it has not changed since, it is not read again.
+        """
+        task = _Task((kind, record_id), cause, None, rule, args)
+        return self._submit(task, Snapshot(task.target, held) if held else None)
+
+    def apply_unless_locked(
         self, kind: type[R], record_id: str, cause: Cause, rule: Rule[R, *Args, T], *args: *Args
     ) -> Awaitable[Decided[R, T]]:
-        """Run `rule(change, record, *args)` on the checkout that this record belongs to."""
-        return self._submit(_Task((kind, record_id), cause, None, rule, args))
+        """Raises `DatabaseBusy`, with nothing saved, if another transaction has the checkout or gets to it first."""
+        return self._submit(_Task((kind, record_id), cause, None, rule, args), wait=False)
 
     def apply_once(
         self, kind: type[R], record_id: str, key: IdempotencyKey, rule: Rule[R, *Args, T], *args: *Args
@@ -111,10 +149,26 @@ class CheckoutUnitOfWork:
         """For a request with an idempotency key. The rule detects a replay with `change.replayed_id`."""
         return self._submit(_Task((kind, record_id), Cause.REQUEST, key, rule, args))
 
+    async def apply_to_snapshot(
+        self, snapshot: Snapshot, rule: Rule[Checkout, *Args, T], *args: *Args
+    ) -> Decided[Checkout, T]:
+        """As `apply_once`. For a draft, the rule runs on the checkout that its order has, or else on the draft."""
+        task = _Task(snapshot.target, Cause.REQUEST, snapshot.key, rule, args)
+        if isinstance(snapshot.target, tuple):
+            return await self._submit(task, snapshot)
+        async with self.order_limiter.slot():
+            return await self._submit(task, snapshot)
+
+    def open(
+        self, draft: CheckoutAggregate, rule: Rule[Checkout, *Args, T], *args: *Args
+    ) -> Awaitable[Decided[Checkout, T]]:
+        """Most orders are new, so nothing is read unless the draft's insert finds that its order has a checkout."""
+        return self.apply_to_snapshot(Snapshot(draft, draft), rule, *args)
+
     async def apply_within(
         self, connection: Connection, kind: type[R], record_id: str, rule: Rule[R, *Args, T], *args: *Args
     ) -> tuple[T, list[Journal]]:
-        """Inside the caller's transaction, and not batched. Returns the rule's result and the journals posted."""
+        """Inside the caller's transaction, which keeps the lock. Returns the rule's result and the journals posted."""
         (outcome,) = await self._run_within(
             connection, [_Task((kind, record_id), Cause.REQUEST, None, rule, args)]
         )
@@ -123,22 +177,10 @@ class CheckoutUnitOfWork:
         result, change = outcome
         return result, change.journals
 
-    async def open(
-        self,
-        draft: CheckoutAggregate,
-        key: IdempotencyKey | None,
-        rule: Rule[Checkout, *Args, T],
-        *args: *Args,
-    ) -> Decided[Checkout, T]:
-        """Run the rule on the checkout that the draft's order already has, or else on the draft."""
-        async with self.order_limiter.slot():
-            return await self._submit(_Task(draft, Cause.REQUEST, key, rule, args))
-
-    async def _submit(self, task: _Task) -> Decided[Any, Any]:
-        try:
-            result, change = await self._batcher.submit(task)
-        except _LockedElsewhere:
-            result, change = await self._blocking_batcher.submit(task)
+    async def _submit(
+        self, task: _Task, held: Snapshot | None = None, *, wait: bool = True
+    ) -> Decided[Any, Any]:
+        result, change = await self._run_until_saved(task, held, wait)
         # It is committed by now, and this runs in the caller's task, which has the request's log context.
         aggregate, record = change.aggregate, task.record_in(change.aggregate)
         trace_checkout(aggregate.checkout.id, request_id_of(aggregate, record))
@@ -147,32 +189,71 @@ class CheckoutUnitOfWork:
             await self._router.record_samples(change.breaker_samples)
         return Decided(result, record, aggregate)
 
-    async def _run(self, tasks: list[_Task], *, wait: bool) -> list[tuple[Any, CheckoutChange] | Exception]:
-        async with self._database.transaction() as connection:
-            return await self._run_within(connection, tasks, wait=wait)
+    async def _run_until_saved(
+        self, task: _Task, held: Snapshot | None, wait: bool
+    ) -> tuple[Any, CheckoutChange]:
+        if held:
+            # The violation is of a key that has been used on another checkout since the snapshot.
+            with suppress(_Stale, asyncpg.UniqueViolationError):
+                return await self._on_held.submit((task, held))
+        try:
+            return await self._on_read.submit(task)
+        except _Stale:
+            if not wait:
+                raise
+        return await self._locked.submit(task)
 
-    async def _run_within(
-        self, connection: Connection, tasks: list[_Task], *, wait: bool = True
-    ) -> list[tuple[Any, CheckoutChange] | Exception]:
-        records = {task.target for task in tasks if isinstance(task.target, tuple)}
-        order_ids = {task.target.checkout.order_id for task in tasks if not isinstance(task.target, tuple)}
-        keys = {task.key for task in tasks if task.key}
-        locked = await store.lock(connection, records, order_ids, keys, wait=wait)
-        batch = _Batch(locked, Effects(self._runtime, self._runtime.now()))
+    async def _run_on_held(self, items: list[tuple[_Task, Snapshot]]) -> list[_Outcome]:
+        """Only saving a checkout shows that what was held is current, so no other outcome counts, even a refusal.
+
+        No tax rates are held. A rule that asks for one raises, and so runs again on a read.
+        """
+        stored = [held.aggregate for _, held in items if held.aggregate.version]
+        batch = CheckoutBatch(
+            store.Loaded(stored, [held.key_use for _, held in items if held.key_use], Rates(()))
+        )
+        outcomes = [
+            self._decide(task, batch) if batch.began_with(held.aggregate) else (None, _Stale())
+            for task, held in items
+        ]
+        await self._commit(batch)
+        return [outcome if order_id in batch.saved else _Stale() for order_id, outcome in outcomes]
+
+    async def _run_on_read(self, tasks: list[_Task]) -> list[_Outcome]:
+        batch = CheckoutBatch(await store.load(self._database, _wanted_by(tasks)))
         outcomes = [self._decide(task, batch) for task in tasks]
-        await store.write(connection, batch.changes, batch.new_key_uses)
-        await batch.effects.write(connection)
-        other_rows = defaultdict(list)
-        for change in batch.changes:
-            for write, row in change.other_rows:
-                other_rows[write].append(row)
-        for write, rows in other_rows.items():
-            await write(connection, rows)
-        return outcomes
+        await self._commit(batch)
+        return [_Stale() if order_id in batch.stale else outcome for order_id, outcome in outcomes]
 
-    def _decide(self, task: _Task, batch: "_Batch") -> tuple[Any, CheckoutChange] | Exception:
+    async def _run_locked(self, tasks: list[_Task]) -> list[_Outcome]:
+        async with self._database.transaction() as connection:
+            return await self._run_within(connection, tasks)
+
+    async def _run_within(self, connection: Connection, tasks: list[_Task]) -> list[_Outcome]:
+        wanted = _wanted_by(tasks)
+        await store.lock(connection, wanted)
+        batch = CheckoutBatch(await store.load(connection, wanted))
+        outcomes = [self._decide(task, batch) for task in tasks]
+        await batch.save(connection)
+        return [_Stale() if order_id in batch.stale else outcome for order_id, outcome in outcomes]
+
+    async def _commit(self, batch: CheckoutBatch) -> None:
+        if not batch.is_one_statement():
+            async with self._database.transaction() as connection:
+                await batch.save(connection)
+            return
+        async with self._database.connection() as connection:
+            await batch.save(connection)
+            if not batch.saved:
+                # A replay writes nothing, yet reports success, so what it read must be on the standby.
+                await await_standby(connection)
+
+    def _decide(self, task: _Task, batch: CheckoutBatch) -> tuple[str | None, _Outcome]:
+        """Also returns the id of the order whose checkout the rule ran on, if it was found."""
+        order_id = None
         try:
             stored, aggregate = batch.aggregate_for(task.target)
+            order_id = aggregate.checkout.order_id
             change = CheckoutChange(
                 before=stored,
                 aggregate=aggregate.copy(),
@@ -189,52 +270,33 @@ class CheckoutUnitOfWork:
             result = task.rule(change, task.record_in(aggregate), *task.args)
             run_follow_up_steps(change)
         except Exception as error:
-            return error
+            return order_id, error
         batch.keep(change)
-        return result, change
+        return order_id, (result, change)
+
+    async def _read(
+        self, requests: list[tuple[Target, IdempotencyKey | None]], *, durable: bool
+    ) -> list[Snapshot | Exception]:
+        async with self._database.connection() as connection:
+            batch = CheckoutBatch(await store.load(connection, _wanted(requests)))
+            if durable:
+                await await_standby(connection)
+        snapshots: list[Snapshot | Exception] = []
+        for target, key in requests:
+            try:
+                snapshots.append(Snapshot(target, batch.aggregate_for(target)[1], key, batch.use_of(key)))
+            except NotFound as error:
+                snapshots.append(error)
+        return snapshots
 
 
-class _Batch:
-    """The locked checkouts, each as the rules so far have left it."""
-
-    def __init__(self, locked: store.Locked, effects: Effects) -> None:
-        self.effects = effects
-        self._locked_elsewhere = locked.locked_elsewhere
-        self.rates = locked.rates
-        self.changes: list[CheckoutChange] = []
-        self.new_key_uses: list[KeyUse] = []
-        self._by_order = {each.checkout.order_id: each for each in locked.aggregates}
-        self._order_of = {key: order for order, each in self._by_order.items() for key in _ids_in(each)}
-        self._key_uses = {(use.application, use.key): use for use in locked.key_uses}
-
-    def aggregate_for(self, target: _Target) -> tuple[CheckoutAggregate, CheckoutAggregate]:
-        """As it is stored, which for a draft is empty, and as the rule is to see it."""
-        if isinstance(target, CheckoutAggregate):
-            if target.checkout.order_id in self._locked_elsewhere:
-                raise _LockedElsewhere
-            stored = self._by_order.get(target.checkout.order_id)
-            return (stored, stored) if stored else (CheckoutAggregate(), target)
-        kind, record_id = target
-        stored = self._by_order[self._order_of[record_id]] if record_id in self._order_of else None
-        if stored is None or stored.find(kind, record_id) is None:
-            raise _LockedElsewhere if self._locked_elsewhere else NotFound(NAMES[kind], record_id)
-        return stored, stored
-
-    def use_of(self, key: IdempotencyKey | None) -> KeyUse | None:
-        return self._key_uses.get((key.application, key.key)) if key else None
-
-    def keep(self, change: CheckoutChange) -> None:
-        self.changes.append(change)
-        self.effects.extend(change)
-        self._by_order[change.checkout.order_id] = change.aggregate
-        if (use := change.key_use) and not self.use_of(change.key):
-            self.new_key_uses.append(use)
-            self._key_uses[use.application, use.key] = use
+def _wanted_by(tasks: list[_Task]) -> store.Wanted:
+    return _wanted([(task.target, task.key) for task in tasks])
 
 
-async def _read_by_id(connection: Connection, ids: list[str]) -> dict[str, CheckoutAggregate]:
-    return {each: aggregate for aggregate in await store.read(connection, ids) for each in _ids_in(aggregate)}
-
-
-def _ids_in(aggregate: CheckoutAggregate) -> list[str]:
-    return [each.id for kind in store.WITH_IDS for each in aggregate.all(kind)]
+def _wanted(requests: Sequence[tuple[Target, IdempotencyKey | None]]) -> store.Wanted:
+    return store.Wanted(
+        records={target for target, _ in requests if isinstance(target, tuple)},
+        order_ids={target.checkout.order_id for target, _ in requests if not isinstance(target, tuple)},
+        keys={key for _, key in requests if key},
+    )

@@ -25,6 +25,7 @@ class QueueTable:
 
     name: str
     where: str = "true"  # a further condition for claiming a row, which is named `due`
+    also_run: str | None = None  # as for `Queue`
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +50,9 @@ class ProviderJobs(Generic[C]):
         queue_of = partial(Queue, self.database, self.scheduler, table.name)
 
         def job(provider: str, connector: C, limiter: ProviderRateLimiter) -> Job[Claim[C]]:
-            queue = queue_of(provider=provider, where=table.where, returning="id, due_at")
+            queue = queue_of(
+                provider=provider, where=table.where, also_run=table.also_run, returning="id, due_at"
+            )
 
             async def claim(at_most: int) -> list[Claim[C]]:
                 if await queue.poller.is_due() and (calls := await limiter.available(endpoint, at_most)):

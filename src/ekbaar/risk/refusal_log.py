@@ -16,8 +16,8 @@ _PRUNE_AT_ONCE = 5000
 
 _PRUNE = """
     WITH tries AS (
-        DELETE FROM recent_tries WHERE subject = ANY(ARRAY(
-            SELECT subject FROM recent_tries WHERE forget_at < $1 ORDER BY forget_at LIMIT $3 FOR UPDATE SKIP LOCKED
+        DELETE FROM risk_history WHERE subject = ANY(ARRAY(
+            SELECT subject FROM risk_history WHERE forget_at < $1 ORDER BY forget_at LIMIT $3 FOR UPDATE SKIP LOCKED
         )) RETURNING true
     ), refusals AS (
         DELETE FROM risk_refusals WHERE id = ANY(ARRAY(

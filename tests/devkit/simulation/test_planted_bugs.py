@@ -95,22 +95,21 @@ def a_payout_is_retried_under_a_new_reference(patch):
 
 
 def events_are_sent_outside_the_transaction(patch):
-    real, unsent = CheckoutUnitOfWork._run, {}
+    real, unsent = CheckoutUnitOfWork._commit, {}
 
     async def put_aside(connection, events):
         unsent.update({event.id: event for event in events if event.checkout_id})
         await emit(connection, [event for event in events if not event.checkout_id])
 
-    async def run_then_emit(unit_of_work, tasks, *, wait):
-        outcomes = await real(unit_of_work, tasks, wait=wait)
-        changes = [outcome[1] for outcome in outcomes if not isinstance(outcome, Exception)]
+    async def commit_then_emit(unit_of_work, batch):
+        await real(unit_of_work, batch)
+        changes = [change for change in batch._changes if change.order_id in batch.saved]
         if events := [unsent.pop(event.id) for change in changes for event in change.events]:
             async with unit_of_work._database.transaction() as connection:
                 await emit(connection, events)
-        return outcomes
 
     patch.setattr(outbox, "emit", put_aside)
-    patch.setattr(CheckoutUnitOfWork, "_run", run_then_emit)
+    patch.setattr(CheckoutUnitOfWork, "_commit", commit_then_emit)
 
 
 def webhook_signatures_are_not_checked(patch):

@@ -37,6 +37,24 @@ async def test_a_row_that_the_database_refuses_affects_no_other(database):
     assert stored == [10, 11, 12, 14, 15]
 
 
+async def test_one_bad_item_costs_its_batch_a_few_runs_on_one_connection():
+    runs, running = [], set()
+
+    async def run(items):
+        assert not running
+        running.add(items[0])
+        await asyncio.sleep(0)
+        running.clear()
+        runs.append(items)
+        if 100 in items:
+            raise ValueError
+        return items
+
+    outcomes = await asyncio.gather(*map(Batcher(run).submit, range(256)), return_exceptions=True)
+    assert isinstance(outcomes.pop(100), ValueError)
+    assert (outcomes, len(runs)) == ([*range(100), *range(101, 256)], 17)
+
+
 async def test_a_queue_that_is_full_refuses_at_once():
     finish = asyncio.Event()
 

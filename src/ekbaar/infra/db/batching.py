@@ -61,10 +61,16 @@ class Batcher(Generic[Item, Result]):
         except DatabaseUnavailable as error:
             return [error] * len(items)
         except Exception as error:
-            if len(items) > 1:
-                # One bad item may have failed the whole batch, so each is retried alone.
+            if len(items) > 1 and isinstance(error, DatabaseBusy):
+                # It timed out on a lock. Halving would wait out that timeout again at every step.
                 alone = await asyncio.gather(*(self._outcomes([item], retries) for item in items))
                 return [outcome for (outcome,) in alone]
+            if half := len(items) // 2:
+                # One bad item may have failed the whole batch. Halving finds it in two runs for each step.
+                return [
+                    *await self._outcomes(items[:half], retries),
+                    *await self._outcomes(items[half:], retries),
+                ]
             if retries and isinstance(error, _LOST_RACE):
                 return await self._outcomes(items, retries - 1)
             return [error]

@@ -3,8 +3,8 @@
 A batch is sent as one JSON array, so any number of rows is one statement with one plan.
 """
 
-from collections.abc import Collection, Iterable
-from typing import Generic, NamedTuple, TypeVar
+from collections.abc import Collection
+from typing import Generic, TypeVar
 
 import msgspec
 
@@ -23,33 +23,22 @@ def as_json(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
 
-class Write(NamedTuple):
-    statement: str
-    records: Collection[msgspec.Struct]
-
-
-async def write_together(connection: Connection, writes: Iterable[Write]) -> None:
-    """Write to several tables in one round trip. Foreign keys and AFTER triggers see the whole result."""
-    if writes := [each for each in writes if each.records]:
-        parts = [f"w{n} AS ({each.statement.replace('$1', f'${n}')})" for n, each in enumerate(writes, 1)]
-        # A bare SELECT would do, but asyncpg 0.32 writes past the end of a row that has no columns.
-        await connection.execute(
-            f"WITH {', '.join(parts)} SELECT true", *(as_json(list(each.records)) for each in writes)
-        )
-
-
 class Table(Generic[Record]):
     def __init__(self, name: str, record: type[Record], *, key: tuple[str, ...] = ("id",)) -> None:
         self.name = name
         self.key = key
         self._decoder = msgspec.json.Decoder(record)
         fields = record.__struct_encode_fields__  # so `field(name=...)` maps a field to a column
-        columns = ", ".join(fields)
-        self._insert = (
-            f"INSERT INTO {name} ({columns}) SELECT {columns} FROM json_populate_recordset(NULL::{name}, $1)"
-        )
+        self._columns = ", ".join(fields)
+        self._insert = self.insert_sql("$1")
         changes = ", ".join(f"{field} = excluded.{field}" for field in fields if field not in key)
-        self._save = f"{self._insert} ON CONFLICT ({', '.join(key)}) DO UPDATE SET {changes}"
+        self.overwrite_sql = f"ON CONFLICT ({', '.join(key)}) DO UPDATE SET {changes}"
+        self._save = f"{self._insert} {self.overwrite_sql}"
+
+    def insert_sql(self, parameter: str) -> str:
+        """Inserts the records in a JSON parameter. A WHERE clause on `given` may follow, and then `overwrite_sql`."""
+        source = f"json_populate_recordset(NULL::{self.name}, {parameter}) AS given"
+        return f"INSERT INTO {self.name} ({self._columns}) SELECT {self._columns} FROM {source}"
 
     async def insert(
         self, connection: Connection, records: Collection[Record], on_conflict: str = ""
@@ -61,9 +50,6 @@ class Table(Generic[Record]):
         """Insert each record, or overwrite the row that has its key."""
         if records:
             await connection.execute(self._save, as_json(list(records)))
-
-    def as_write(self, records: Collection[Record], *, overwrite: bool) -> "Write":
-        return Write(self._save if overwrite else self._insert, records)
 
     async def select(self, source: Connection | Database, clauses: str, *arguments: object) -> list[Record]:
         rows = await source.fetch(f"SELECT to_json({self.name}) FROM {self.name} {clauses}", *arguments)

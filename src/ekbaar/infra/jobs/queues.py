@@ -83,11 +83,13 @@ class Queue:
         where: str = "true",
         arguments: Sequence[object] = (),
         also_set: str = "",
+        also_run: str | None = None,
         returning: str | None = None,
         lease: timedelta = LEASE,
     ) -> None:
         """`where` narrows the claim: in it, $1 is the time and `arguments` start at $4. A claim returns the key, unless
-        `returning` names other columns."""
+        `returning` names other columns. `also_run` is a write that is part of each claim, and reads its rows from
+        `claimed`."""
         self._database = database
         self._runtime = scheduler.runtime
         self._lease = lease
@@ -95,7 +97,12 @@ class Queue:
         if provider:
             self._arguments = [*arguments, provider]
             where = f"provider = ${3 + len(self._arguments)} AND {where}"
-        self._claim = claim_statement(table, key, where, returning or key, also_set=also_set)
+        returning = returning or key
+        self._claim = claim_statement(table, key, where, "*" if also_run else returning, also_set=also_set)
+        if also_run:
+            self._claim = (
+                f"WITH claimed AS ({self._claim}), also AS ({also_run}) SELECT {returning} FROM claimed"
+            )
         self._end_lease = f"UPDATE {table} SET due_at = $2 WHERE {key} = $1 AND due_at > $2"
         self.poller = scheduler.poller(table, provider)
 
