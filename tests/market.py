@@ -345,6 +345,14 @@ class Market:
             "POST", f"/webhooks/{provider}", data=body, headers={**headers, "Authorization": None}
         )
 
+    async def stored_webhooks(self, where="true", *arguments):
+        """The bodies by id, decrypted and not redacted."""
+        ids = await self.sql(f"SELECT id FROM inbox WHERE {where} ORDER BY id", *arguments)
+        return {each: (await self.stack.services.inbox.content(each)).body for (each,) in ids}
+
+    async def queue_webhooks_as_unread(self, due_at):
+        await self.sql("INSERT INTO inbox_queue SELECT id, received_at, 0, $1 FROM inbox", due_at)
+
     async def razorpay_event(self, payment, event="payment.captured", *, age_seconds=0, **changes):
         """An event about the payment as Razorpay now holds it, with any fields changed."""
         account = SAMPLE_ACCOUNTS["razorpay"]

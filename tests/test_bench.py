@@ -11,7 +11,7 @@ async def test_copied_history_clashes_with_nothing_and_gives_the_workers_no_work
     assert await market.sql("SELECT count(*) FROM checkouts JOIN payments ON checkout_id = checkouts.id") == [
         (3,)
     ]
-    for table in ("checkouts", "payments", "inbox", "deliveries"):
+    for table in ("checkouts", "payments", "inbox_queue", "deliveries"):
         assert await market.sql(f"SELECT due_at FROM {table} WHERE due_at < $1", market.now()) == []
     assert (await market.paid())["status"] == "SUCCEEDED"
     await market.wait()

@@ -85,7 +85,7 @@ groups:
         for: 2m
         labels: {severity: page}
         annotations:
-          summary: "Webhooks are waiting unread, so paid orders are not being confirmed."
+          summary: "Queued webhooks are waiting unread, so some results are late, and no checkout expires."
           runbook: docs/runbook.md#ekbaarwebhookswaiting
 
       # Buyers go to another aggregator. If there is none, EkbaarRequestsFailing pages.

@@ -42,10 +42,8 @@ async def test_a_signed_webhook_is_kept_however_malformed_and_leaves_the_books_s
         (f"/webhooks/{name}", settings.providers[name], True),
         (f"/webhooks/{name}/payouts", settings.payout_providers[name], False),
     ]:
-        stored = await market.sql(
-            "SELECT body FROM inbox WHERE (channel = $1) = $2 ORDER BY id", name, is_gateway
-        )
-        originals = [signed_now(body, market) for (body,) in stored]
+        stored = await market.stored_webhooks("(channel = $1) = $2", name, is_gateway)
+        originals = [signed_now(body, market) for body in stored.values()]
         for body in mutations(originals, mutate_json, 250):
             assert (await send_signed(market, path, account, body)).status == 200, body
     await market.wait()

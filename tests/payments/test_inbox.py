@@ -1,9 +1,16 @@
+import asyncio
 import json
+from datetime import timedelta
+from hashlib import sha256
 
 import pytest
 
+from ekbaar.core.clock import day_of, start_of_day
 from ekbaar.infra.db.pool import DatabaseBusy
-from tests.market import HOUR, order
+from ekbaar.payments.rules import results
+from ekbaar.providers.inbox import compression
+from ekbaar.providers.inbox import service as inbox
+from tests.market import BUYER, HOUR, order
 
 
 async def captured_without_webhook(market, **changes):
@@ -38,6 +45,89 @@ async def test_an_event_is_stored_once_whatever_its_unsigned_id(solo):
     replay = await solo.control("webhooks/replay", reference=payment["id"], times=20, new_event_ids=True)
     assert set(replay["statuses"]) == {200}
     assert await solo.sql("SELECT id FROM inbox ORDER BY id") == stored
+
+
+async def test_a_retry_that_runs_into_the_next_week_is_stored_once(market):
+    today = day_of(market.now())
+    monday = start_of_day(today + timedelta(days=14 - today.weekday()))
+    for instant in (monday - timedelta(minutes=5), monday + timedelta(minutes=5)):
+        await market.skip_to(instant)
+        assert (await market.webhook("razorpay", b'{"event": "invoice.paid"}')).status == 200
+    assert await market.sql("SELECT outcome FROM inbox") == [("ignored",)]
+
+
+async def test_a_webhook_is_applied_by_the_transaction_that_stores_it_and_is_never_queued(market):
+    payment, event = await captured_without_webhook(market)
+    assert (await market.webhook("razorpay", json.dumps(event).encode())).status == 200
+    together = (
+        "SELECT outcome, tries, inbox.xmin = payments.xmin FROM inbox, payments WHERE status = 'SUCCEEDED'"
+    )
+    assert await market.sql(together) == [("applied", 0, True)]
+    assert await market.sql("SELECT subject_id FROM inbox") == [(payment["checkout_id"],)]
+    assert await market.sql("TABLE inbox_queue") == []
+
+
+@pytest.mark.parametrize("obstacle", ["its checkout is locked", "the rule fails", "it takes too long"])
+async def test_a_webhook_that_cannot_be_applied_at_once_is_acknowledged_and_applied_later(
+    market, monkeypatch, obstacle
+):
+    payment, event = await captured_without_webhook(market)
+    async with market.database.transaction() as connection:
+        with monkeypatch.context() as patch:
+            if obstacle == "its checkout is locked":
+                patch.setattr(inbox, "_APPLY_AT_ONCE_SECONDS", 3600)
+                await connection.execute("SELECT FROM checkouts FOR UPDATE")
+            elif obstacle == "the rule fails":
+                patch.setattr(results, "apply_webhook", lambda *_: 1 / 0)
+                patch.setattr(inbox.log, "exception", lambda *_, **__: None)
+            else:
+                patch.setattr(inbox, "_APPLY_AT_ONCE_SECONDS", 0.01)
+                await connection.execute("LOCK charges")
+            for _ in ("first", "repeat"):
+                sent = market.webhook("razorpay", json.dumps(event).encode())
+                assert (await asyncio.wait_for(sent, 30)).status == 200
+            assert len(await market.sql("SELECT FROM inbox JOIN inbox_queue USING (id)")) == 1
+    await market.wait(2)
+    assert (await market.reload(payment))["history"][-1]["cause"] == "webhook"
+    assert await market.journals(payment) == ["capture", "fees"]
+    assert await market.sql("SELECT outcome FROM inbox") == [("applied",)]
+    assert await market.sql("TABLE inbox_queue") == []
+
+
+async def test_a_stored_webhook_is_verified_again_unless_something_was_cut_from_it(solo, monkeypatch):
+    by_upi, by_card = await solo.paid(), await solo.finish(await solo.pay(method="card"), method="card")
+
+    async def shown(payment):
+        stored = await solo.stored_webhooks("subject_id = $1", payment["checkout_id"])
+        return [await solo.get(f"/inbox/{each}") for each in stored]
+
+    phone = BUYER["phone"][-10:]
+    assert {each["signature"] for each in await shown(by_card)} == {"not_kept"}
+    assert {(each["signature"], phone in each["body"]) for each in await shown(by_upi)} == {("valid", False)}
+    assert all(phone.encode() in body for body in (await solo.stored_webhooks()).values())
+    assert not await solo.sql("SELECT FROM inbox WHERE position($1 IN ciphertext) > 0", phone.encode())
+    assert await solo.sql("SELECT max(pg_column_size(inbox)) < 560 FROM inbox") == [(True,)]
+
+    monkeypatch.setattr(solo.stack.services.router.connectors[solo.provider], "_webhook_secrets", [b"new"])
+    assert {each["signature"] for each in await shown(by_upi)} == {"no_matching_secret"}
+
+
+async def test_a_webhook_keeps_its_contacts_only_while_an_erasure_can_find_it(market):
+    _, foreign = await captured_without_webhook(
+        market, order_id="order_SomebodyElses", id="pay_SomebodyElses"
+    )
+    for event in (foreign, foreign | {"event": "invoice.paid"}, foreign | {"event": "payment.teleported"}):
+        await market.webhook("razorpay", json.dumps(event).encode())
+    await market.wait()
+    phone = BUYER["phone"][-10:].encode()
+    assert [phone in body for body in (await market.stored_webhooks()).values()] == [True, False, False]
+    await market.wait(2 * HOUR)
+    assert not any(phone in body for body in (await market.stored_webhooks()).values())
+
+
+def test_the_dictionary_that_stored_webhooks_point_into_is_unchanged():
+    """Text may be added at its start."""
+    assert sha256(compression._DICTIONARY[-3081:]).hexdigest()[:16] == "83c791940dd710d1"
 
 
 async def test_an_old_event_is_not_trusted_and_only_prompts_a_check(market):
@@ -152,7 +242,7 @@ async def test_a_webhook_that_puts_a_dispute_on_another_payment_is_a_case(market
     disputed, other = await market.paid(), await market.paid()
     await market.control("disputes", reference=disputed["id"], status="open")
     await market.wait()
-    ((body,),) = await market.sql("SELECT body FROM inbox WHERE body LIKE '%dispute.created%'")
+    (body,) = (await market.stored_webhooks("event_type = 'payment.dispute.created'")).values()
     event, payment = json.loads(body), (await market.razorpay_event(other))["payload"]["payment"]
     event["payload"]["payment"] = payment
     event["payload"]["dispute"]["entity"]["payment_id"] = payment["entity"]["id"]

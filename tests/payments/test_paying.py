@@ -49,7 +49,7 @@ async def test_of_a_card_only_the_network_last_four_and_token_are_kept(solo):
     payment = await solo.finish(payment, method="card")
     assert payment["card"].keys() == {"network", "last4", "token"}
     assert len(payment["card"]["last4"]) == 4
-    for (body,) in await solo.sql("SELECT body FROM inbox"):
+    for body in (await solo.stored_webhooks()).values():
         assert b"issuer" not in body
         assert b"card_bank_name" not in body
 

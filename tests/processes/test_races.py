@@ -140,14 +140,8 @@ async def test_one_signed_event_from_twenty_connections_has_one_effect(servers):
         reply.status for reply in await race(servers, 20, lambda server: server.webhook("razorpay", event))
     } == {200}
     await wait_until(market, payment, status="SUCCEEDED")
-    assert (
-        len(
-            await market.sql(
-                "SELECT FROM inbox WHERE position($1 IN body) > 0", payment["provider_order_id"].encode()
-            )
-        )
-        == 1
-    )
+    stored = "SELECT FROM inbox WHERE coalesce(subject_id, $1) = $1"  # The copy may still be queued.
+    assert len(await market.sql(stored, payment["checkout_id"])) == 1
     assert await market.journals(payment) == ["capture", "fees"]
 
 

@@ -154,9 +154,9 @@ async def _payments(harness):
     await harness.fires()
 
     # No worker can claim a row that is locked.
-    await market.sql("UPDATE inbox SET outcome = NULL, due_at = $1", market.now() + timedelta(minutes=1))
+    await market.queue_webhooks_as_unread(market.now() + timedelta(minutes=1))
     async with market.database.transaction() as connection:
-        await connection.execute("SELECT FROM inbox FOR UPDATE; SELECT FROM payments FOR UPDATE")
+        await connection.execute("SELECT FROM inbox_queue FOR UPDATE; SELECT FROM payments FOR UPDATE")
         _advance_clock(market, DAY + 2 * HOUR)
         await harness.fires("WebhooksWaiting", "WorkOverdue")
     await market.wait()

@@ -74,6 +74,7 @@ async def test_nothing_is_sent_or_acknowledged_on_a_commit_that_the_standby_lack
     checkout, paid, unannounced = await market.checkout(), await market.paid(), await market.pay()
     await market.control("pay", reference=unannounced["id"], outcome="success", webhooks=False)
     webhook = json.dumps(await market.razorpay_event(unannounced)).encode()
+    for_a_worker = json.dumps(await market.razorpay_event(paid, age_seconds=3 * 86400)).encode()
     await market.wait()
     await market.sql("UPDATE deliveries SET due_at = due_at + interval '1 day'")
     calls, deliveries = await market.calls(), len(shop.requests)
@@ -89,6 +90,7 @@ async def test_nothing_is_sent_or_acknowledged_on_a_commit_that_the_standby_lack
                 await market.try_to_pay(checkout, key="pay"),
                 await market.call("POST", f"/payments/{paid['id']}/refunds", refund, key="refund"),
                 await market.webhook("razorpay", webhook),
+                await market.webhook("razorpay", for_a_worker),
                 await market.call("POST", "/payout-runs"),
                 await market.call("GET", f"/payments/{paid['id']}"),
                 await market.call("GET", "/events"),

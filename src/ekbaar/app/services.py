@@ -76,7 +76,7 @@ from ekbaar.payouts.runs.service import Runs
 from ekbaar.payouts.sending import PayoutSender
 from ekbaar.payouts.service import Payouts
 from ekbaar.payouts.unit_of_work import PayoutUnitOfWork
-from ekbaar.providers.inbox import Inbox
+from ekbaar.providers.inbox.service import Inbox
 from ekbaar.providers.jobs import ProviderJobs
 from ekbaar.providers.payout_providers import PayoutProviders
 from ekbaar.providers.routing import Router
@@ -171,7 +171,7 @@ class Services:
             name: with_reversals(webhooks.channel(connector), bulk, name)
             for name, connector in router.connectors.items()
         }
-        self.inbox = Inbox(database, runtime, scheduler, channels | payout_sender.channels())
+        self.inbox = Inbox(database, runtime, scheduler, vault, channels | payout_sender.channels())
 
         # Reconciliation
         self.source_files = SourceFiles(runtime, vault)
@@ -225,7 +225,7 @@ class Services:
         freeze = recovery.freeze_check
         work: list[Job[Any] | PeriodicTask] = [
             # Jobs, which claim rows as they fall due
-            self.inbox.job(),  # apply providers' webhooks
+            self.inbox.job(),  # apply the webhooks that could not be applied as they arrived
             *map(freeze.deferred_after_long_gap, status_checks.jobs()),  # poll pending payments, close orders
             *self.refunds.jobs(),  # send and poll refunds
             *self.disputes.jobs(),  # send our answers to disputes, and poll them
@@ -247,7 +247,8 @@ class Services:
             running_balance_task(database, final_through("journals")),
             compact_rollups_task(database),
             partitioning_task(database, runtime),
-            pruning_task(database, runtime),  # idempotency keys, webhooks and import previews
+            pruning_task(database, runtime),  # idempotency keys and import previews
+            self.inbox.periodic_task(),  # prune webhooks
             self.erasures.periodic_task(),  # erase buyers
             prune_risk_task(database, runtime),
             prune_events_task(database, runtime, settings),

@@ -17,7 +17,7 @@ from ekbaar.payments.rules import checkouts, timers
 from ekbaar.payments.unit_of_work import CheckoutUnitOfWork
 from ekbaar.payments.views import CheckoutView, checkout_view
 from ekbaar.payments.waiting_room import WaitingRoom
-from ekbaar.providers.inbox import OLDEST_UNREAD
+from ekbaar.providers.inbox.store import OLDEST_UNREAD
 from ekbaar.sellers.directory import Sellers
 
 _TIMERS_AT_ONCE = 256

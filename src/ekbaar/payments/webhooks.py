@@ -1,4 +1,4 @@
-"""Applying a stored gateway webhook to its checkout. `providers.inbox` receives, verifies and queues it."""
+"""Applying a gateway's webhook to its checkout. `providers.inbox` verifies it, and queues it if this raises."""
 
 from functools import partial
 
@@ -7,11 +7,12 @@ import asyncpg
 from ekbaar.infra.db.batching import Batcher
 from ekbaar.infra.db.pool import Database
 from ekbaar.payments.attempt_lookup import attempt_id_sql
-from ekbaar.payments.change import ReceivedUpdate
+from ekbaar.payments.change import CheckoutChange, ReceivedUpdate
 from ekbaar.payments.records import Cause, Payment
 from ekbaar.payments.rules import check_schedule, results
 from ekbaar.payments.unit_of_work import CheckoutUnitOfWork
-from ekbaar.providers.inbox import Channel, Deferred
+from ekbaar.providers.inbox import store
+from ekbaar.providers.inbox.channels import Applied, Channel, Deferred, Message
 from ekbaar.providers.interface.errors import WebhookParseError
 from ekbaar.providers.interface.gateway import ChargeState, GatewayConnector, OrderUpdate
 
@@ -30,26 +31,21 @@ class Webhooks:
     def channel(self, connector: GatewayConnector) -> Channel:
         return Channel(connector.verify_webhook, partial(self._apply, connector))
 
-    async def _apply(self, connector: GatewayConnector, body: bytes, is_trusted: bool) -> str | None:
-        """Returns the id of the checkout. An untrusted webhook only schedules a status check."""
-        update = connector.parse_webhook(body)
+    async def _apply(self, connector: GatewayConnector, message: Message) -> Applied | None:
+        update = connector.parse_webhook(message.body)
         if update is None:
             return None
+        if not message.is_trusted:
+            message.leave_to_worker()  # Or each replay of it would cost a status check.
         attempt_id, *of_charges = await self._finder.submit((connector.name, _provider_ids(update)))
         if attempt_id is None:
             # It may be somebody else's order on the same account.
             raise Deferred("it names no order or payment of ours", matters=_moves_money(update))
         if set(of_charges) - {attempt_id, None}:
             raise WebhookParseError("the payment that it names belongs to another order")
-        if not is_trusted:
-            scheduled = await self._unit_of_work.apply(
-                Payment, attempt_id, Cause.WEBHOOK, check_schedule.request_full_check
-            )
-            return scheduled.aggregate.checkout.id
+        apply = self._unit_of_work.apply if message.is_queued else self._unit_of_work.apply_unless_locked
         try:
-            applied = await self._unit_of_work.apply(
-                Payment, attempt_id, Cause.WEBHOOK, results.apply_webhook, ReceivedUpdate(update)
-            )
+            applied = await apply(Payment, attempt_id, Cause.WEBHOOK, _apply_and_save, update, message)
         except asyncpg.UniqueViolationError as error:
             # Each of these tables is unique on the aggregator's id.
             if getattr(error, "table_name", None) not in ("refund_tries", "disputes"):
@@ -57,7 +53,7 @@ class Webhooks:
             raise WebhookParseError("the refund or dispute that it names belongs to another order") from error
         if not applied.result:
             raise Deferred("it is about a capture that the aggregator has not shown us")
-        return applied.aggregate.checkout.id
+        return Applied(applied.aggregate.checkout.id, is_saved=True)
 
     async def _find_attempts(self, wanted: list[tuple[str, list[str]]]) -> list[list[str | None]]:
         """The attempt that each of an aggregator's ids belongs to."""
@@ -65,6 +61,16 @@ class Webhooks:
         rows = await self._database.fetch(_ATTEMPTS, *zip(*pairs, strict=True))
         found = {(provider, their_id): attempt_id for provider, their_id, attempt_id in rows}
         return [[found[provider, each] for each in ids] for provider, ids in wanted]
+
+
+def _apply_and_save(change: CheckoutChange, attempt: Payment, update: OrderUpdate, message: Message) -> bool:
+    """False if it must be applied again. An untrusted webhook only schedules a status check."""
+    if not message.is_trusted:
+        check_schedule.request_full_check(change, attempt)
+    elif not results.apply_webhook(change, attempt, ReceivedUpdate(update)):
+        return False
+    change.also_write(store.save, message.applied_to(change.checkout.id, is_erased=change.checkout.is_erased))
+    return True
 
 
 def _provider_ids(update: OrderUpdate) -> list[str]:

@@ -13,7 +13,7 @@ from ekbaar.payouts.rules import results, sending
 from ekbaar.payouts.rules.sending import Preflight, Send
 from ekbaar.payouts.unit_of_work import PayoutUnitOfWork
 from ekbaar.providers.freeze import Alarm, FreezeCheck, raise_alarm
-from ekbaar.providers.inbox import Channel, Deferred
+from ekbaar.providers.inbox.channels import Applied, Channel, Deferred, Message
 from ekbaar.providers.interface.errors import ProviderError, RetryableError
 from ekbaar.providers.interface.payouts import PayoutConnector, PayoutState
 from ekbaar.providers.jobs import Claim, QueueTable
@@ -93,17 +93,20 @@ class PayoutSender:
         else:
             await self._unit_of_work.apply(claim.id, sending.apply_send_reply, claim.lease, reply)
 
-    async def _apply_webhook(self, connector: PayoutConnector, body: bytes, is_trusted: bool) -> str | None:
-        update = connector.parse_webhook(body)
+    async def _apply_webhook(self, connector: PayoutConnector, message: Message) -> Applied | None:
+        update = connector.parse_webhook(message.body)
         if update is None:
             return None
+        message.leave_to_worker()
         found = await self._unit_of_work.find(update.reference) if update.reference else None
         if found is None and update.reference:
             await self._alarm_if_not_issued(connector.name, update.reference)
         if found is None or found[0].provider != connector.name:
             raise Deferred("it names no payout of ours", matters=update.state is PayoutState.PAID)
-        await self._unit_of_work.apply(found[0].id, results.apply_webhook, update, is_trusted=is_trusted)
-        return found[0].id
+        await self._unit_of_work.apply(
+            found[0].id, results.apply_webhook, update, is_trusted=message.is_trusted
+        )
+        return Applied(found[0].id)
 
     async def _alarm_if_not_issued(self, provider: str, reference: str) -> None:
         """A payout is committed before it is sent, so a webhook for an id not yet issued proves that data was lost."""

@@ -12,7 +12,7 @@ The modules beside them are what Ekbaar does around any connector, and name none
     circuit_breaker, rate_*       limit calls; `health` shares their state between processes
     jobs, retries                 make calls in the background
     next_actions                  falls back to hosted UPI
-    inbox, redaction              store and process webhooks
+    inbox, redaction              store and apply webhooks
     settlement_reports            recognises and reads a settlement report
     freeze                        stops refunds and payouts after a database restore
 """

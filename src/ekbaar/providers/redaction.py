@@ -1,4 +1,4 @@
-"""Removing personal data from a webhook before it is stored. No rule reads it, so none is kept to be erased later."""
+"""Removing personal data from a webhook: when it is shown, and from the stored copy when that must hold none."""
 
 import re
 from collections.abc import Mapping
@@ -40,7 +40,7 @@ class ReceivesWebhooks(Protocol[T]):
 
 
 def parse_as_stored(connector: ReceivesWebhooks[T], headers: Mapping[str, str], body: bytes) -> T | None:
-    """What the inbox would make of a webhook, for checking a connector without a database."""
+    """What the inbox would make of a redacted webhook, as on a retry. It checks a connector without a database."""
     return connector.parse_webhook(redact_contacts(connector.verify_webhook(headers, body).body))
 
 

@@ -10,7 +10,8 @@ import pytest
 
 from ekbaar.app.api import admission
 from ekbaar.payments import order_limiter
-from ekbaar.providers import inbox, routing
+from ekbaar.providers import routing
+from ekbaar.providers.inbox import service as inbox
 from tests.market import cart, eventually
 
 
@@ -102,9 +103,9 @@ async def test_no_new_order_is_taken_while_webhooks_pile_up_unread(market, monke
     async def answers(status):
         return (await market.call("POST", "/checkouts", cart())).status == status
 
-    await market.sql("UPDATE inbox SET outcome = NULL, due_at = $1", market.now() + timedelta(seconds=50))
+    await market.queue_webhooks_as_unread(market.now() + timedelta(seconds=50))
     async with market.database.transaction() as connection:
-        await connection.execute("SELECT FROM inbox FOR UPDATE")  # so that no worker can claim them
+        await connection.execute("SELECT FROM inbox_queue FOR UPDATE")  # so that no worker can claim them
         market.stack.services.runtime.clock.move_to(market.now() + timedelta(seconds=55))
         await eventually(lambda: answers(503))
         assert (await market.get(f"/payments/{payment['id']}"))["status"] == "SUCCEEDED"

@@ -36,6 +36,8 @@ async def columns_containing(market, traces):
                 if table == "source_file_parts" and column == "content":
                     async with market.database.connection() as connection:
                         value = [part async for part in services.source_files.content(connection, row[0])]
+                if table == "inbox" and column == "ciphertext":
+                    value = await services.inbox.content(row["id"])
                 if any(trace in str(value).lower() for trace in traces):
                     columns.add(f"{table}.{column}")
     return columns
@@ -75,6 +77,7 @@ async def test_nothing_of_an_erased_buyer_is_left_and_their_money_still_moves(so
         "dispute_evidence.content",
         "disputes.answer",
         "events.body",
+        "inbox.ciphertext",
     }
 
     erasure = await erase(solo, buyer_id=ERASED_BUYER["id"])

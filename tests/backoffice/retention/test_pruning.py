@@ -35,9 +35,10 @@ async def test_old_keys_and_webhooks_are_pruned_unless_a_case_or_a_refund_is_ope
     await market.reload(await market.refund(owed, 1_00, key="pending"))
     await market.stack.services.previews.add("report.csv", b"never imported")
     await market.sql(
-        "INSERT INTO inbox (id, channel, digest, body, received_at, outcome, due_at)"
-        " VALUES ('msg_0', 'razorpay', '', '', now(), 'waiting', now() + interval '1000 days')"
+        "INSERT INTO inbox (id, week, channel, digest, ciphertext, received_at, outcome, tries, is_redacted)"
+        " VALUES ('msg_0', current_date, 'razorpay', '', '', now(), 'waiting', 1, false)"
     )
+    await market.sql("INSERT INTO inbox_queue (id, due_at) VALUES ('msg_0', now() + interval '1000 days')")
     keys, subjects = await kept(market)
 
     await market.skip(29 * DAY)
@@ -73,7 +74,7 @@ async def test_the_books_are_intact_after_eight_years_of_pruning(open_market):
     await market.skip(9 * DAY)
     await market.run_payouts()
     files = [await finance.download(owner) for owner in ("cashfree", "bank")]
-    await market.skip(91 * DAY)
+    await market.skip(99 * DAY)
     assert [await count(market, table) for table in ("inbox", "idempotency_keys")] == [0, 0]
 
     for file in files:

@@ -4,7 +4,6 @@ import json
 
 import asyncpg
 
-from ekbaar.providers.inbox import OLDEST_UNREAD
 from tests.market import BUYER, MINUTE
 
 # Tables that stay small, or that are queues and so are read whole.
@@ -96,7 +95,7 @@ def full_scans(plan, first_columns, parents, table=None, is_limited=False):
     if kind in SCANS and table not in SMALL:
         condition = plan.get("Index Cond", "")
         is_searched = bool(condition) and first_columns[index] in condition
-        if index.endswith(("_due", "_unpublished")):
+        if index.endswith(("_due", "_unpublished", "_unread")):
             is_head = is_limited or "Subplan Name" in plan  # as in EXISTS
             is_searched = is_head or (is_searched and "due_at <" in condition)
         if not is_searched:
@@ -148,10 +147,6 @@ async def test_no_hot_statement_reads_a_whole_table(market, open_receiver, monke
                 nulls = f"({', '.join(['NULL'] * len(arguments))})" if arguments else ""
                 plan = json.loads(await connection.fetchval(f"EXPLAIN (FORMAT JSON) EXECUTE {name}{nulls}"))
                 reads = list(full_scans(plan[0]["Plan"], first_columns, parents))
-                if (
-                    OLDEST_UNREAD in query
-                ):  # It reads the backlog of webhooks, which load shedding keeps short.
-                    reads = [each for each in reads if each != "inbox_due"]
                 found += [(name, each, " ".join(query.split())) for each in reads]
             await connection.execute("ROLLBACK")
     assert not found, "\n".join(map(str, found))

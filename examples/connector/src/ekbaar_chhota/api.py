@@ -56,4 +56,9 @@ class Api:
         signed_at = None
         with suppress(MalformedJson):
             signed_at = unix_time(pick(parse_json(body), "at"))
-        return VerifiedWebhook(body=body, signed_at=signed_at, event_id=None)
+        return VerifiedWebhook(
+            body=body,
+            signed_at=signed_at,
+            event_id=None,
+            signature_headers={"signature": headers["signature"]},
+        )

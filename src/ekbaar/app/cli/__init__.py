@@ -25,6 +25,7 @@ from ekbaar.app.cli import (
     tax,
     trial,
     waiting_room,
+    webhooks,
 )
 from ekbaar.app.logs import configure_logging
 from ekbaar.core.errors import ApiError, SetupError
@@ -71,6 +72,7 @@ app.add_typer(controls.app)
 app.add_typer(approvals.app)
 app.add_typer(keys.app)
 app.add_typer(erasures.app)
+app.add_typer(webhooks.app)
 app.add_typer(waiting_room.app)
 app.add_typer(partitions.app, name="partitions")
 

@@ -21,7 +21,7 @@ from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.infra.events.relay import relay_lag
 from ekbaar.providers.freeze import read_freeze
 from ekbaar.providers.health import HealthStore, ProviderHealth
-from ekbaar.providers.inbox import OLDEST_UNREAD
+from ekbaar.providers.inbox.store import OLDEST_UNREAD
 
 # Half of Prometheus's usual timeout, so that a frozen database costs a scrape only these gauges.
 _TIMEOUT_SECONDS = 5
@@ -78,7 +78,9 @@ _METRICS = [
         f"SELECT min(created_at) FROM payments WHERE {_IN_DOUBT}",
     ),
     _Metric(
-        "ekbaar_webhook_wait_seconds", "Age of the oldest webhook that no worker has read.", OLDEST_UNREAD
+        "ekbaar_webhook_wait_seconds",
+        "Age of the oldest queued webhook that no worker has read.",
+        OLDEST_UNREAD,
     ),
     _Metric(
         "ekbaar_work_overdue_seconds",

@@ -20,13 +20,8 @@ from ekbaar.risk.refusal_log import REFUSALS, RiskRefusal
 _MAX_FAILED_PAYOUTS = 5
 # A payout with an approval pays a chosen amount. One from a run, or recovered after a restore, pays the whole balance.
 _WHOLE_BALANCE_PAYOUTS = "seller_id = $1 AND created_at >= $2 AND approval_id IS NULL"
-# Such as payment.captured or PAYMENT_SUCCESS_WEBHOOK. It is only displayed, so a miss does no harm.
-_WEBHOOK_NAME = '"(?:event|type)": *"([a-z]+[.][a-z_.]+|[A-Z_]+_(?:WEBHOOK|CREATED|UPDATED|CLOSED))"'
 
-_WEBHOOKS = """
-    SELECT id, channel, received_at, outcome, substring(encode(body, 'escape') FROM $2::text) AS name
-    FROM inbox WHERE subject_id = $1
-"""
+_WEBHOOKS = "SELECT id, channel, received_at, outcome, event_type AS name FROM inbox WHERE subject_id = $1"
 _EVENTS = "SELECT id, type, created_at FROM events WHERE checkout_id = $1"
 _SETTLEMENTS = """
     SELECT batches.*, journals.id AS journal_id, kind AS journal_kind, cause_id, occurred_at AS journal_at
@@ -98,7 +93,7 @@ async def load_trace(connection: Connection, aggregate: CheckoutAggregate) -> Mo
     return MoneyTrace(
         aggregate=aggregate,
         journals=journals,
-        webhooks=await fetch_records(connection, WebhookRow, _WEBHOOKS, checkout_id, _WEBHOOK_NAME),
+        webhooks=await fetch_records(connection, WebhookRow, _WEBHOOKS, checkout_id),
         events=await fetch_records(connection, EventRow, _EVENTS, checkout_id),
         cases=await fetch_records(
             connection, Case, "SELECT * FROM cases WHERE checkout_id = $1", checkout_id

@@ -11,7 +11,7 @@ from ekbaar.core.paging import Page, to_page
 from ekbaar.infra.cases.queue import Case
 from ekbaar.infra.db.pool import Connection
 from ekbaar.infra.events.subscribers import Delivery
-from ekbaar.providers.inbox import OLDEST_UNREAD
+from ekbaar.providers.inbox.store import OLDEST_UNREAD
 
 
 class WorkCounts(Struct, frozen=True):

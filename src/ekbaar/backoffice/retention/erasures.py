@@ -24,6 +24,7 @@ from ekbaar.payments.requests import Email, Phone
 from ekbaar.payments.rules.erasure import ERASED, erase_buyer
 from ekbaar.payments.saved_cards import SavedCards
 from ekbaar.payments.unit_of_work import CheckoutUnitOfWork
+from ekbaar.providers.inbox.store import redact_messages_about
 
 # Small, since every checkout in a batch stays locked until the batch commits.
 _CHECKOUTS_AT_ONCE = 20
@@ -190,6 +191,7 @@ class ErasureService:
             if (await self.unit_of_work.apply_within(connection, Checkout, checkout_id, erase_buyer))[0]
         ]
         await connection.execute(_ERASE_COPIES, erased, _IN_EVENTS)
+        await redact_messages_about(connection, self.vault, erased)
         if erased:  # Until it closed, a checkout could save another card.
             await cards.mark_again(connection, list(customer_ids))
             customer_ids.update(await cards.mark_guests_of(connection, erased))

@@ -148,7 +148,8 @@ class GatewayContract(GatewayFixtures[GatewayFake]):
         await driver.fake.pay(driver.reference, "success")
         await driver.fake.run_due()
         headers, body = driver.harness.webhooks[-1]
-        driver.connector.verify_webhook(headers, body)
+        kept = driver.connector.verify_webhook(headers, body).signature_headers
+        driver.connector.verify_webhook(kept, body)
         stranger = driver.connect(key_secret="another", webhook_secrets=["another"])
         for connector, webhook in [
             (driver.connector, (headers, body.replace(b"159", b"959"))),
@@ -158,7 +159,9 @@ class GatewayContract(GatewayFixtures[GatewayFake]):
             with pytest.raises(errors.BadSignature):
                 connector.verify_webhook(*webhook)
 
-    async def test_no_stored_webhook_holds_the_buyers_contacts(self, driver: Driver, method: Method) -> None:
+    async def test_no_redacted_webhook_holds_the_buyers_contacts(
+        self, driver: Driver, method: Method
+    ) -> None:
         await driver.start_payment(method)
         await driver.fake.pay(driver.reference, "success")
         await driver.fake.run_due()

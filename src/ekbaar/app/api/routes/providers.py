@@ -6,7 +6,7 @@ from litestar.params import FromPath
 from ekbaar.app.api.request import PUBLIC, ApiRequest, Cursor, OptionalLimit, needs, page_of
 from ekbaar.core.paging import Page
 from ekbaar.infra.access.keys import Scope
-from ekbaar.providers.inbox import MessageView
+from ekbaar.providers.inbox.service import MessageView
 from ekbaar.providers.payout_providers import payout_channel
 from ekbaar.providers.routing import RouteView
 
@@ -27,7 +27,7 @@ async def receive_payout_webhook(request: ApiRequest, provider: FromPath[str]) -
 
 @get("/inbox/{message_id:str}", opt=needs(Scope.ADMIN))
 async def get_message(request: ApiRequest, message_id: FromPath[str]) -> MessageView:
-    """A webhook as it came, less contacts and card details."""
+    """A stored webhook, less contacts and card details. Its `signature` is verified again with today's secrets."""
     return await request.services.inbox.get(message_id)
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from ekbaar.backoffice.recon.importing.settlement_lines import save_batches
 from ekbaar.backoffice.recon.locks import recon_transaction
 from ekbaar.infra.db.pool import Database
-from ekbaar.providers.inbox import Channel
+from ekbaar.providers.inbox.channels import Applied, Channel, Message
 from ekbaar.providers.registry import GATEWAYS
 
 # The batch may since have been resent under the same id. It then has another UTR, or has reached the bank.
@@ -19,15 +19,16 @@ def with_reversals(channel: Channel, database: Database, provider: str) -> Chann
     if (read_reversal := GATEWAYS.load(provider).read_reversal) is None:
         return channel
 
-    async def apply(body: bytes, is_trusted: bool) -> str | None:
-        if (batch := read_reversal(body)) is None:
-            return await channel.apply(body, is_trusted)
-        if not is_trusted:
+    async def apply(message: Message) -> Applied | None:
+        if (batch := read_reversal(message.body)) is None:
+            return await channel.apply(message)
+        if not message.is_trusted:
             return None
+        message.leave_to_worker()
         async with recon_transaction(database) as connection:
             if await connection.fetchval(_IS_STALE, provider, batch.id, batch.utr):
                 return None
             await save_batches(connection, provider, [batch])
-        return batch.id
+        return Applied(batch.id)
 
     return replace(channel, apply=apply)

@@ -50,6 +50,7 @@ def verify_event(secrets: Sequence[bytes], headers: Mapping[str, str], body: byt
         body=redact_card_details(body, _redact_card),
         signed_at=unix_time(int(timestamp[1])),
         event_id=text(headers.get("x-idempotency-key")),
+        signature_headers={name: headers[name] for name in ("x-webhook-signature", "x-webhook-timestamp")},
     )
 
 

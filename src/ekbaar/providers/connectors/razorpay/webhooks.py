@@ -57,6 +57,7 @@ def verify_event(secrets: Sequence[bytes], headers: Mapping[str, str], body: byt
         body=redact_card_details(body, _redact_card) if _MAY_HAVE_CARD.search(body) else body,
         signed_at=signed_at,
         event_id=text(headers.get("x-razorpay-event-id")),
+        signature_headers={"x-razorpay-signature": headers["x-razorpay-signature"]},
     )
 
 
