@@ -18,7 +18,7 @@ _TABLES = (
         "idempotency_keys",
         "inbox",
         "events",
-        "deliveries",
+        "event_positions",
     ),
     *("journals", "entries", "assessments", "tax_changes", "receivables"),
 )

@@ -222,7 +222,7 @@ class _LoadTest:
                 """
                 SELECT sum(pg_total_relation_size(oid))::bigint FROM pg_class
                 WHERE relname ~ '^(balance|attempt|money)_changes$|^unsealed$'
-                    OR relname ~ '^inbox_queue$|^(deliveries|payments)_due$|^events_unpublished$'
+                    OR relname ~ '^(deliveries|payments)_due$|^inbox_queue$|^unpublished_events$|^delivery_batches$'
                 """
             )
         sample = Sample(

@@ -10,5 +10,6 @@ CREATE ROLE ekbaar_debezium LOGIN REPLICATION;
 GRANT USAGE ON SCHEMA public TO ekbaar_debezium;
 GRANT SELECT ON public.events TO ekbaar_debezium;
 
--- A row is updated when it is given its position, and deleted when it is pruned. Neither is a new event.
-CREATE PUBLICATION ekbaar_events FOR TABLE public.events WITH (publish = 'insert');
+-- A row is updated when a buyer is erased, and may be deleted when it is pruned. Neither is a new event.
+-- The table is partitioned by week, and the connector must see every week's rows under the one name.
+CREATE PUBLICATION ekbaar_events FOR TABLE public.events WITH (publish = 'insert', publish_via_partition_root = true);

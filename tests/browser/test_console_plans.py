@@ -19,6 +19,7 @@ FIXED_SIZE_TABLES = {
         "logins",
         "sessions",
         "subscribers",
+        "delivery_cursors",
         "bank_rules",
         "provider_health",
         "migrations",

@@ -75,7 +75,7 @@ async def test_debezium_sends_what_the_relay_sends_and_loses_nothing_with_its_sl
     await market.add_bank_account("silks")
     await market.earn("silks", 100_00)
     ids = await emit_for(market, ["wool"] * 5)
-    await market.sql("UPDATE events SET type = type WHERE id = $1", ids[0])  # now last in the table's file
+    await market.sql("UPDATE events SET body = body WHERE id = $1", ids[0])  # now last in the table's file
 
     connector, url = json.loads((SHIPPED / "connector.json").read_text()), urlsplit(database_url)
     address = {"hostname": url.hostname, "port": str(url.port), "sslmode": "disable"}
@@ -100,7 +100,7 @@ async def test_debezium_sends_what_the_relay_sends_and_loses_nothing_with_its_sl
     assert contents(await to_thread(broker.read, relayed)) == contents(messages)
 
     before = await published(market)
-    await market.skip(91 * DAY)
+    await market.skip(99 * DAY)
     assert await published(market) == {}
     await market.paid()
     await to_thread(broker.await_more, topic, 11)

@@ -114,7 +114,7 @@ async def _processes(harness):
     assert await harness.now("ekbaar_provider_calls_total", endpoint="order", outcome="ok") == [1, 2]
     assert await harness.now("ekbaar_requests_total", route="unknown") == [3]
 
-    await market.sql("ALTER TABLE events ADD CONSTRAINT broken CHECK (position IS NULL) NOT VALID")
+    await market.sql("ALTER TABLE event_counter ADD CONSTRAINT broken CHECK (false) NOT VALID")
     await market.control("pay", reference=payment["id"], outcome="success")
 
     async def has_failed():
@@ -123,7 +123,7 @@ async def _processes(harness):
     await eventually(has_failed)
     _advance_clock(market, 2 * MINUTE)
     await harness.fires("WorkFailing", "EventsUnpublished")
-    await market.sql("ALTER TABLE events DROP CONSTRAINT broken")
+    await market.sql("ALTER TABLE event_counter DROP CONSTRAINT broken")
     for each in (first, worker):
         promtool("check", "metrics", given=await metrics_page(market.session, each))
 

@@ -155,7 +155,13 @@ async def test_a_rolling_restart_fails_no_request_and_no_payment(
                 is_over.set()
 
             await until(
-                market, "SELECT WHERE (SELECT count(*) FROM deliveries WHERE due_at IS NULL) = $1", len(paid)
+                market,
+                """
+                SELECT FROM delivery_cursors WHERE position = $1
+                    AND NOT EXISTS (SELECT FROM delivery_batches WHERE due_at IS NOT NULL)
+                    AND NOT EXISTS (SELECT FROM deliveries WHERE due_at IS NOT NULL)
+                """,
+                len(paid),
             )
         assert await market.sql("SELECT status, count(*) FROM payments GROUP BY 1") == [
             ("SUCCEEDED", len(paid))

@@ -251,7 +251,7 @@ class Services:
             self.inbox.periodic_task(),  # prune webhooks
             self.erasures.periodic_task(),  # erase buyers
             prune_risk_task(database, runtime),
-            prune_events_task(database, runtime, settings),
+            prune_events_task(bulk, runtime, settings),
             waiting_room.periodic_task(),  # delete expired slots
             penny_drops.periodic_task(),  # reassign accounts whose verifier is not configured
             recovery.periodic_task(),  # the heartbeat that detects a restore

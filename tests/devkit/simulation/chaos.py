@@ -174,7 +174,7 @@ class ChaosRun:
 
     async def has_unpublished_events(self):
         async with self.services.database.connection() as connection:
-            return await connection.fetchval("SELECT EXISTS (SELECT FROM events WHERE position IS NULL)")
+            return await connection.fetchval("SELECT EXISTS (SELECT FROM unpublished_events)")
 
     async def keep_killing(self):
         for name in cycle(self.random.sample(VICTIMS, len(VICTIMS))):

@@ -11,6 +11,8 @@ SMALL = {
     "api_keys",
     "provider_health",
     "subscribers",
+    "delivery_cursors",
+    "event_counter",
     "pruned_events",
     "relay",
     "balance_changes",
@@ -95,7 +97,9 @@ def full_scans(plan, first_columns, parents, table=None, is_limited=False):
     if kind in SCANS and table not in SMALL:
         condition = plan.get("Index Cond", "")
         is_searched = bool(condition) and first_columns[index] in condition
-        if index.endswith(("_due", "_unpublished", "_unread")):
+        if index == "unpublished_events_pkey":
+            is_searched = is_searched or is_limited
+        elif index.endswith(("_due", "_unread")):
             is_head = is_limited or "Subplan Name" in plan  # as in EXISTS
             is_searched = is_head or (is_searched and "due_at <" in condition)
         if not is_searched:

@@ -122,8 +122,9 @@ async def test_a_batch_that_a_restored_database_has_lost_does_not_move_the_curso
     await emit_for(market, "a")
     sender = Sender(market, [])
     sending = await sender.stall()
-    await market.sql("SELECT setval('event_positions', position, false) FROM events")
-    await market.sql("DELETE FROM events")
+    await market.database.execute(
+        "UPDATE event_counter SET position = 0; DELETE FROM event_positions; DELETE FROM events"
+    )
     (successor,) = await emit_for(market, "b")
     sender.is_awake.set()
     await sending

@@ -18,6 +18,8 @@ from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
 from ekbaar.infra.db.batching import Batcher
 from ekbaar.infra.db.pool import Connection, Database
+from ekbaar.infra.events.cursors import select_deliveries
+from ekbaar.infra.events.outbox import OLDEST_UNPUBLISHED
 from ekbaar.infra.events.relay import relay_lag
 from ekbaar.providers.freeze import read_freeze
 from ekbaar.providers.health import HealthStore, ProviderHealth
@@ -39,7 +41,7 @@ _LAST_FINISHED = """
         (SELECT min(applied_at) FROM migrations)
     )
 """
-_FIRST_PUBLISHED = "SELECT created_at FROM events WHERE position IS NOT NULL ORDER BY position LIMIT 1"
+_FIRST_PUBLISHED = "SELECT created_at FROM event_positions ORDER BY position LIMIT 1"
 _PROVIDERS_QUEUES = ("payments", "refunds", "disputes", "bank_accounts", "payouts")
 
 
@@ -96,20 +98,16 @@ _METRICS = [
     _Metric(
         "ekbaar_publish_lag_seconds",
         "Age of the oldest event that has not been published.",
-        "SELECT (SELECT created_at FROM events WHERE position IS NULL ORDER BY written LIMIT 1)",
+        f"SELECT ({OLDEST_UNPUBLISHED})",
     ),
     _Metric(
         "ekbaar_subscriber_lag_seconds",
         f"Age of the oldest event among the next {_MAX_ROWS} that a subscriber has yet to accept.",
         f"""
-        SELECT id, (
-            SELECT created_at FROM events WHERE id = (
-                SELECT min(event_id) FROM (
-                    SELECT event_id, delivered_at FROM deliveries
-                    WHERE subscriber_id = subscribers.id AND due_at IS NOT NULL ORDER BY due_at LIMIT {_MAX_ROWS}
-                ) next WHERE delivered_at IS NULL
-            )
-        ) FROM subscribers
+        SELECT subscriber_id, (
+            SELECT min(created_at) FROM ({select_deliveries(only_waiting=True, limit=_MAX_ROWS)}) AS waiting
+            WHERE delivered_at IS NULL
+        ) FROM delivery_cursors AS cursor ORDER BY subscriber_id
         """,
         ("subscriber",),
     ),

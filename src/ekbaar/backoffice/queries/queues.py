@@ -6,11 +6,13 @@ from typing import Any
 from msgspec import Struct
 
 from ekbaar.backoffice.queries import listing
-from ekbaar.backoffice.queries.listing import AFTER_ALL_IDS, PAGE_ROWS, Listing, fetch_records
-from ekbaar.core.paging import Page, to_page
+from ekbaar.backoffice.queries.listing import PAGE_ROWS, Listing, fetch_records
+from ekbaar.core.paging import Page
 from ekbaar.infra.cases.queue import Case
 from ekbaar.infra.db.pool import Connection
-from ekbaar.infra.events.subscribers import Delivery
+from ekbaar.infra.events.cursors import select_deliveries
+from ekbaar.infra.events.outbox import OLDEST_UNPUBLISHED
+from ekbaar.infra.events.subscribers import Delivery, page_deliveries
 from ekbaar.providers.inbox.store import OLDEST_UNREAD
 
 
@@ -116,7 +118,7 @@ async def list_open_cases(connection: Connection, subject: str) -> list[Case]:
 async def read_lag(connection: Connection) -> Lag:
     query = f"""
         SELECT ({OLDEST_UNREAD}) AS unread_webhook_at,
-               (SELECT created_at FROM events WHERE position IS NULL ORDER BY written LIMIT 1) AS unpublished_event_at
+               ({OLDEST_UNPUBLISHED}) AS unpublished_event_at
     """
     (found,) = await fetch_records(connection, Lag, query)
     return found
@@ -124,15 +126,11 @@ async def read_lag(connection: Connection) -> Lag:
 
 async def list_backlogs(connection: Connection) -> list[Backlog]:
     query = f"""
-        SELECT id, name, url, waiting, last_error,
-               (SELECT created_at FROM events WHERE id = oldest_id) AS oldest_at
-        FROM subscribers, LATERAL (
+        SELECT id, name, url, backlog.*
+        FROM subscribers JOIN delivery_cursors AS cursor ON subscriber_id = id, LATERAL (
             SELECT count(*) AS waiting, max(last_error) AS last_error,
-                   min(event_id) FILTER (WHERE delivered_at IS NULL) AS oldest_id
-            FROM (
-                SELECT * FROM deliveries WHERE subscriber_id = subscribers.id AND due_at IS NOT NULL
-                ORDER BY due_at LIMIT {listing.MAX_COUNT}
-            ) AS due
+                   min(created_at) FILTER (WHERE delivered_at IS NULL) AS oldest_at
+            FROM ({select_deliveries(only_waiting=True, limit=listing.MAX_COUNT)}) AS due
         ) AS backlog ORDER BY id
     """
     return await fetch_records(connection, Backlog, query)
@@ -141,16 +139,9 @@ async def list_backlogs(connection: Connection) -> list[Backlog]:
 async def list_deliveries(
     connection: Connection, subscriber_id: str, cursor: str | None, *, only_waiting: bool
 ) -> Page[DeliveryRow]:
-    due = f"AND due_at IS NOT NULL ORDER BY due_at LIMIT {listing.MAX_SCAN_ROWS}" if only_waiting else ""
-    query = f"""
-        SELECT * FROM (
-            SELECT * FROM (SELECT * FROM deliveries WHERE subscriber_id = $1 {due}) AS own
-            WHERE event_id < $2 ORDER BY event_id DESC LIMIT {PAGE_ROWS + 1}
-        ) AS page, LATERAL (SELECT type, created_at FROM events WHERE id = event_id LIMIT 1) AS event
-        ORDER BY event_id DESC
-    """
-    found = await fetch_records(connection, DeliveryRow, query, subscriber_id, cursor or AFTER_ALL_IDS)
-    return to_page(found, PAGE_ROWS, lambda row: row.event_id)
+    return await page_deliveries(
+        connection, DeliveryRow, subscriber_id, cursor, PAGE_ROWS, only_waiting=only_waiting
+    )
 
 
 async def read_case_suspense(connection: Connection, case: Case) -> int:

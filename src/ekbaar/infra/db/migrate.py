@@ -86,6 +86,8 @@ async def migrate(
             return await _Run(database, service_role, keys, report).migrate()
     except asyncpg.InsufficientPrivilegeError as error:
         raise SetupError(f"This role cannot migrate: {error}. {AS_OWNER}") from None
+    except asyncpg.RaiseError as error:  # A step that needs something done first says what.
+        raise SetupError(str(error)) from None
 
 
 async def require_current_schema(database: Database) -> None:

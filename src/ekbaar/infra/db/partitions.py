@@ -12,7 +12,7 @@ from ekbaar.core.errors import SetupError
 from ekbaar.infra.db.pool import Connection, Database
 
 # A row's week ends within seven days of it. One more day is allowed for getting the table's lock.
-_DROPPED_WITHIN = timedelta(days=8)
+DROPPED_WITHIN = timedelta(days=8)
 # A tenth of a second's work, so that no lock is held for long.
 _DELETED_AT_ONCE = 5000
 # Partitions are made seven days ahead, so a table with fewer left than this has been missed for days.
@@ -92,7 +92,7 @@ async def prune(database: Database, table: str, before: datetime) -> int:
         deleted: int = await connection.fetchval(
             "SELECT delete_expired_rows($1::text::regclass, $2, $3)",
             table,
-            before - _DROPPED_WITHIN,
+            before - DROPPED_WITHIN,
             _DELETED_AT_ONCE,
         )
         return deleted or int(await drop_expired_partitions(connection, table, before) is not None)

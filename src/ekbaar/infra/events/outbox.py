@@ -2,7 +2,8 @@
 
 Transactions do not commit in the order in which they write, so a reader that kept the highest id it had seen would
 skip the events of a slow one. Publishing closes that gap: one publisher at a time gives the committed events their
-positions, and queues a delivery for each subscriber. An open transaction delays only its own events.
+positions, in `event_positions`. It touches neither the events nor the subscribers, who each follow the positions with a
+cursor. An open transaction delays only its own events.
 """
 
 from collections.abc import Sequence
@@ -18,12 +19,13 @@ from ekbaar.core.errors import ApiError, Conflict, Invalid
 from ekbaar.core.paging import Page
 from ekbaar.core.runtime import Runtime
 from ekbaar.infra.db.batching import Batcher
-from ekbaar.infra.db.pool import Connection, Database, advisory_lock, await_standby
+from ekbaar.infra.db.pool import Connection, Database, await_standby
 from ekbaar.infra.db.rows import Table
 from ekbaar.infra.events.ids import next_occurrence
 from ekbaar.infra.events.restored_feed import find_recent_restore, without_suffix
 from ekbaar.infra.jobs.definitions import PeriodicTask
 
+# Some milliseconds of work, for which the counter's lock is held.
 _PUBLISH_AT_ONCE = 2000
 
 
@@ -78,35 +80,47 @@ class EventsPruned(Conflict):
 _EVENTS = Table("events", _Row)
 _DECODER = msgspec.json.Decoder(Event)
 
+# Of the row of `events` that is in scope, or NULL if it is not published.
+POSITION = """(
+    SELECT position FROM event_positions WHERE written = events.written AND created_at = events.created_at
+)"""
+OLDEST_UNPUBLISHED = "SELECT created_at FROM unpublished_events ORDER BY written LIMIT 1"
+
 # Events are pruned strictly in order, so nothing is missing after one that is kept. Nor is anything missing after
 # the last to be pruned, of the type that is being read.
-_CURSOR = """
-    SELECT position FROM events WHERE id = $1
+_CURSOR = f"""
+    SELECT {POSITION} FROM events WHERE id = $1
     UNION ALL
     SELECT last_position FROM pruned_events WHERE last_id = $1
         AND last_position = (SELECT max(last_position) FROM pruned_events WHERE $2::text IS NULL OR type = $2)
 """
 _FROM_THE_START = "SELECT 0 WHERE $1::text IS NULL"  # Each argument must be used.
 
-_PUBLISH = """
-    WITH next AS (
-        SELECT jsonb_object_agg(id, nextval('event_positions')) AS positions, array_agg(id) AS ids
-        FROM (SELECT id FROM events WHERE position IS NULL ORDER BY written LIMIT $1) AS in_order
+_PUBLISH = f"""
+    WITH taken AS (
+        DELETE FROM unpublished_events
+        WHERE written = ANY(ARRAY(SELECT written FROM unpublished_events ORDER BY written LIMIT {_PUBLISH_AT_ONCE}))
+        RETURNING *
     ), published AS (
-        UPDATE events SET position = ((SELECT positions FROM next) -> id)::bigint
-        WHERE id = ANY((SELECT ids FROM next)::text[])
-        RETURNING id, type
-    ), queued AS (
-        INSERT INTO deliveries (subscriber_id, event_id, due_at)
-        SELECT subscribers.id, published.id, $2
-        FROM published JOIN subscribers ON types IS NULL OR type = ANY(types)
+        INSERT INTO event_positions (position, written, created_at, event_id, type)
+        SELECT $1 + row_number() OVER (ORDER BY written), written, created_at, event_id, type FROM taken
+        RETURNING position, type
     )
-    SELECT count(*) FROM published
+    UPDATE event_counter SET position = latest.position, last_by_type = last_by_type || latest.by_type
+    FROM (
+        SELECT max(position) AS position, jsonb_object_agg(type, position) AS by_type
+        FROM (SELECT type, max(position) AS position FROM published GROUP BY type) AS of_each_type
+    ) AS latest
+    WHERE latest.position IS NOT NULL
+    RETURNING event_counter.position - $1
 """
 
 
 async def emit(connection: Connection, events: Sequence[Event]) -> None:
-    """Call it inside the transaction that makes the change which the events announce."""
+    """Call it inside the transaction that makes the change which the events announce.
+
+    The trigger `to_be_published` adds them to `unpublished_events`.
+    """
     rows = [
         _Row(each.id, each.type, each.checkout_id, each.seller_id, each.created_at, _key_of(each), each)
         for each in await _with_unique_ids(connection, events)
@@ -139,18 +153,19 @@ def _key_of(event: Event) -> str:
     return event.checkout_id or event.seller_id or event.data.id
 
 
-async def select_events(connection: Connection, clauses: str, *arguments: object) -> list[Event]:
-    rows = await connection.fetch(f"SELECT body FROM events {clauses}", *arguments)
-    return [_DECODER.decode(body) for (body,) in rows]
+def body_of(row: str) -> str:
+    """SQL for the body of the event that a row names by `event_id` and `created_at`."""
+    return f"(SELECT body FROM events WHERE id = {row}.event_id AND created_at = {row}.created_at)"
 
 
-async def lock_publishing(connection: Connection) -> None:
-    """Wait for any publisher to commit, and keep the others out until this transaction ends."""
-    await advisory_lock(connection, "publish")
+async def lock_publishing(connection: Connection) -> int:
+    """Keep every other publisher out until this transaction ends, and return the last position that was given."""
+    position: int = await connection.fetchval("SELECT position FROM event_counter FOR NO KEY UPDATE")
+    return position
 
 
 async def position_of(connection: Connection, event_id: str, field: str) -> int:
-    position: int | None = await connection.fetchval("SELECT position FROM events WHERE id = $1", event_id)
+    position: int | None = await connection.fetchval(f"SELECT {POSITION} FROM events WHERE id = $1", event_id)
     if position is None:
         raise await _missing_event_error(connection, event_id, field)
     return position
@@ -161,6 +176,26 @@ async def _missing_event_error(connection: Connection, event_id: str, field: str
     if is_old and event_id.startswith("evt_"):
         return EventsPruned(event_id, field)
     return Invalid(field, f"there is no event {event_id}")
+
+
+def _feed_query(
+    bounds: str, event_type: EventType | None, checkout_id: str | None, seller_id: str | None
+) -> str:
+    """At most $5 events whose `position` is within `bounds`. The filters are $2 to $4."""
+    matching = f"""
+        {bounds} AND {"type = ANY(ARRAY[$2::text])" if event_type else "$2::text IS NULL"}
+        AND {"checkout_id = $3" if checkout_id else "$3::text IS NULL"}
+        AND {"seller_id = $4" if seller_id else "$4::text IS NULL"}
+    """
+    if checkout_id or seller_id:
+        return f"""
+            SELECT body FROM events, LATERAL (SELECT {POSITION} AS position OFFSET 0) AS published
+            WHERE {matching} ORDER BY position LIMIT $5
+        """
+    return f"""
+        SELECT {body_of("published")} FROM event_positions AS published
+        WHERE {matching} ORDER BY {"type, position" if event_type else "position"} LIMIT $5
+    """
 
 
 class Outbox:
@@ -188,23 +223,19 @@ class Outbox:
         restore = await find_recent_restore(connection, self._runtime.now())
         event_id = without_suffix(cursor)
         filters = (event_type, checkout_id or None, seller_id or None)
-        matching = f"""
-            AND ($2::text IS NULL OR type = $2)
-            AND {"checkout_id = $3" if checkout_id else "$3::text IS NULL"}
-            AND {"seller_id = $4" if seller_id else "$4::text IS NULL"}
-            ORDER BY position LIMIT $5
-        """
+
+        async def read(bounds: str, start: object, at_most: int, *more: object) -> list[Event]:
+            rows = await connection.fetch(_feed_query(bounds, *filters), start, *filters, at_most, *more)
+            return [_DECODER.decode(body) for (body,) in rows]
 
         async def between(after: int, through: int, at_most: int) -> list[Event]:
-            clauses = f"WHERE position > $1 AND position <= $6 {matching}"
-            return await select_events(connection, clauses, after, *filters, at_most, through)
+            return await read("position > $1 AND position <= $6", after, at_most, through)
 
         repeats: list[Event] = []
         if restore and event_id and cursor != event_id + restore.suffix:
             repeats = await restore.events_to_repeat(connection, event_id, between)
         # The cursor is looked up in the same statement, so that nothing is pruned in between.
-        clauses = f"WHERE position > ({_CURSOR if event_id else _FROM_THE_START}) {matching}"
-        events = await select_events(connection, clauses, event_id, *filters, limit + 1)
+        events = await read(f"position > ({_CURSOR if event_id else _FROM_THE_START})", event_id, limit + 1)
         if event_id and not events and await connection.fetchval(_CURSOR, event_id, event_type) is None:
             raise await _missing_event_error(connection, event_id, "cursor")
         if repeats or events:
@@ -213,9 +244,8 @@ class Outbox:
         return Page(repeats + events[:limit], next_cursor)
 
     async def _publish(self, callers: list[None]) -> list[int]:
-        if not await self._database.fetchval("SELECT EXISTS (SELECT FROM events WHERE position IS NULL)"):
+        if not await self._database.fetchval(OLDEST_UNPUBLISHED):
             return [0] * len(callers)
         async with self._database.transaction() as connection:
-            await lock_publishing(connection)
-            published: int = await connection.fetchval(_PUBLISH, _PUBLISH_AT_ONCE, self._runtime.now())
-        return [published] * len(callers)
+            published: int | None = await connection.fetchval(_PUBLISH, await lock_publishing(connection))
+        return [published or 0] * len(callers)

@@ -31,22 +31,27 @@ _PAUSE_AFTER_FAILURE = timedelta(seconds=1)
 
 _CLAIM = """
     UPDATE relay SET due_at = $2
-    WHERE (due_at IS NULL OR due_at <= $1) AND position < (SELECT max(position) FROM events)
+    WHERE (due_at IS NULL OR due_at <= $1) AND position < (SELECT max(position) FROM event_positions)
     RETURNING position
 """
 
-_NEXT = "SELECT position, id, type, key, body FROM events WHERE position > $1 ORDER BY position LIMIT $2"
+_NEXT = """
+    SELECT position, event_id, type, key, body FROM event_positions AS published, LATERAL (
+        SELECT key, body FROM events WHERE id = event_id AND created_at = published.created_at LIMIT 1
+    ) AS event
+    WHERE position > $1 ORDER BY position LIMIT $2
+"""
 
 # The event is looked up afresh, since a database that was restored meanwhile gives its position to another.
 _FINISH = """
     UPDATE relay SET due_at = nullif(due_at, $1),
-        position = greatest(position, (SELECT position FROM events WHERE id = $2 AND position = $3))
+        position = greatest(position, (SELECT position FROM event_positions WHERE position = $3 AND event_id = $2))
 """
 
 _LAG = """
-    SELECT coalesce((SELECT max(position) FROM events) - oldest.position + 1, 0), created_at
+    SELECT coalesce((SELECT position FROM event_counter) - oldest.position + 1, 0), created_at
     FROM relay LEFT JOIN LATERAL (
-        SELECT position, created_at FROM events WHERE position > relay.position ORDER BY position LIMIT 1
+        SELECT position, created_at FROM event_positions WHERE position > relay.position ORDER BY position LIMIT 1
     ) AS oldest ON true
 """
 
@@ -66,7 +71,7 @@ Send = Callable[[Sequence[Message]], Awaitable[dict[str, str]]]
 
 @dataclass(frozen=True, slots=True)
 class RelayLag:
-    unsent: int  # counted by positions, so a publisher's rollback can make it a little high
+    unsent: int
     oldest_at: datetime | None
 
 

@@ -33,13 +33,17 @@ _RECENT_RESTORES = """
 """
 # A lost payment can still be booked after the freeze, when the shop opens its checkout again.
 _POSITION_IF_REEMITTED = """
-    SELECT position FROM events WHERE id = $1 AND created_at > $2 AND (
+    SELECT position FROM events, LATERAL (
+        SELECT position FROM event_positions WHERE written = events.written AND created_at = events.created_at LIMIT 1
+    ) AS published
+    WHERE id = $1 AND created_at > $2 AND (
         $3::timestamptz IS NULL OR created_at <= $3
         OR (type = 'payment.succeeded' AND body -> 'data' ->> 'id' < $4 COLLATE "C")
     )
 """
 _LAST_BEFORE = """
-    SELECT id, position FROM events WHERE position < $1 AND created_at <= $2 ORDER BY position DESC LIMIT 1
+    SELECT event_id, position FROM event_positions WHERE position < $1 AND created_at <= $2
+    ORDER BY position DESC LIMIT 1
 """
 
 

@@ -7,6 +7,7 @@ from ekbaar.backoffice.recon.matching_settlements.lines import QUIET
 from ekbaar.core.money import format_paise
 from ekbaar.core.runtime import first_id_at
 from ekbaar.infra.db.pool import Connection
+from ekbaar.infra.events.cursors import select_deliveries
 from ekbaar.ledger import accounts
 from ekbaar.ledger.balances import read_balances
 
@@ -43,28 +44,27 @@ _JOURNAL_MISSING = """
     WHERE id = ANY(ARRAY(SELECT id FROM candidates)) AND (SELECT id FROM journals WHERE key = journal_key) IS NULL
 """
 
+_WAITING = select_deliveries(only_waiting=True, where="type = 'payment.succeeded' AND created_at < $1")
+_SAME_EVENT = select_deliveries(
+    only_waiting=False, where="position = silent.position AND created_at = silent.created_at", limit=1
+)
 # Each order service must acknowledge a paid order. If the event went to none, any subscriber's acknowledgement will do.
 # An event sent to nobody has no delivery, so a shop that reads events by pull or Kafka gets no case.
-_UNACKNOWLEDGED = """
+_UNACKNOWLEDGED = f"""
     WITH silent AS MATERIALIZED (
         SELECT DISTINCT ON (event_id, CASE WHEN is_order_service THEN subscribers.id END)
-               subscriber_id, name, is_order_service, event_id, last_error, checkout_id
-        FROM subscribers,
+               waiting.*, name, is_order_service, checkout_id
+        FROM subscribers JOIN delivery_cursors AS cursor ON subscriber_id = id,
+        LATERAL ({_WAITING}) AS waiting,
         LATERAL (
-            SELECT * FROM deliveries
-            WHERE subscriber_id = subscribers.id AND due_at IS NOT NULL AND delivered_at IS NULL OFFSET 0
-        ) AS waiting,
-        LATERAL (
-            SELECT checkout_id FROM events
-            WHERE id = event_id AND type = 'payment.succeeded' AND created_at < $1 LIMIT 1
+            SELECT checkout_id FROM events WHERE id = event_id AND created_at = waiting.created_at LIMIT 1
         ) AS event
+        WHERE delivered_at IS NULL
         ORDER BY event_id, CASE WHEN is_order_service THEN subscribers.id END, subscribers.id
     ), unacknowledged AS MATERIALIZED (
         SELECT * FROM silent WHERE is_order_service OR NOT EXISTS (
-            SELECT FROM subscribers AS other, LATERAL (
-                SELECT delivered_at FROM deliveries
-                WHERE subscriber_id = other.id AND event_id = silent.event_id LIMIT 1
-            ) AS sent
+            SELECT FROM subscribers AS other JOIN delivery_cursors AS cursor ON subscriber_id = other.id,
+            LATERAL ({_SAME_EVENT}) AS sent
             WHERE other.is_order_service OR delivered_at IS NOT NULL OFFSET 0
         )
     )
