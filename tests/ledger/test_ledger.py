@@ -6,6 +6,7 @@ import pytest
 
 from ekbaar.ledger.balances import balance_compaction_task, list_balances, read_balances, trial_balance
 from ekbaar.ledger.journals import Journal, credit, debit, post
+from ekbaar.ledger.posted_journals import select_journals
 from ekbaar.ledger.statements import Period, statement_page
 
 NOON = datetime(2027, 3, 31, 6, 30, tzinfo=UTC)
@@ -18,14 +19,15 @@ def journal(key, paise, at=NOON):
     return Journal(key=key, kind="capture", cause_id=key, occurred_at=at, recorded_at=at, lines=lines)
 
 
-def raw(line_count, *amounts):
-    values = ", ".join(f"({line}, {paise})" for line, paise in enumerate(amounts, 1)) or "(NULL::int, 0)"
+def raw(line_count, *amounts, lines=(1, 2, 3, 4), key="raw", journal_id="DEFAULT", lines_at="posted_at"):
+    values = ", ".join(map(str, zip(lines, amounts, strict=False))) or "(NULL::int, 0)"
     return f"""
         WITH new AS (
-            INSERT INTO journals (key, kind, cause_id, occurred_at, posted_at, recorded_at, line_count)
-            VALUES ('raw', 'x', 'x', now(), now(), now(), {line_count}) RETURNING id, posted_at
+            INSERT INTO journals (id, key, kind, cause_id, occurred_at, posted_at, recorded_at, line_count)
+            OVERRIDING SYSTEM VALUE VALUES ({journal_id}, '{key}', 'x', 'x', now(), now(), now(), {line_count})
+            RETURNING id, posted_at
         )
-        INSERT INTO entries SELECT id, posted_at, paise, line, 'commission'
+        INSERT INTO entries SELECT id, {lines_at}, paise, line, 'commission'
         FROM new, (VALUES {values}) AS lines (line, paise) WHERE line IS NOT NULL
     """
 
@@ -38,6 +40,15 @@ def raw(line_count, *amounts):
         raw(3, 100, -100),
         raw(2, 100, -100, 5, -5),
         raw(1, 0),
+        raw(2, 100, -100, lines=(2, 2)),
+        raw(2, 100, -100, lines=(1, 3)),
+        raw(2, 100, -100, lines_at="posted_at + '1 second'"),
+        # The id or the key of the journal that is there, with lines and without.
+        raw(2, 100, -100, journal_id="(SELECT id FROM journals)"),
+        raw(2, journal_id="(SELECT id FROM journals)"),
+        raw(2, 100, -100, key="a"),
+        raw(2, key="a"),
+        "INSERT INTO entries TABLE entries",
         "INSERT INTO entries SELECT id, posted_at, n, 3 + (n > 0)::int, 'commission' "
         "FROM journals, unnest('{5,-5}'::int[]) AS n",
         "INSERT INTO entries VALUES (999, now(), 5, 1, 'commission'), (999, now(), -5, 2, 'commission')",
@@ -47,6 +58,9 @@ def raw(line_count, *amounts):
         "DELETE FROM journals",
         "TRUNCATE entries",
         "TRUNCATE journals",
+        "UPDATE journal_keys SET key = 'other'",
+        "DELETE FROM journal_keys",
+        "TRUNCATE journal_keys",
     ],
 )
 async def test_the_database_rejects_an_unbalanced_or_altered_journal(database, statement):
@@ -63,6 +77,16 @@ async def test_a_journal_key_is_posted_only_once(database):
         with pytest.raises(asyncpg.UniqueViolationError):
             await post(connection, [journal("b", 1), journal("a", 100)])
         assert (await trial_balance(connection)).debit_paise == 100
+
+
+async def test_each_journal_of_a_batch_gets_its_own_lines_and_time(database):
+    times = [NOON - timedelta(days=400 * n, microseconds=-n) for n in range(3)]
+    journals = [journal(key, paise, at) for key, paise, at in zip("bca", (1, 2, 3), times, strict=True)]
+    async with database.connection() as connection:
+        await post(connection, journals)
+        posted = await select_journals(connection, "kind = $1", "capture")
+    assert [each.as_journal() for each in posted] == journals
+    assert [each.posted_at for each in posted] == [at.replace(microsecond=0) for at in times]
 
 
 async def test_no_posting_waits_for_another_on_the_same_account(database):

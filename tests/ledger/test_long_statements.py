@@ -42,7 +42,7 @@ async def rows_read(connection):
     return await connection.fetchval(
         """
         SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class
-        WHERE oid = 'entries'::regclass OR oid IN (SELECT indexrelid FROM pg_index WHERE indrelid = 'entries'::regclass)
+        WHERE pg_partition_root(coalesce((SELECT indrelid FROM pg_index WHERE indexrelid = oid), oid)) = 'entries'::regclass
         """
     )
 
@@ -91,6 +91,15 @@ async def test_a_page_reads_no_more_for_a_long_history_and_late_entries_count_at
     await max_rows_read_per_page(database)
     await catch_up(database, "SELECT max(id) - 300 FROM journals")
     assert await max_rows_read_per_page(database) < 3000
+
+
+async def test_a_page_reads_no_more_where_thousands_of_journals_have_one_time(database, monkeypatch):
+    """As on a sale night, and in a payout run or a true-up."""
+    monkeypatch.setattr(running_balances, "_ENTRIES_PER_BALANCE", 100)
+    await post_many(database, "at once", 9000, 0)
+    await post_many(database, "later", 30, 86400)
+    await catch_up(database)
+    assert 0 < await max_rows_read_per_page(database) < 2000
 
 
 async def test_a_worker_keeps_running_balances_and_the_audit_checks_them(market, database, monkeypatch):

@@ -206,9 +206,9 @@ async def test_the_database_refuses_to_record_a_send_that_the_entries_do_not_bea
             "UPDATE checkpoints SET balance_paise = -1",
             "INSERT INTO checkpoints VALUES ('seller_payable:x', -1)",
             "DELETE FROM entries_after_checkpoint",
+            "INSERT INTO journal_keys VALUES (1, now(), 'x')",
             "INSERT INTO entries_after_checkpoint VALUES (1, 1, 'seller_payable:x')",
-            "CREATE TEMPORARY TABLE t (); "
-            "CREATE TRIGGER t AFTER INSERT ON t EXECUTE FUNCTION list_after_checkpoint()",
+            "CREATE TEMPORARY TABLE t (); CREATE TRIGGER t AFTER INSERT ON t EXECUTE FUNCTION post_entries()",
         ]:
             with pytest.raises(asyncpg.InsufficientPrivilegeError):
                 await connection.execute(statement)

@@ -21,7 +21,6 @@ _TOTALS = Totals(
     key=("account",),
     amounts=("balance_paise",),
     change_amounts=("amount_paise",),
-    change_id="id",
 )
 _COMPACTION_LOCK = "fold"
 
@@ -135,7 +134,7 @@ async def trial_balance(connection: Connection) -> TrialBalance:
 
 
 def balance_compaction_task(database: Database) -> PeriodicTask:
-    """Triggers on `balances`, defined in `13_tallies.sql`, keep `family_balances` in step with it."""
+    """Triggers on `balances`, which call `tally_families`, keep `family_balances` in step with it."""
     return compaction_task("compact balances", database, _TOTALS, lock=_COMPACTION_LOCK)
 
 

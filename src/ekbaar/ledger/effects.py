@@ -91,11 +91,6 @@ class Effects:
         self.cases += other.cases
 
     async def write(self, connection: Connection) -> None:
-        """Triggers on `entries` do the rest of a posting.
-
-        `with_its_journal` appends to `balance_changes`. `to_be_matched` adds what an aggregator owes to
-        `receivables`, and what a bank should show to `bank_items`. `in_tallies` feeds the rollups.
-        """
         await post(connection, self.journals)
         await outbox.emit(connection, self.events)
         await queue.record(connection, self.cases)

@@ -60,37 +60,43 @@ class Journal(Struct, frozen=True, kw_only=True):
                 raise ValueError(f"journal {self.key} names {line.account}, which is not in the chart")
 
 
+# $1 to $8 have an element for each journal, and the rest one for each line. A line finds its journal's id by
+# subscript, since a join of the two could be planned as a nested loop.
 _POST = """
-    WITH posted AS (
-        INSERT INTO journals (
-            key, kind, cause_id, checkout_id, reference, occurred_at, recorded_at, line_count, posted_at
-        )
-        SELECT *, greatest(occurred_at, (SELECT max(ends_at) FROM month_locks)) FROM unnest(
+    WITH heads AS (
+        SELECT *, nextval('journals_id_seq') AS id,
+               greatest(date_trunc('second', occurred_at), (SELECT max(ends_at) FROM month_locks)) AS posted_at
+        FROM unnest(
             $1::text[], $2::text[], $3::text[], $4::text[], $5::text[],
             $6::timestamptz[], $7::timestamptz[], $8::int[]
-        ) AS heads (key, kind, cause_id, checkout_id, reference, occurred_at, recorded_at, line_count)
-        RETURNING id, key, posted_at
+        ) WITH ORDINALITY AS given (
+            key, kind, cause_id, checkout_id, reference, occurred_at, recorded_at, line_count, place
+        )
+    ), inserted AS (
+        INSERT INTO journals (
+            id, key, kind, cause_id, checkout_id, reference, occurred_at, posted_at, recorded_at, line_count
+        ) OVERRIDING SYSTEM VALUE
+        SELECT id, key, kind, cause_id, checkout_id, reference, occurred_at, posted_at, recorded_at, line_count
+        FROM heads
     ), to_be_sealed AS (
         -- In chunks, so that the largest posting is still sealed in short transactions.
         INSERT INTO unsealed
-        SELECT 'journals', min(id), count(*), range_agg(int8range(id, id + 1)) FROM posted GROUP BY id / 1024
-    ), lines AS (
-        SELECT NULL::bigint AS id, NULL::timestamptz AS posted_at, * FROM unnest(
-            $9::text[], $10::int[], $11::text[], $12::bigint[]
-        ) AS lines (key, line, account, amount_paise)
-        UNION ALL SELECT id, posted_at, key, 0, NULL, NULL FROM posted
+        SELECT 'journals', min(id), count(*), range_agg(int8range(id, id + 1)) FROM heads GROUP BY id / 1024
     )
-    -- A window gives each line its journal's id, since a join of the two arrays could be planned as a nested loop.
     INSERT INTO entries (journal_id, posted_at, line, account, amount_paise)
-    SELECT * FROM (
-        SELECT max(id) OVER journal, max(posted_at) OVER journal, line, account, amount_paise
-        FROM lines WINDOW journal AS (PARTITION BY key COLLATE "C")
-    ) AS numbered WHERE line > 0
+    SELECT (ARRAY(SELECT id FROM heads ORDER BY place))[journal],
+           (ARRAY(SELECT posted_at FROM heads ORDER BY place))[journal], line, account, amount_paise
+    FROM unnest($9::int[], $10::int[], $11::text[], $12::bigint[]) AS lines (journal, line, account, amount_paise)
 """
 
 
 async def post(connection: Connection, journals: Sequence[Journal]) -> None:
-    """Call it inside the transaction that makes the change which the journals record."""
+    """Call it inside the transaction that makes the change which the journals record.
+
+    The trigger `post_entries`, in `24_posting.sql`, does the rest. It checks the journals and records their keys. It appends
+    to `balance_changes` and the rollups, and lists what an aggregator owes in `receivables`, what a bank should show in
+    `bank_items`, and what the gate must count in `entries_after_checkpoint`.
+    """
     if not journals:
         return
     if any(journal.occurred_at < journal.recorded_at for journal in journals):
@@ -102,8 +108,8 @@ async def post(connection: Connection, journals: Sequence[Journal]) -> None:
         for j in journals
     ]
     lines = [
-        (journal.key, number, line.account, line.amount_paise)
-        for journal in journals
+        (place, number, line.account, line.amount_paise)
+        for place, journal in enumerate(journals, start=1)
         for number, line in enumerate(journal.lines, start=1)
     ]
     await connection.execute(_POST, *zip(*heads, strict=True), *zip(*lines, strict=True))
@@ -112,7 +118,7 @@ async def post(connection: Connection, journals: Sequence[Journal]) -> None:
 async def _with_free_keys(connection: Connection, journals: Sequence[Journal]) -> Sequence[Journal]:
     """A key is posted only once. If its import was withdrawn, another file may book it again, under a new key."""
     while rows := await connection.fetch(
-        "SELECT key FROM journals WHERE key = ANY($1)",
+        "SELECT key FROM journal_keys WHERE key = ANY($1)",
         [REVERSAL_PREFIX + journal.key for journal in journals],
     ):
         taken = {key.removeprefix(REVERSAL_PREFIX) for (key,) in rows}

@@ -19,7 +19,7 @@ class PostedJournal(Struct, frozen=True, kw_only=True):
     checkout_id: str | None
     reference: str | None
     occurred_at: datetime
-    posted_at: datetime  # later than `occurred_at` if that month was already locked
+    posted_at: datetime  # `occurred_at` in whole seconds, or later if that month was already locked
     recorded_at: datetime
     lines: tuple[Line, ...]
 
@@ -36,7 +36,10 @@ async def select_journals(connection: Connection, condition: str, argument: obje
     rows = await connection.fetch(
         f"""
         SELECT id, key, kind, cause_id, checkout_id, reference, occurred_at, posted_at, recorded_at,
-               ARRAY(SELECT (account, amount_paise) FROM entries WHERE journal_id = id ORDER BY line) AS lines
+               ARRAY(
+                   SELECT (account, amount_paise) FROM entries
+                   WHERE journal_id = id AND posted_at = journal.posted_at ORDER BY line
+               ) AS lines
         FROM journals AS journal WHERE {condition} ORDER BY id
         """,
         argument,

@@ -15,7 +15,7 @@ from ekbaar.ledger.posted_journals import select_journals
 # A condition on `journals AS journal`: it is not a reversal, and has not been reversed.
 IS_UNREVERSED = f"""(
     NOT journal.key ^@ '{REVERSAL_PREFIX}'
-    AND (SELECT id FROM journals WHERE key = '{REVERSAL_PREFIX}' || journal.key) IS NULL
+    AND (SELECT journal_id FROM journal_keys WHERE key = '{REVERSAL_PREFIX}' || journal.key) IS NULL
 )"""
 
 

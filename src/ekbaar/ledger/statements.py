@@ -13,23 +13,33 @@ from ekbaar.core.errors import Invalid
 from ekbaar.core.paging import InvalidCursor, Page, parse_cursor, to_page
 from ekbaar.infra.db.pool import Connection
 from ekbaar.ledger.accounts import nature_of, require_account
+from ekbaar.ledger.positions import JOURNAL_GROUP, Position
 from ekbaar.ledger.running_balances import balance_at_sql
 
 _FIRST_DAY = date(2000, 1, 1)
 _LAST_DAY = date(2999, 12, 31)
 _BATCH_ROWS = 1000
 
-_BALANCE_AT = f"SELECT {balance_at_sql('$1', '$2, $3, $4')}"
+_CURSOR = Position("$2", "$3", "$4")
+_BALANCE_AT = f"SELECT {balance_at_sql('$1', _CURSOR)}"
+# The index orders entries only as far as their group of journals, so the last group is read whole, and then sorted.
+# The planner is not shown that limit, so that it walks the index even where it expects few entries.
 _ENTRIES = """
     SELECT page.*, key, kind, cause_id, checkout_id FROM (
-        SELECT posted_at, journal_id, line, amount_paise FROM entries
-        WHERE account = $1 AND (posted_at, journal_id, line) {beyond} ($2, $3, $4) AND posted_at {within} $5
-        ORDER BY posted_at {order}, journal_id {order}, line {order} LIMIT $6
-    ) AS page, LATERAL (SELECT * FROM journals WHERE id = journal_id LIMIT 1) AS journal
+        SELECT * FROM (
+            SELECT posted_at, journal_id, line, amount_paise FROM entries
+            WHERE account = $1 AND {beyond} AND posted_at {within} $5
+            ORDER BY posted_at {order}, {journal_group} {order} FETCH FIRST (SELECT $6::int) ROWS WITH TIES
+        ) AS with_ties ORDER BY posted_at {order}, journal_id {order}, line {order} LIMIT $6
+    ) AS page, LATERAL (SELECT * FROM journals WHERE id = journal_id AND posted_at = page.posted_at LIMIT 1) AS journal
     ORDER BY page.posted_at {order}, journal_id {order}, line {order}
 """
-_OLDEST_FIRST = _ENTRIES.format(beyond=">", within="<", order="ASC")
-_NEWEST_FIRST = _ENTRIES.format(beyond="<", within=">=", order="DESC")
+_OLDEST_FIRST = _ENTRIES.format(
+    beyond=_CURSOR.entries(">"), within="<", order="ASC", journal_group=JOURNAL_GROUP
+)
+_NEWEST_FIRST = _ENTRIES.format(
+    beyond=_CURSOR.entries("<"), within=">=", order="DESC", journal_group=JOURNAL_GROUP
+)
 
 
 class StatementLine(Struct, frozen=True, kw_only=True):
@@ -125,7 +135,9 @@ def _bounds(period: Period) -> tuple[datetime, datetime]:
 async def _parse_position(connection: Connection, cursor: str) -> tuple[datetime, int, int]:
     first, _, second = cursor.partition("-")
     journal_id, line = parse_cursor(first), parse_cursor(second, bits=31)
-    posted_at = await connection.fetchval("SELECT posted_at FROM journals WHERE id = $1", journal_id)
+    posted_at = await connection.fetchval(
+        "SELECT posted_at FROM journal_keys WHERE journal_id = $1", journal_id
+    )
     if posted_at is None or journal_id is None or line is None:
         raise InvalidCursor
     return posted_at, journal_id, line

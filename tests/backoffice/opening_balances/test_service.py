@@ -57,7 +57,7 @@ async def test_opening_balances_are_booked_once_atomically_and_with_a_checker(op
     assert (await market.get("/sellers/tea/bank-account"))["status"] == "VERIFIED"
     assert [row["id"] for row in await market.sql("TABLE payout_pauses")] == ["jute"]
     posted = await market.sql("SELECT DISTINCT posted_at FROM journals WHERE kind = 'opening'")
-    assert [row[0] for row in posted] == [start_of_day(day) - timedelta(microseconds=1)]
+    assert [row[0] for row in posted] == [start_of_day(day) - timedelta(seconds=1)]
 
     assert (await market.post(path, data=sheet, headers=maker, key="once"))["id"] == approval["id"]
     again = await market.call("POST", f"/approvals/{rival['id']}/approve", {}, headers=maker)

@@ -27,7 +27,8 @@ _GRANTS = """
         ), '')
         || string_agg(format('GRANT %s ON %s TO %I', CASE
             WHEN relkind = 'v' OR relname IN (
-                'migrations', 'guards', 'partitioned_tables', 'trail', 'checkpoints', 'entries_after_checkpoint'
+                'migrations', 'guards', 'partitioned_tables', 'trail',
+                'journal_keys', 'checkpoints', 'entries_after_checkpoint'
             ) THEN 'SELECT'
             WHEN EXISTS (SELECT FROM pg_trigger WHERE tgrelid = pg_class.oid AND tgname = 'append_only')
                 THEN 'SELECT, INSERT'
@@ -40,9 +41,10 @@ _GRANTS = """
 # The first privilege by which this session could alter the ledger, through any role that it is a member of.
 _FIRST_EXCESS_PRIVILEGE = """
     WITH protected AS (
-        SELECT unnest(
-            '{journals,entries,trail,seals,guards,partitioned_tables,checkpoints,entries_after_checkpoint}'::regclass[]
-        ) AS oid
+        SELECT unnest('{
+            journals, entries, journal_keys, trail, seals, guards, partitioned_tables,
+            checkpoints, entries_after_checkpoint
+        }'::regclass[]) AS oid
     )
     SELECT power FROM pg_roles AS role, pg_class AS ledger, LATERAL (VALUES
         (1, 'is a superuser', rolsuper),

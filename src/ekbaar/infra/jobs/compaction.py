@@ -20,16 +20,14 @@ class Totals:
     key: tuple[str, ...]
     amounts: tuple[str, ...]
     change_amounts: tuple[str, ...] | None = None  # if `changes` has other names for them
-    change_id: str | None = None  # the primary key of `changes`, if it has one
 
     async def compact_all(self, connection: Connection) -> None:
         await connection.execute(self._statement(""))
 
     async def compact_batch(self, connection: Connection, lock: str) -> int:
         """Does nothing while another holds the advisory lock: two would only wait for each other's busiest rows."""
-        row, order = (self.change_id, f"ORDER BY {self.change_id}") if self.change_id else ("ctid", "")
         limit = "(SELECT CASE WHEN pg_try_advisory_xact_lock(hashtext($1)) THEN $2 ELSE 0 END)"
-        where = f"WHERE {row} = ANY(ARRAY(SELECT {row} FROM {self.changes} {order} LIMIT {limit}))"
+        where = f"WHERE ctid = ANY(ARRAY(SELECT ctid FROM {self.changes} LIMIT {limit}))"
         return int(await connection.fetchval(self._statement(where), f"ekbaar.{lock}", _CHANGES_AT_ONCE))
 
     def _statement(self, where: str) -> str:

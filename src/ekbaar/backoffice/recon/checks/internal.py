@@ -26,22 +26,26 @@ _SUMMARIZERS: dict[ReconCaseType, Summarizer] = {
     ),
 }
 
-# Journal keys sort as payment ids do, so a day's journals are one range of the index. Only payments with no key in that
-# range are looked up singly.
+# Journal keys sort as payment ids do, so the period's first capture is found by its key. Only payments with no journal
+# from that one on are looked up singly.
 _JOURNAL_MISSING = """
     WITH captured AS NOT MATERIALIZED (
         SELECT *, CASE status WHEN 'SUCCEEDED' THEN 'capture:' ELSE 'surplus:' END || id AS journal_key
         FROM payments WHERE charge_id IS NOT NULL
     ), candidates AS MATERIALIZED (
         SELECT id FROM captured WHERE id >= $1 AND NOT EXISTS (
-            SELECT FROM journals WHERE key = journal_key AND key >= 'capture:' || $1 AND key < 'capture;'
+            SELECT FROM journals WHERE key = journal_key AND journals.id >= (
+                SELECT journal_id FROM journal_keys WHERE key >= 'capture:' || $1 AND key < 'capture;'
+                ORDER BY key LIMIT 1
+            )
         )
         UNION SELECT subject FROM findings WHERE kind = 'journal_missing'
     )
     SELECT 'journal_missing' AS kind, id AS subject, provider AS group_key, checkout_id, amount_paise,
            0 AS suspense_paise, json_build_object('payment_id', id, 'status', status) AS ours, '{}' AS theirs
     FROM captured
-    WHERE id = ANY(ARRAY(SELECT id FROM candidates)) AND (SELECT id FROM journals WHERE key = journal_key) IS NULL
+    WHERE id = ANY(ARRAY(SELECT id FROM candidates))
+        AND (SELECT id FROM journals WHERE checkout_id = captured.checkout_id AND key = journal_key) IS NULL
 """
 
 _WAITING = select_deliveries(only_waiting=True, where="type = 'payment.succeeded' AND created_at < $1")

@@ -14,12 +14,12 @@ AT_ONCE = 5000
 # so they clear each other on the day of the reversal.
 _CLEAR_PAIRS = f"""
     UPDATE bank_items SET cleared_on = pair.day FROM (
-        SELECT unnest(ARRAY[id, (SELECT id FROM journals
+        SELECT unnest(ARRAY[journal_id, (SELECT journal_id FROM journal_keys
             WHERE key = substr(reversal.key, {len(REVERSAL_PREFIX) + 1}))]) AS id,
                ist_day(posted_at) AS day
-        FROM journals AS reversal WHERE key = ANY($1)
+        FROM journal_keys AS reversal WHERE key = ANY($1)
     ) AS pair WHERE journal_id = pair.id AND journal_id = ANY(ARRAY(
-        SELECT id FROM journals WHERE key = ANY($1 || $2::text[])
+        SELECT journal_id FROM journal_keys WHERE key = ANY($1 || $2::text[])
     ))
 """
 

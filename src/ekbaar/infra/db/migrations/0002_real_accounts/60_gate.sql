@@ -7,29 +7,16 @@ CREATE TABLE checkpoints (
     balance_paise bigint NOT NULL
 ) WITH (fillfactor = 70);
 
--- Entries not yet in a checkpoint. No id or time can serve as a watermark, since journals commit out of order.
+-- Entries not yet in a checkpoint, which the trigger `post_entries` lists. No id or time can serve as a watermark, since
+-- journals commit out of order.
 CREATE TABLE entries_after_checkpoint (
     journal_id bigint NOT NULL,
     line       integer NOT NULL,
     account    text COLLATE "C" NOT NULL,
+    posted_at  timestamptz NOT NULL,
     PRIMARY KEY (account, journal_id, line)
 );
 CALL vacuum_as_queue('entries_after_checkpoint');
-
-CREATE FUNCTION list_after_checkpoint() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER AS $$
-BEGIN
-    INSERT INTO entries_after_checkpoint SELECT journal_id, line, account FROM added WHERE account ^@ 'seller_payable:';
-    RETURN NULL;
-END $$;
--- Otherwise any role could attach it to a temporary table, and have an entry counted twice.
-REVOKE EXECUTE ON FUNCTION list_after_checkpoint FROM PUBLIC;
-CREATE TRIGGER after_checkpoint AFTER INSERT ON entries REFERENCING NEW TABLE AS added
-    FOR EACH STATEMENT EXECUTE FUNCTION list_after_checkpoint();
-
--- Creating the trigger locked `entries`, so nothing is posted until this backfill commits.
-INSERT INTO checkpoints
-SELECT account, sum(amount_paise) FROM entries
-WHERE account >= 'seller_payable:' AND account < 'seller_payable;' GROUP BY account;
 
 -- The only way to advance a checkpoint. It sums the entries itself, so it is safe for any role to call.
 CREATE FUNCTION advance_checkpoints(at_most integer) RETURNS bigint LANGUAGE plpgsql SECURITY DEFINER AS $$
@@ -42,9 +29,10 @@ BEGIN
         RETURNING *
     ), added AS (
         INSERT INTO checkpoints
-        SELECT account, coalesce(sum(
-            (SELECT amount_paise FROM entries WHERE journal_id = taken.journal_id AND line = taken.line)
-        ), 0) FROM taken GROUP BY account
+        SELECT account, coalesce(sum((
+            SELECT amount_paise FROM entries
+            WHERE journal_id = taken.journal_id AND posted_at = taken.posted_at AND line = taken.line
+        )), 0) FROM taken GROUP BY account
         ON CONFLICT (account) DO UPDATE SET balance_paise = checkpoints.balance_paise + excluded.balance_paise
     )
     SELECT count(*) INTO counted FROM taken;
@@ -61,24 +49,23 @@ DECLARE
     payable text COLLATE "C" := 'seller_payable:' || seller_id;
 BEGIN
     RETURN -coalesce((SELECT balance_paise FROM checkpoints WHERE account = payable), 0) - coalesce((
-        SELECT sum((SELECT amount_paise FROM entries WHERE journal_id = later.journal_id AND line = later.line))
+        SELECT sum((
+            SELECT amount_paise FROM entries
+            WHERE journal_id = later.journal_id AND posted_at = later.posted_at AND line = later.line
+        ))
         FROM entries_after_checkpoint AS later WHERE later.account = payable
     ), 0);
-END $$;
-
-CREATE FUNCTION moved_by(journal bigint, in_account text) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN (
-        SELECT coalesce(sum(amount_paise) FILTER (WHERE account = in_account COLLATE "C"), 0)
-        FROM entries WHERE journal_id = journal
-    );
 END $$;
 
 -- How much a payout's journals have debited from its payee's payable account.
 CREATE FUNCTION booked_for(payout payouts) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN (
-        SELECT coalesce(sum(moved_by(id, coalesce('seller_payable:' || payout.seller_id, 'buyer_payable'))), 0)
+        SELECT coalesce(sum((
+            SELECT sum(amount_paise) FILTER (
+                WHERE account = coalesce('seller_payable:' || payout.seller_id, 'buyer_payable')
+            ) FROM entries WHERE journal_id = id AND posted_at = journals.posted_at
+        )), 0)
         FROM journals WHERE cause_id = payout.id AND checkout_id IS NULL
     );
 END $$;
@@ -95,7 +82,11 @@ BEGIN
     END IF;
     SELECT checkout_id INTO checkout FROM refunds WHERE id = payout.refund_id;
     RETURN -(
-        SELECT coalesce(sum(moved_by(id, 'buyer_payable')), 0) FROM journals WHERE checkout_id = checkout
+        SELECT coalesce(sum((
+            SELECT sum(amount_paise) FILTER (WHERE account = 'buyer_payable')
+            FROM entries WHERE journal_id = id AND posted_at = journals.posted_at
+        )), 0)
+        FROM journals WHERE checkout_id = checkout
     ) - (
         SELECT coalesce(sum(booked_for(payouts)), 0) FROM payouts
         WHERE refund_id = ANY(ARRAY(SELECT id FROM refunds WHERE checkout_id = checkout) || payout.refund_id)

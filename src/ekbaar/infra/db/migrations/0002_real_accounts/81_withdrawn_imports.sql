@@ -23,13 +23,3 @@ CREATE TRIGGER as_the_aggregator_gave_it BEFORE UPDATE OR TRUNCATE ON settlement
     FOR EACH STATEMENT EXECUTE FUNCTION refuse_change();
 CREATE TRIGGER withdrawal_approved BEFORE DELETE ON settlement_lines
     FOR EACH STATEMENT EXECUTE FUNCTION require_approval('withdraw_import');
-
--- A reversal has the kind of the journal that it reverses, and is recognised by its key's prefix.
-DROP TRIGGER approved ON journals;
-CREATE TRIGGER approved BEFORE INSERT ON journals FOR EACH ROW
-    WHEN (
-        NEW.kind IN ('adjustment', 'top_up', 'tax_deposit', 'withdrawal', 'opening') AND NOT NEW.key ^@ 'import_withdrawn:'
-    )
-    EXECUTE FUNCTION require_approval('adjustment', 'top_up', 'tax_deposit', 'withdrawal', 'opening');
-CREATE TRIGGER reversal_approved BEFORE INSERT ON journals FOR EACH ROW WHEN (NEW.key ^@ 'import_withdrawn:')
-    EXECUTE FUNCTION require_approval('withdraw_import');

@@ -1,4 +1,4 @@
--- A large account's balance after about every 2,000th of its entries, so that a statement can begin anywhere
+-- A large account's balance after about every 500th of its entries, so that a statement can begin anywhere
 -- without adding up all that came before. It is a cache, which a worker builds from the entries.
 CREATE TABLE running_balances (
     account       text COLLATE "C" NOT NULL,
@@ -11,6 +11,7 @@ CREATE TABLE running_balances (
 
 CREATE TABLE running_balances_progress (
     is_only         boolean PRIMARY KEY DEFAULT true CHECK (is_only),
-    counted_through bigint NOT NULL  -- a watermark: no journal with a lower id can still commit
+    counted_through bigint NOT NULL,  -- a watermark: no journal with a lower id can still commit
+    last_posted_at  timestamptz NOT NULL DEFAULT '-infinity'  -- no stored balance is later than this
 );
 INSERT INTO running_balances_progress (counted_through) VALUES (0);
