@@ -23,15 +23,18 @@ _LOAD = f"""
            now(), 'razorpay', '{{}}', 1, 0, now()
     FROM bench_sellers;
 
-    -- This month's totals, and a day's sales that are not yet compacted into them.
+    -- This month's totals, and a day's sales that are not yet counted in them.
     INSERT INTO tax_totals
-    SELECT date_trunc('month', ist_day(now())), id, pan_key, state, suffix, head,
-           CASE WHEN n % 10 = 0 THEN 49999900 ELSE paise END, 0,
-           CASE head WHEN 'tds' THEN {_CATCH_UP_PAISE} ELSE 0 END, 0
-    FROM bench_sellers, (VALUES ('tds', '', ''), ('tcs_igst', '29', '1Z5')) AS heads (head, state, suffix);
-    INSERT INTO tax_changes
-    SELECT month, seller_id, pan_key, seller_state, gstin_suffix, head, 100000, 0, 0, 0
-    FROM tax_totals, generate_series(1, 7);
+    SELECT CASE WHEN n % 10 = 0 THEN 49999900 ELSE paise END, 0, {_CATCH_UP_PAISE}, 0, 0, 0, 0,
+           date_trunc('month', ist_day(now())), id, pan_key, '29', '1Z5'
+    FROM bench_sellers;
+    INSERT INTO deductions (
+        kind, cause_id, checkout_id, number, day, seller_id, pan_key, seller_state, gstin_suffix, is_waivable, is_late,
+        tds_base_paise, tds_paise, tds_due_paise, tcs_base_paise, tcs_igst_paise
+    )
+    SELECT 'sale', 'pay_' || sale, 'chk_' || sale, 1, ist_day(now()), id, pan_key, '29', '1Z5', true, false,
+           100000, 0, 0, 100000, 0
+    FROM generate_series(1, 7) AS round, bench_sellers, md5(id || round) AS sale;
 
     WITH posted AS (
         INSERT INTO journals (key, kind, cause_id, occurred_at, posted_at, recorded_at, line_count)

@@ -23,7 +23,7 @@ from ekbaar.providers.interface.gateway import (
     OrderUpdate,
 )
 from ekbaar.sellers.records import Seller
-from ekbaar.tax.rates import Rate, RateName, Rates
+from ekbaar.tax.rates import RateName, Rates, StoredRate
 from tests.market import cart
 
 SETTINGS = Settings(home_state="29", providers={"psp": {"key_id": "k", "key_secret": "s"}})
@@ -32,7 +32,10 @@ SETTINGS = Settings(home_state="29", providers={"psp": {"key_id": "k", "key_secr
 def rates_of(**values):
     since = date(2020, 1, 1)
     return Rates(
-        [Rate(name=name, effective_from=since, value=values.get(name, 0), rule="") for name in RateName]
+        [
+            StoredRate(id=number, name=name, effective_from=since, value=values.get(name, 0), rule="")
+            for number, name in enumerate(RateName, start=1)
+        ]
     )
 
 

@@ -33,12 +33,8 @@ def sold(*orders, seller=COMPANY, **more):
     return checkout
 
 
-def deduction_lines(checkout):
-    return [line for each in checkout.aggregate.all(Deduction) for line in each.lines]
-
-
 def withheld(checkout):
-    return {each.head: each.paise for each in deduction_lines(checkout) if each.paise}
+    return {head: paise for each in checkout.aggregate.all(Deduction) for head, paise in each.by_head()}
 
 
 def refund(checkout, index, paise):
@@ -118,7 +114,7 @@ def test_three_part_refunds_reverse_exactly_the_hundred_paise_of_tds():
     checkout = sold(SAREE)
     for paise in (393_33, 393_33, 393_34):
         refund(checkout, 0, paise)
-    assert [each.paise for each in deduction_lines(checkout) if each.head == "tds"] == [100, -33, -33, -34]
+    assert [each.tds_paise for each in checkout.aggregate.all(Deduction)] == [100, -33, -33, -34]
 
 
 @pytest.fixture
@@ -182,5 +178,5 @@ def test_any_series_of_part_refunds_reverses_exactly_what_was_charged(cart, step
     rest = RefundRequest(amount_paise=sum(checkout.aggregate.refundable_by_order().values()))
     checkout.run(requesting.request_refund, checkout.payment, rest)
     assert checkout.nonzero() == {"provider_receivable:psp": total_paise, "buyer_payable": -total_paise}
-    for column in ("base_paise", "paise", "due_paise"):
-        assert sum(getattr(each, column) for each in deduction_lines(checkout)) == 0
+    for column in (name for name in Deduction.__struct_fields__ if name.endswith("_paise")):
+        assert sum(getattr(each, column) or 0 for each in checkout.aggregate.all(Deduction)) == 0

@@ -34,7 +34,7 @@ def fees(aggregate: CheckoutAggregate, deductions: Iterable[Deduction]) -> list[
     lines = []
     for each in deductions:
         lines.append(debit(_account_of(aggregate.get(SellerOrder, each.seller_order_id or "")), each.paise))
-        lines += [credit(line.head.account, line.paise) for line in each.lines]
+        lines += [credit(head.account, paise) for head, paise in each.by_head()]
     return lines
 
 

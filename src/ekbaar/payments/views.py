@@ -210,8 +210,8 @@ def seller_order_views(aggregate: CheckoutAggregate) -> list[SellerOrderView]:
     remainders = aggregate.remainders()
     withheld: dict[str | None, Counter[Head]] = defaultdict(Counter)
     for each in aggregate.all(Deduction):
-        for line in each.lines:
-            withheld[each.seller_order_id][line.head] += line.paise
+        for head, paise in each.by_head():
+            withheld[each.seller_order_id][head] += paise
     return [
         SellerOrderView(
             id=order.id,

@@ -9,13 +9,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ekbaar.core.money import share
-from ekbaar.tax.deductions import DeductionLine, Head
-from ekbaar.tax.rates import Rate, RateName, Rates
+from ekbaar.tax.deductions import Deduction
+from ekbaar.tax.rates import RateName, Rates, StoredRate
 
 _WHOLE_BPS = 10_000
-_AGREED = "agreed with the seller"  # the rule that commission cites
-_GST_HEADS = (Head.CGST, Head.SGST, Head.IGST)
-_TCS_HEADS = (Head.TCS_CGST, Head.TCS_SGST, Head.TCS_IGST)
+_NOT_REGISTERED = "34/2023-CT: not registered"
 
 
 class TaxProfile(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -29,6 +27,8 @@ class TaxProfile(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class DeductionCalculator(Struct, frozen=True):
+    """Each method fills in the amounts of a deduction."""
+
     rates: Rates
     day: date
     home_state: str
@@ -36,59 +36,86 @@ class DeductionCalculator(Struct, frozen=True):
 
     def on_sale(
         self,
+        deduction: Deduction,
         seller: TaxProfile,
         *,
         price_paise: int,
         taxable_paise: int,
         exempt_paise: int,
         commission_paise: int,
-    ) -> list[DeductionLine]:
+    ) -> Deduction:
         # A service to an unregistered person whose address we lack is supplied where the supplier is.
-        is_home_state, gst = seller.state in (self.home_state, None), self._rate(RateName.GST)
-        return [
-            DeductionLine(Head.COMMISSION, price_paise, None, _AGREED, commission_paise, commission_paise),
-            *_split_by_place(_GST_HEADS, commission_paise, gst, is_within_state=is_home_state),
-            *self._tcs(seller, taxable_paise),
-            self.tds(seller, taxable_paise + exempt_paise),
-        ]
+        is_home_state, rate = seller.state in (self.home_state, None), self._rate(RateName.GST)
+        cgst, sgst, igst = _split_by_place(commission_paise, rate, is_within_state=is_home_state)
+        deduction = replace(
+            deduction,
+            commission_base_paise=price_paise,
+            commission_paise=commission_paise,
+            gst_base_paise=commission_paise,
+            gst_rate_id=rate.id,
+            cgst_paise=cgst,
+            sgst_paise=sgst,
+            igst_paise=igst,
+        )
+        return self.with_tds(
+            self._with_tcs(deduction, seller, taxable_paise), seller, taxable_paise + exempt_paise
+        )
 
-    def on_fee(self, amount_paise: int) -> list[DeductionLine]:
+    def on_fee(self, deduction: Deduction, amount_paise: int) -> Deduction:
         """The GST inside what a buyer pays us for delivery or convenience."""
         rate = self._rate(RateName.GST)
         is_within_state = self.place_of_supply == self.home_state
-        inside = _split_by_place(
-            _GST_HEADS, amount_paise, rate, is_within_state=is_within_state, whole_bps=_WHOLE_BPS + rate.value
+        cgst, sgst, igst = inside = _split_by_place(
+            amount_paise, rate, is_within_state=is_within_state, whole_bps=_WHOLE_BPS + rate.value
         )
-        base_paise = amount_paise - sum(line.paise for line in inside)
-        return [replace(line, base_paise=base_paise) for line in inside]
+        return replace(
+            deduction,
+            gst_base_paise=amount_paise - sum(filter(None, inside)),
+            gst_rate_id=rate.id,
+            cgst_paise=cgst,
+            sgst_paise=sgst,
+            igst_paise=igst,
+        )
 
-    def tds(self, seller: TaxProfile, base_paise: int, *, is_deferred: bool = False) -> DeductionLine:
+    def with_tds(
+        self, deduction: Deduction, seller: TaxProfile, base_paise: int, *, is_deferred: bool = False
+    ) -> Deduction:
         has_pan = seller.pan_key is not None and seller.is_pan_operative
         rate = self._rate(RateName.TDS if has_pan else RateName.TDS_NO_PAN)
         due_paise = share(base_paise, rate.value, _WHOLE_BPS)
         is_waivable = has_pan and seller.has_threshold
-        paise = 0 if is_waivable or is_deferred else due_paise
-        return DeductionLine(Head.TDS, base_paise, rate.value, rate.rule, paise, due_paise, is_waivable)
+        return replace(
+            deduction,
+            tds_base_paise=base_paise,
+            tds_rate_id=rate.id,
+            tds_paise=0 if is_waivable or is_deferred else due_paise,
+            tds_due_paise=due_paise,
+            is_waivable=is_waivable,
+        )
 
-    def _tcs(self, seller: TaxProfile, taxable_paise: int) -> list[DeductionLine]:
+    def _with_tcs(self, deduction: Deduction, seller: TaxProfile, taxable_paise: int) -> Deduction:
         if seller.gstin_suffix is None:  # Nothing is collected, but the sale is still reported.
-            return [DeductionLine(Head.TCS_CGST, taxable_paise, 0, "34/2023-CT: not registered", 0, 0)]
+            return replace(deduction, tcs_base_paise=taxable_paise, tcs_cgst_paise=0, rule=_NOT_REGISTERED)
         is_within_state, rate = seller.state == self.place_of_supply, self._rate(RateName.TCS)
-        return _split_by_place(_TCS_HEADS, taxable_paise, rate, is_within_state=is_within_state)
+        cgst, sgst, igst = _split_by_place(taxable_paise, rate, is_within_state=is_within_state)
+        return replace(
+            deduction,
+            tcs_base_paise=taxable_paise,
+            tcs_rate_id=rate.id,
+            tcs_cgst_paise=cgst,
+            tcs_sgst_paise=sgst,
+            tcs_igst_paise=igst,
+        )
 
-    def _rate(self, name: RateName) -> Rate:
+    def _rate(self, name: RateName) -> StoredRate:
         return self.rates.on(self.day, name)
 
 
 def _split_by_place(
-    heads: tuple[Head, Head, Head],
-    base_paise: int,
-    rate: Rate,
-    *,
-    is_within_state: bool,
-    whole_bps: int = _WHOLE_BPS,
-) -> list[DeductionLine]:
-    """The central and state halves are worked out separately, so that they are equal."""
-    due = heads[:2] if is_within_state else heads[2:]
-    paise = share(base_paise, rate.value, whole_bps * len(due))
-    return [DeductionLine(head, base_paise, rate.value, rate.rule, paise, paise) for head in due]
+    base_paise: int, rate: StoredRate, *, is_within_state: bool, whole_bps: int = _WHOLE_BPS
+) -> tuple[int | None, int | None, int | None]:
+    """The central, state and integrated tax. The two halves are worked out by themselves, so that they are equal."""
+    if is_within_state:
+        half_paise = share(base_paise, rate.value, 2 * whole_bps)
+        return half_paise, half_paise, None
+    return None, None, share(base_paise, rate.value, whole_bps)

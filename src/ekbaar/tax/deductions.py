@@ -1,14 +1,18 @@
-"""What is withheld from a seller or given back, with the base, rate and rule behind each amount.
+"""What is withheld from a seller or given back, with the base and rate behind each amount.
 
-A `Deduction` is a row of `assessments`, and a `DeductionLine` has the SQL type `levy`.
+The view `tax_postings` shows the same with a row for each head.
 """
 
+from collections.abc import Iterator, Sequence
 from datetime import date
 from enum import StrEnum
+from operator import attrgetter
 from typing import Literal
 
-from msgspec import Struct, field
+from msgspec import Struct
+from msgspec.structs import replace
 
+from ekbaar.core.money import share
 from ekbaar.infra.db.rows import Table
 from ekbaar.ledger import accounts
 
@@ -40,27 +44,19 @@ _ACCOUNTS = {
 }
 
 
-class DeductionLine(Struct, frozen=True):
-    """Amounts are negative where they are given back."""
-
-    head: Head
-    base_paise: int
-    rate_bps: int | None  # the whole rate: CGST and SGST are each half of it
-    rule: str
-    paise: int  # what the ledger has for it
-    due_paise: int  # what the year's TDS should include for it. A true-up takes any difference
-    is_waivable: bool = False  # due only once the year's sales pass the threshold
-
-
 class Deduction(Struct, frozen=True, kw_only=True):
-    """What one sale, refund or true-up deducted from one seller."""
+    """What one sale, refund or true-up deducted from one seller.
 
-    id: str
+    Amounts are negative where they are given back, and None where a head does not apply.
+    """
+
     kind: Literal["sale", "refund", "true_up", "opening"]
     cause_id: str
+    number: int = 0  # from 1, within its checkout, its true-up or its seller's opening
     checkout_id: str | None = None
     seller_order_id: str | None = None
     day: date  # in IST
+    is_late: bool = False  # it falls after its sale's financial year, so nothing more or less is due
 
     seller_id: str | None  # None for GST on the marketplace's own fees
     pan_key: str | None = None
@@ -68,11 +64,57 @@ class Deduction(Struct, frozen=True, kw_only=True):
     gstin_suffix: str | None = None
     place_of_supply: str | None = None
 
-    lines: tuple[DeductionLine, ...] = field(name="levies")
+    commission_base_paise: int | None = None
+    commission_paise: int | None = None
+
+    gst_base_paise: int | None = None
+    gst_rate_id: int | None = None  # of the whole rate: CGST and SGST are each half of it
+    cgst_paise: int | None = None
+    sgst_paise: int | None = None
+    igst_paise: int | None = None
+
+    tcs_base_paise: int | None = None
+    tcs_rate_id: int | None = None
+    tcs_cgst_paise: int | None = None
+    tcs_sgst_paise: int | None = None
+    tcs_igst_paise: int | None = None
+
+    tds_base_paise: int | None = None
+    tds_rate_id: int | None = None
+    tds_paise: int | None = None
+    tds_due_paise: int | None = (
+        None  # what the year's TDS should include for it. A true-up takes any difference
+    )
+    is_waivable: bool = False  # its TDS is due only once the year's sales pass the threshold
+
+    rule: str | None = None  # what a tax that has no rate cites
 
     @property
     def paise(self) -> int:
-        return sum([line.paise for line in self.lines])
+        return sum(filter(None, _taken(self)))
+
+    @property
+    def is_empty(self) -> bool:
+        return not any(_amounts(self))
+
+    def by_head(self) -> Iterator[tuple[Head, int]]:
+        """What the ledger has for it, without the zeros."""
+        return ((head, paise) for head, paise in zip(_HEADS, _taken(self), strict=True) if paise)
+
+    def reversed_share(self, part: int, whole: int) -> "Deduction":
+        amounts = zip(_AMOUNTS, _amounts(self), strict=True)
+        return replace(self, **{name: -share(paise, part, whole) for name, paise in amounts if paise})
 
 
-DEDUCTIONS = Table("assessments", Deduction)
+def add_up(deductions: Sequence[Deduction]) -> Deduction:
+    """The first of them, with the amounts of them all."""
+    columns = zip(_AMOUNTS, zip(*map(_amounts, deductions), strict=True), strict=True)
+    return replace(deductions[0], **{name: sum(filter(None, paise)) for name, paise in columns if any(paise)})
+
+
+_HEADS = tuple(Head)
+_AMOUNTS = tuple(name for name in Deduction.__struct_fields__ if name.endswith("_paise"))
+_amounts = attrgetter(*_AMOUNTS)
+_taken = attrgetter(*(f"{head}_paise" for head in _HEADS))
+
+DEDUCTIONS = Table("deductions", Deduction, key=("checkout_id", "number"))

@@ -38,6 +38,10 @@ class Rate(Struct, frozen=True, kw_only=True):
         return format_paise(self.value) if self.name is RateName.TDS_THRESHOLD else f"{self.value / 100:g}%"
 
 
+class StoredRate(Rate, frozen=True, kw_only=True):
+    id: int  # by which a deduction cites it
+
+
 RateValue = Annotated[int, Meta(ge=0, le=MAX_AMOUNT_PAISE)]
 
 
@@ -57,11 +61,16 @@ _RATES = Table("tax_rates", Rate)
 
 
 class Rates:
-    def __init__(self, oldest_first: Sequence[Rate]) -> None:
-        self.all = oldest_first
+    def __init__(self, oldest_first: Sequence[StoredRate]) -> None:
+        self._oldest_first = oldest_first
 
-    def on(self, day: date, name: RateName) -> Rate:
-        for rate in reversed(self.all):
+    @property
+    def all(self) -> list[Rate]:
+        """As the API shows them, with no ids."""
+        return [msgspec.convert(msgspec.structs.asdict(rate), Rate) for rate in self._oldest_first]
+
+    def on(self, day: date, name: RateName) -> StoredRate:
+        for rate in reversed(self._oldest_first):
             if rate.name is name and rate.effective_from <= day:
                 return rate
         raise LookupError(f"there is no {name} for {day}")
@@ -72,7 +81,7 @@ ALL_RATES = "SELECT json_agg(tax_rates ORDER BY effective_from, id) FROM tax_rat
 
 @lru_cache(maxsize=1)
 def rates_from(all_rates: str) -> Rates:
-    return Rates(msgspec.json.decode(all_rates, type=list[Rate]))
+    return Rates(msgspec.json.decode(all_rates, type=list[StoredRate]))
 
 
 async def read_rates(connection: Connection) -> Rates:

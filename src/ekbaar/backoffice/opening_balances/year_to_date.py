@@ -1,11 +1,13 @@
 """A seller's TDS for the year before the opening day, as a deduction from which a true-up can continue."""
 
+from msgspec.structs import replace
+
 from ekbaar.backoffice.opening_balances.sheet import SellerRow
 from ekbaar.core.clock import start_of_financial_year
 from ekbaar.infra.files.errors import BadFile
 from ekbaar.sellers.records import Seller
 from ekbaar.tax.calculator import DeductionCalculator, TaxProfile
-from ekbaar.tax.deductions import Deduction, DeductionLine, Head
+from ekbaar.tax.deductions import Deduction
 
 _RULE = "before moving in"
 
@@ -23,24 +25,27 @@ def opening_deductions(
         is_pan_operative=seller.is_pan_operative,
         has_threshold=seller.has_tds_threshold,
     )
-    year_tds = calculator.tds(profile, max(row.sales_paise - row.returns_paise, 0))
-    lines = [
-        DeductionLine(Head.TDS, row.sales_paise, None, _RULE, paise=row.tds_paise, due_paise=row.tds_paise)
-    ]
-    if year_tds.is_waivable and (waived_paise := year_tds.due_paise - row.tds_paise) > 0:
-        lines.append(
-            DeductionLine(Head.TDS, 0, None, _RULE, paise=0, due_paise=waived_paise, is_waivable=True)
-        )
-    return [
-        Deduction(
-            id=f"opening:{seller.id}",
-            kind="opening",
-            cause_id=cause_id,
-            day=calculator.day,
-            seller_id=seller.id,
-            pan_key=seller.pan_key,
-            seller_state=seller.state,
-            gstin_suffix=seller.gstin_suffix,
-            lines=tuple(lines),
-        )
-    ]
+    taken = Deduction(
+        kind="opening",
+        cause_id=cause_id,
+        number=1,
+        day=calculator.day,
+        seller_id=seller.id,
+        pan_key=seller.pan_key,
+        seller_state=seller.state,
+        gstin_suffix=seller.gstin_suffix,
+        tds_base_paise=row.sales_paise,
+        tds_paise=row.tds_paise,
+        tds_due_paise=row.tds_paise,
+        rule=_RULE,
+    )
+    year = calculator.with_tds(taken, profile, max(row.sales_paise - row.returns_paise, 0))
+    waived_paise = (year.tds_due_paise or 0) - row.tds_paise
+    if year.is_waivable and waived_paise > 0:
+        return [
+            taken,
+            replace(
+                taken, number=2, tds_base_paise=0, tds_paise=0, tds_due_paise=waived_paise, is_waivable=True
+            ),
+        ]
+    return [taken]

@@ -1,6 +1,6 @@
 """Commission and tax: withheld when a checkout is paid, and given back in proportion when it is refunded.
 
-The `in_totals` trigger on `assessments` copies the tax in each deduction to `tax_changes`, for `tax.true_up`.
+The `in_totals` trigger on `deductions` lists each new one in `uncounted_deductions`, for `tax.true_up`.
 """
 
 from collections import defaultdict
@@ -15,7 +15,7 @@ from ekbaar.payments.change import CheckoutChange
 from ekbaar.payments.postings import Clawback
 from ekbaar.payments.records import Refund, SellerOrder
 from ekbaar.tax.calculator import DeductionCalculator, TaxProfile
-from ekbaar.tax.deductions import Deduction, DeductionLine, Head
+from ekbaar.tax.deductions import Deduction, add_up
 
 
 def withhold(change: CheckoutChange, payment_id: str) -> list[Deduction]:
@@ -29,11 +29,8 @@ def withhold(change: CheckoutChange, payment_id: str) -> list[Deduction]:
     orders = change.aggregate.all(SellerOrder)
     sold = [(order, order.tax_profile) for order in orders if order.tax_profile]
 
-    def deduct(
-        order: SellerOrder, seller_id: str | None, seller: TaxProfile, lines: list[DeductionLine]
-    ) -> Deduction:
+    def blank(order: SellerOrder, seller_id: str | None, seller: TaxProfile) -> Deduction:
         return Deduction(
-            id="",
             kind="sale",
             cause_id=payment_id,
             checkout_id=order.checkout_id,
@@ -44,26 +41,26 @@ def withhold(change: CheckoutChange, payment_id: str) -> list[Deduction]:
             seller_state=seller.state,
             gstin_suffix=seller.gstin_suffix,
             place_of_supply=place_of_supply,
-            lines=tuple(lines),
         )
 
-    deductions: list[Deduction] = []
-    for order, seller in sold:
-        lines = calculator.on_sale(
+    deductions = [
+        calculator.on_sale(
+            blank(order, order.seller_id, seller),
             seller,
             price_paise=order.amount_paise,
             taxable_paise=order.taxable_paise,
             exempt_paise=order.exempt_paise,
             commission_paise=order.commission_paise,
         )
-        deductions.append(deduct(order, order.seller_id, seller, lines))
+        for order, seller in sold
+    ]
     for fee in (order for order in orders if order.kind != "goods"):
-        lines = calculator.on_fee(fee.amount_paise)
-        deductions.append(deduct(fee, None, TaxProfile(), lines))
+        gst = calculator.on_fee(blank(fee, None, TaxProfile()), fee.amount_paise)
+        deductions.append(gst)
         # The law counts our fee in the sellers' gross sales. None of it is theirs, so a true-up takes the TDS.
-        bases = split(lines[0].base_paise, [order.amount_paise for order, _ in sold])
+        bases = split(fee.amount_paise - gst.paise, [order.amount_paise for order, _ in sold])
         deductions += [
-            deduct(fee, order.seller_id, seller, [calculator.tds(seller, base, is_deferred=True)])
+            calculator.with_tds(blank(fee, order.seller_id, seller), seller, base, is_deferred=True)
             for (order, seller), base in zip(sold, bases, strict=True)
         ]
     return _add(change, "sale", payment_id, deductions)
@@ -77,7 +74,7 @@ def claw_back(change: CheckoutChange, refund: Refund, shares: Mapping[str, int])
         if not paise:
             continue
         left = remainders[order_id]
-        back = [_reversed_share(each, paise, left.refundable_paise) for each in left_of[order_id]]
+        back = [each.reversed_share(paise, left.refundable_paise) for each in left_of[order_id]]
         discount_paise = share(left.discount_paise, paise, left.refundable_paise)
         fees_paise = -sum(each.paise for each in back)
         reversals.append(
@@ -106,22 +103,9 @@ def undo_clawback(change: CheckoutChange, refund: Refund) -> Clawback:
         for each in change.aggregate.reversals_of(refund.id)
     ]
     again = [
-        _reversed_share(each, 1, 1) for each in change.aggregate.all(Deduction) if each.cause_id == refund.id
+        each.reversed_share(1, 1) for each in change.aggregate.all(Deduction) if each.cause_id == refund.id
     ]
     return Clawback(reversals, _add(change, "refund", refund.id, again))
-
-
-def _reversed_share(deduction: Deduction, part: int, whole: int) -> Deduction:
-    lines = [
-        replace(
-            line,
-            base_paise=-share(line.base_paise, part, whole),
-            paise=-share(line.paise, part, whole),
-            due_paise=-share(line.due_paise, part, whole),
-        )
-        for line in deduction.lines
-    ]
-    return replace(deduction, lines=tuple(lines))
 
 
 def _add(
@@ -133,17 +117,11 @@ def _add(
     earlier = len(change.aggregate.all(Deduction))
     added: list[Deduction] = []
     for draft in drafts:
-        lines = [
-            line if is_same_year else replace(line, due_paise=0)
-            for line in draft.lines
-            if line.base_paise or line.paise or line.due_paise
-        ]
-        if lines:
-            deduction_id = f"{checkout.id}:{earlier + len(added) + 1}"
-            dated = replace(
-                draft, id=deduction_id, kind=kind, cause_id=cause_id, day=today, lines=tuple(lines)
-            )
-            added.append(change.add(dated))
+        if not is_same_year:
+            draft = replace(draft, is_late=True, tds_due_paise=None if draft.tds_due_paise is None else 0)
+        if not draft.is_empty:
+            number = earlier + len(added) + 1
+            added.append(change.add(replace(draft, number=number, kind=kind, cause_id=cause_id, day=today)))
     return added
 
 
@@ -154,21 +132,5 @@ def _remaining_by_order(change: CheckoutChange) -> Mapping[str | None, list[Dedu
         grouped[each.seller_order_id, each.seller_id].append(each)
     by_order = defaultdict(list)
     for (order_id, _), deductions in grouped.items():
-        lines = _totals(line for each in deductions for line in each.lines)
-        by_order[order_id].append(replace(deductions[0], lines=lines))
+        by_order[order_id].append(add_up(deductions))
     return by_order
-
-
-def _totals(lines: Iterable[DeductionLine]) -> tuple[DeductionLine, ...]:
-    """One for each head."""
-    totals: dict[Head, DeductionLine] = {}
-    for line in lines:
-        if so_far := totals.get(line.head):
-            line = replace(
-                so_far,
-                base_paise=so_far.base_paise + line.base_paise,
-                paise=so_far.paise + line.paise,
-                due_paise=so_far.due_paise + line.due_paise,
-            )
-        totals[line.head] = line
-    return tuple(totals.values())

@@ -1,0 +1,49 @@
+-- What one sale, refund or true-up deducted from one seller. Amounts are negative where they are given back, and NULL
+-- where a head does not apply. Columns are in order of width, so that none is padded.
+CREATE TABLE deductions (
+    id                    bigint GENERATED ALWAYS AS IDENTITY,
+    commission_base_paise bigint,
+    commission_paise      bigint,
+    gst_base_paise        bigint,
+    cgst_paise            bigint,
+    sgst_paise            bigint,
+    igst_paise            bigint,
+    tcs_base_paise        bigint,
+    tcs_cgst_paise        bigint,
+    tcs_sgst_paise        bigint,
+    tcs_igst_paise        bigint,
+    tds_base_paise        bigint,
+    tds_paise             bigint,
+    tds_due_paise         bigint,   -- what the year's TDS should include for it. A true-up takes any difference
+    gst_rate_id           integer,  -- these three are ids of `tax_rates`
+    tcs_rate_id           integer,
+    tds_rate_id           integer,
+    number                integer NOT NULL,  -- from 1, within its checkout, its true-up or its seller's opening
+    day                   date NOT NULL,
+    is_waivable           boolean NOT NULL,  -- its TDS is due only once the year's sales pass the threshold
+    is_late               boolean NOT NULL,  -- it falls after its sale's financial year, so nothing more or less is due
+    kind                  text NOT NULL CHECK (kind IN ('sale', 'refund', 'true_up', 'opening')),
+    cause_id              text COLLATE "C" NOT NULL,
+    checkout_id           text COLLATE "C",
+    seller_order_id       text COLLATE "C",
+    seller_id             text COLLATE "C",
+    pan_key               text COLLATE "C",
+    seller_state          text,
+    gstin_suffix          text,
+    place_of_supply       text,
+    rule                  text,  -- what a tax that has no rate cites
+    -- Rule: an amount has its base, and a base its amount.
+    CONSTRAINT deductions_whole CHECK (
+        (commission_base_paise IS NULL) = (commission_paise IS NULL)
+        AND (gst_base_paise IS NULL) = (coalesce(cgst_paise, sgst_paise, igst_paise) IS NULL)
+        AND (tcs_base_paise IS NULL) = (coalesce(tcs_cgst_paise, tcs_sgst_paise, tcs_igst_paise) IS NULL)
+        AND num_nulls(tds_base_paise, tds_paise, tds_due_paise) IN (0, 3)
+    )
+) PARTITION BY RANGE (day);
+CREATE INDEX deductions_by_checkout ON deductions (checkout_id) WHERE checkout_id IS NOT NULL;
+-- Rule: a true-up, or the opening balances, are booked once.
+CREATE UNIQUE INDEX deductions_by_cause ON deductions (cause_id, seller_id, number, day) WHERE checkout_id IS NULL;
+CREATE INDEX deductions_by_age ON deductions USING brin (day, id) WITH (autosummarize = on);
+CREATE TRIGGER append_only BEFORE UPDATE OR DELETE ON deductions FOR EACH STATEMENT EXECUTE FUNCTION refuse_change();
+CREATE TRIGGER no_truncate BEFORE TRUNCATE ON deductions FOR EACH STATEMENT EXECUTE FUNCTION refuse_change();
+CALL partition_by_year('deductions');
