@@ -33,7 +33,7 @@ class Runtime:
         """
         microseconds = max((self.now() - _EPOCH) // _MICROSECOND, self._last_id_microseconds + 1)
         self._last_id_microseconds = microseconds
-        return _id(prefix, microseconds, self.random.randbytes(_RANDOM_BYTES))
+        return format_id(prefix, microseconds, self.random.randbytes(_RANDOM_BYTES))
 
     def new_token(self) -> str:
         """A secret of 192 random bits, safe in a URL or a header."""
@@ -51,10 +51,10 @@ class Runtime:
 
 def first_id_at(prefix: str, instant: datetime) -> str:
     """Ids sort by age, so this selects a table's rows by time with no index but its primary key."""
-    return _id(prefix, (instant - _EPOCH) // _MICROSECOND, bytes(_RANDOM_BYTES))
+    return format_id(prefix, (instant - _EPOCH) // _MICROSECOND, bytes(_RANDOM_BYTES))
 
 
-def _id(prefix: str, microseconds: int, random_bytes: bytes) -> str:
-    """In lower-case base32hex, which sorts as the bytes do."""
-    bits = int.from_bytes(microseconds.to_bytes(7) + random_bytes) << 4
+def format_id(prefix: str, number: int, tail: bytes) -> str:
+    """Seven bytes of `number` and the ten of `tail`, in lower-case base32hex, which sorts as the bytes do."""
+    bits = int.from_bytes(number.to_bytes(7) + tail) << 4
     return f"{prefix}_{''.join([_PAIRS[bits >> shift & 1023] for shift in range(130, -1, -10)])}"

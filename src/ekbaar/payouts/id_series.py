@@ -9,12 +9,11 @@ ids were issued before any of them is sent, and the search goes at least that fa
 
 import hmac
 import re
-from base64 import b32hexdecode, b32hexencode
 from collections.abc import Mapping
 
 from msgspec import Struct
 
-from ekbaar.core.runtime import Runtime
+from ekbaar.core.runtime import Runtime, format_id
 from ekbaar.core.settings import BANK_FILE
 from ekbaar.infra.db.pool import Connection
 
@@ -23,6 +22,7 @@ PAYOUT_ID = re.compile(r"pyt_[0-9a-v]{28}")
 # As in any id, with the number in place of the time.
 _NUMBER_BYTES = 7
 _DIGEST_BYTES = 10
+_BITS_AFTER_NUMBER = 84  # the digest's, and four of padding
 _UPSERT = "INSERT INTO payout_series AS series VALUES ($1, $2) ON CONFLICT (provider) DO UPDATE SET issued ="
 
 
@@ -35,7 +35,7 @@ class Series(Struct, frozen=True):
     def id_of(self, number: int) -> str:
         head = number.to_bytes(_NUMBER_BYTES)
         digest = hmac.digest(self.seed.encode(), head + self.provider.encode(), "sha256")[:_DIGEST_BYTES]
-        return "pyt_" + b32hexencode(head + digest).decode().lower().rstrip("=")
+        return format_id("pyt", number, digest)
 
     def number_of(self, reference: str) -> int:
         """From 1, and 0 if it is not of this series."""
@@ -46,7 +46,7 @@ class Series(Struct, frozen=True):
 
 
 def number_in(payout_id: str) -> int:
-    return int.from_bytes(b32hexdecode(payout_id[4:].upper() + "====")[:_NUMBER_BYTES])
+    return int(payout_id.removeprefix("pyt_"), 32) >> _BITS_AFTER_NUMBER
 
 
 async def ensure_seed(connection: Connection, runtime: Runtime) -> str:

@@ -1,16 +1,16 @@
 """Which sellers are owed money, and what keeps each from being paid."""
 
-from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import StrEnum
 
+from msgspec import Struct
+from msgspec.structs import replace
+
 from ekbaar.core.money import MIN_TRANSFER_PAISE
 from ekbaar.infra.db.pool import Connection
-from ekbaar.ledger import accounts
-from ekbaar.ledger.balances import list_balances
-from ekbaar.ledger.checkpoints import Payable, read_payable
+from ekbaar.ledger.checkpoints import Payable, list_payable
 
-_PAYABLE = accounts.seller_payable("")
+_NO_ACCOUNT = ("", False, False, False, False)
 
 
 class Obstacle(StrEnum):
@@ -23,8 +23,7 @@ class Obstacle(StrEnum):
     NOT_APPROVED = "not_in_approval"
 
 
-@dataclass(frozen=True, slots=True)
-class Owed:
+class Owed(Struct, frozen=True):
     seller_id: str | None  # None for a buyer
     amount_paise: int
     obstacle: Obstacle | None
@@ -37,17 +36,13 @@ async def list_owed(
     connection: Connection, after_seller_id: str, limit: int, now: datetime
 ) -> tuple[list[Owed], str | None]:
     """Those who are owed among the next `limit` sellers, and the cursor for the rest if there are more."""
-    page = await list_balances(connection, _PAYABLE, _PAYABLE + after_seller_id, limit)
-    seller_ids = [each.account.removeprefix(_PAYABLE) for each in page.items if each.balance_paise > 0]
-    payable = await read_payable(connection, seller_ids)
-    amounts = {
-        seller_id: max(each.safe_paise, 0) for seller_id, each in payable.items() if each.cached_paise > 0
-    }
+    payable, cursor = await list_payable(connection, after_seller_id, limit)
+    amounts = {seller_id: max(each.safe_paise, 0) for seller_id, each in payable.items()}
     owed = [
-        replace(each, overstated=payable[seller_id]) if payable[seller_id].is_overstated else each
-        for seller_id, each in zip(amounts, await check_sellers(connection, amounts, now), strict=True)
+        replace(each, overstated=balance) if balance.is_overstated else each
+        for each, balance in zip(await check_sellers(connection, amounts, now), payable.values(), strict=True)
     ]
-    return owed, page.next_cursor and page.next_cursor.removeprefix(_PAYABLE)
+    return owed, cursor
 
 
 async def check_sellers(connection: Connection, amounts: dict[str, int], now: datetime) -> list[Owed]:
@@ -60,17 +55,21 @@ async def check_sellers(connection: Connection, amounts: dict[str, int], now: da
         list(amounts),
         now,
     )
-    found, owed = {row[0]: tuple(row)[1:] for row in rows}, []
+    found, owed = {row[0]: row[1:] for row in rows}, []
     for seller_id, amount_paise in amounts.items():
-        account_id, is_verified, is_on_hold, takes_imps, is_paused = found.get(seller_id, ("", *[False] * 4))
-        tests = {
-            Obstacle.NOT_PROVED: amount_paise <= 0,
-            Obstacle.UNDER_A_RUPEE: amount_paise < MIN_TRANSFER_PAISE,
-            Obstacle.NO_ACCOUNT: not account_id,
-            Obstacle.NOT_VERIFIED: not is_verified,
-            Obstacle.ON_HOLD: is_on_hold,
-            Obstacle.PAUSED: is_paused,
-        }
-        obstacle = next((obstacle for obstacle, applies in tests.items() if applies), None)
+        account_id, is_verified, is_on_hold, takes_imps, is_paused = found.get(seller_id, _NO_ACCOUNT)
+        obstacle = None
+        if amount_paise <= 0:
+            obstacle = Obstacle.NOT_PROVED
+        elif amount_paise < MIN_TRANSFER_PAISE:
+            obstacle = Obstacle.UNDER_A_RUPEE
+        elif not account_id:
+            obstacle = Obstacle.NO_ACCOUNT
+        elif not is_verified:
+            obstacle = Obstacle.NOT_VERIFIED
+        elif is_on_hold:
+            obstacle = Obstacle.ON_HOLD
+        elif is_paused:
+            obstacle = Obstacle.PAUSED
         owed.append(Owed(seller_id, amount_paise, obstacle, account_id, takes_imps))
     return owed

@@ -18,14 +18,19 @@ _QUEUE = "adjusted_unsettled_cases"
 _ORDERS_AT_ONCE = 200_000
 
 # Each order whose `unsettled_case_id` is out of date. A capture has a case of its own, or else its day's.
+# The few subjects are parsed, since spelling one for each of the lakhs of receivables would take far longer.
 _STALE_ORDERS = f"""
-    WITH overdue AS (
+    WITH unsettled AS MATERIALIZED (
+        SELECT case_id, split_part(subject, ':', 1) AS owner,
+               substring(subject FROM ':([0-9]+)$')::bigint AS journal_id,
+               substring(subject FROM ':([0-9]+-[0-9]+-[0-9]+)$')::date AS day
+        FROM findings WHERE kind = 'not_settled'
+    ), overdue AS (
         SELECT checkout_id, cause_id, coalesce(own.case_id, grouped.case_id) AS case_id
         FROM receivables
-        LEFT JOIN findings AS own ON own.kind = 'not_settled' AND own.subject = cause_id || ':' || journal_id
-        LEFT JOIN findings AS grouped ON grouped.kind = 'not_settled' AND grouped.subject = provider || ':' || day
-        WHERE receivables.kind = 'payment' AND reopened_from IS NULL
-          AND coalesce(own.case_id, grouped.case_id) IS NOT NULL
+        LEFT JOIN unsettled AS own USING (journal_id)
+        LEFT JOIN unsettled AS grouped ON (grouped.owner, grouped.day) = (provider, receivables.day)
+        WHERE kind = 'payment' AND reopened_from IS NULL AND coalesce(own.case_id, grouped.case_id) IS NOT NULL
     ), wanted AS (
         SELECT case_id, unnest(ARRAY(
             SELECT id FROM seller_orders

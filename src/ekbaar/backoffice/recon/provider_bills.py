@@ -69,7 +69,7 @@ _ADJUSTMENTS = """
             ORDER BY subject <> 'stl_' || line_id LIMIT 1
         )
     ) IS NULL
-    ORDER BY line_id
+    ORDER BY batch, line_id
 """
 _COLLECT = """
     WITH cleared AS (DELETE FROM breaks WHERE line_id = $1)

@@ -170,7 +170,8 @@ async def _payouts(ctx: ReportContext, day: date) -> AsyncIterator[Item]:
         """
         SELECT CASE WHEN status <> 'PENDING' THEN initcap(status) WHEN created_at < $3 THEN 'Stuck' ELSE 'Pending' END,
                count(*), sum(amount_paise)::bigint
-        FROM payouts WHERE status = 'PENDING' OR (changed_at >= $1 AND changed_at < $2) GROUP BY 1 ORDER BY 1
+        FROM payouts WHERE status = 'PENDING' OR (status <> 'PENDING' AND changed_at >= $1 AND changed_at < $2)
+        GROUP BY 1 ORDER BY 1
         """,
         start_of_day(day),
         end_of_day(day),

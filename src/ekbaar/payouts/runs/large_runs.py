@@ -4,7 +4,6 @@ The trigger `approved` on `payout_runs` refuses to let it go on without a `large
 """
 
 from collections.abc import AsyncIterator, Sequence
-from dataclasses import replace as with_fields
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -103,8 +102,8 @@ async def cap_to_approved(connection: Connection, run_id: str, owed: Sequence[Ow
     def capped(each: Owed) -> Owed:
         paise = min(each.amount_paise, shown_paise.get(each.seller_id, 0))
         if paise < MIN_TRANSFER_PAISE:
-            return with_fields(each, obstacle=Obstacle.NOT_APPROVED)
-        return with_fields(each, amount_paise=paise)
+            return replace(each, obstacle=Obstacle.NOT_APPROVED)
+        return replace(each, amount_paise=paise)
 
     return [each if each.obstacle else capped(each) for each in owed]
 

@@ -87,9 +87,10 @@ _RESEND_BATCHES = """
       AND lines = 0 AND journals = 0 AND upper(given.utr) <> coalesce(batches.utr, '')
 """
 
+# `event_id` leads because it nearly always decides, and a sort compares its first key most cheaply.
 _NUMBERED = """(
     SELECT incoming.*, batches.number AS batch, batches.lines > 0 AS may_be_known, row_number() OVER (
-        PARTITION BY batches.number, event_id, kind ORDER BY amount_paise, incoming.fee_paise, row
+        PARTITION BY event_id, batches.number, kind ORDER BY amount_paise, incoming.fee_paise, row
     ) AS repeat
     FROM incoming JOIN batches ON (batches.id, batches.provider) = (batch_id, $1)
 ) AS given"""

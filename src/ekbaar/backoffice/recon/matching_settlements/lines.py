@@ -28,21 +28,20 @@ IS_CAPTURED = (
     "(SELECT id FROM payments WHERE provider = line.provider AND charge_id = line.reference) IS NOT NULL"
 )
 
+# A payment that is listed twice is settled by its first line.
 _MATCH_PAYMENTS = f"""
-    WITH cleared AS (
-        DELETE FROM receivables AS ours USING (
-            SELECT provider, reference, amount_paise, min(ARRAY[batch, id]) AS first
-            FROM {NEW_LINES} AS line WHERE kind = 'payment' GROUP BY provider, reference, amount_paise
-        ) AS theirs
-        WHERE ours.kind = 'payment' AND ours.provider = theirs.provider
-          AND ours.reference = theirs.reference AND ours.amount_paise = theirs.amount_paise
-        RETURNING journal_id, first[2] AS line_id, first[1] AS batch
+    WITH matched AS (
+        SELECT DISTINCT ON (journal_id) journal_id, line.id AS line_id, batch, ours.ctid AS place
+        FROM receivables AS ours JOIN {NEW_LINES} AS line USING (provider, kind, reference, amount_paise)
+        WHERE kind = 'payment' ORDER BY journal_id, batch, line.id
+    ), cleared AS (
+        DELETE FROM receivables WHERE ctid = ANY(ARRAY(SELECT place FROM matched))
     ), recorded AS (
-        INSERT INTO settled SELECT * FROM cleared ORDER BY journal_id
+        INSERT INTO settled SELECT journal_id, line_id, batch FROM matched
     )
     INSERT INTO breaks (line_id, batch, provider, kind, reference, handle, occurred_on, amount_paise, found_at)
     SELECT id, batch, provider, kind, reference, handle, occurred_on, amount_paise, $2
-    FROM {NEW_LINES} AS line WHERE NOT EXISTS (SELECT FROM cleared WHERE line_id = line.id)
+    FROM {NEW_LINES} AS line WHERE NOT EXISTS (SELECT FROM matched WHERE line_id = line.id)
 """
 
 _FIND_CHECKOUTS = f"""
