@@ -223,7 +223,7 @@ async def test_a_stopping_process_is_not_ready_and_finishes_all_it_began_and_the
         async with database.transaction() as connection:
             await connection.execute("LOCK guards")
             await market.sql("UPDATE audit_runs SET due_at = now()")
-            await until(market, "SELECT FROM audit_runs WHERE due_at > now() + interval '1 hour'")
+            await until(market, "SELECT FROM audit_runs WHERE due_at > now() + interval '1 minute'")
             worker.process.terminate()
             await eventually(lambda: is_stopping(worker))
             await until(market, "SELECT FROM audit_runs WHERE due_at <= now()")

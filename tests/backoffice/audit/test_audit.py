@@ -1,10 +1,11 @@
 import asyncpg
 import pytest
+from tests.deduction_lines import set_deduction_lines
 
 from ekbaar.backoffice.audit import payouts, recon, tax
-from ekbaar.backoffice.audit.run import INVARIANTS
+from ekbaar.backoffice.audit.tasks import INVARIANTS
 from ekbaar.devkit.stack.client import Client
-from tests.deduction_lines import set_deduction_lines
+from tests.backoffice.audit.faults import find_faults
 from tests.market import DAY, order
 
 
@@ -18,7 +19,7 @@ async def assert_each_is_found(market, damages, invariants):
     async with market.database.connection() as connection:
         for damage, named in damages.items():
             await connection.execute(f"BEGIN; SET LOCAL session_replication_role = replica; {damage}")
-            faults = [row[0] for invariant in invariants for row in await connection.fetch(invariant.faults)]
+            faults = await find_faults(connection, invariants)
             await connection.execute("ROLLBACK")
             assert any(named in fault for fault in faults), (damage, faults)
 

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from ekbaar.backoffice.audit import ledger, sealing, tampering
-from ekbaar.backoffice.audit.chain import SEAL_HASH, SEALED_TABLES, ChainHead, each_id, read_head
+from ekbaar.backoffice.audit.chain import SEAL_HASH, SEALED_TABLES, ChainHead, read_head
 from ekbaar.backoffice.audit.sealing import Sealer
 from ekbaar.core.errors import Invalid
 from ekbaar.core.runtime import Runtime
@@ -13,12 +13,17 @@ from ekbaar.infra.db.pool import open_database
 from ekbaar.infra.db.roles import service_url
 from ekbaar.ledger.balances import balance_compaction_task, read_balances, rebuild_cache
 from ekbaar.ledger.journals import Journal, credit, debit, post
+from tests.backoffice.audit.faults import find_faults
 
 NOON = datetime(2027, 3, 31, 6, 30, tzinfo=UTC)
 WITHOUT_TRIGGERS = """
     SET LOCAL session_replication_role = replica;
     ALTER TABLE trail DISABLE TRIGGER append_only; {}; ALTER TABLE trail ENABLE ALWAYS TRIGGER append_only
 """
+
+
+def about(words):
+    return [each for each in tampering.INVARIANTS if words in each.claim]
 
 
 class Books:
@@ -55,7 +60,7 @@ class Books:
         async with self.owner.connection() as connection:
             await connection.execute(f"BEGIN; {damage}")
             invariants = [*invariants, *map(tampering.contains_head, heads)]
-            faults = [row[0] for invariant in invariants for row in await connection.fetch(invariant.faults)]
+            faults = await find_faults(connection, invariants)
             await connection.execute("ROLLBACK")
         return sorted(faults)
 
@@ -103,7 +108,7 @@ async def test_a_change_to_any_column_of_a_sealed_row_is_named(books):
         for column, kind in columns:
             damage = f"UPDATE {table} SET {column} = {others.get(kind, f'{column} + 1000')} WHERE {row}"
             (fault,) = await books.faults(
-                WITHOUT_TRIGGERS.format(damage), invariants=tampering.INVARIANTS[:1]
+                WITHOUT_TRIGGERS.format(damage), invariants=about("changed or removed")
             )
             assert (fault.startswith(named), "was changed after seal" in fault) == (True, True), damage
 
@@ -129,6 +134,12 @@ async def test_a_row_that_is_removed_or_inserted_is_named(books):
             f"INSERT INTO entries VALUES ({last}, now(), 1, 3, 'commission')"
         ): f"journal #{last} (c) was changed after seal 1",
         **{forged(each): inserted.format(each) for each in (gap, waiting + 1, -(2**63), 2**63 - 1)},
+        f"""
+        INSERT INTO seals SELECT seal.*, {SEAL_HASH} FROM (
+            SELECT 3::bigint, 'journals'::text, '{{}}'::int8multirange, ''::bytea, 0::bigint, now()
+        ) AS seal (number, subject, ids, digests, final_through, made_at),
+            (SELECT hash AS hash_before FROM seals WHERE number = 2) AS last
+        """: "seal 3 reopens the sealed past",
         forged(gap, is_listed=True): f"journal #{gap} (forged) was inserted into the sealed past",
         "INSERT INTO trail OVERRIDING SYSTEM VALUE VALUES (99999999, now(), 'asha', 'x', 'sellers', 'wool')": (
             "trail entry #99999999 (sellers wool) was inserted, and not by Ekbaar"
@@ -193,7 +204,7 @@ async def test_a_backlog_is_sealed_in_parts_and_none_of_it_looks_late(books, mon
     rounds = 0
     while await books.sealer.seal():
         rounds += 1
-        assert await books.faults(invariants=tampering.INVARIANTS[1:3]) == []
+        assert await books.faults(invariants=about("slipped in") + about("follows from")) == []
     assert rounds >= 2
     assert await books.value("SELECT sum(length(digests)) FROM seals WHERE subject = 'journals'") == 2100 * 16
     assert await books.value("SELECT count(*) FROM unsealed") == 0
@@ -209,8 +220,7 @@ async def test_a_chain_that_is_rewritten_or_shortened_is_found_by_a_head_kept_el
 
     redigest = f"""
         UPDATE journals SET kind = 'y' WHERE key = 'b';
-        UPDATE seals SET digests = (SELECT {SEALED_TABLES[0].digest_of("row_id")} FROM {each_id("ids")})
-        WHERE number = 3
+        UPDATE seals SET digests = {SEALED_TABLES[0].joined_digests("ids")} WHERE number = 3
     """
     relink = f"""
         UPDATE seals SET hash = {SEAL_HASH} FROM (SELECT hash FROM seals WHERE number = {{0}} - 1) AS s (hash_before)

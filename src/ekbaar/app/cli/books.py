@@ -7,14 +7,15 @@ from typing import Annotated
 import typer
 
 from ekbaar.app.cli.installation import find_installation
-from ekbaar.app.cli.output import DAY, AsJson, console, print_json, print_table
+from ekbaar.app.cli.output import DAY, AsJson, console, print_json, print_table, stages
 from ekbaar.app.cli.runner import asynchronous
 from ekbaar.backoffice.audit.chain import ChainHead, read_head
-from ekbaar.backoffice.audit.nightly import AuditRun, latest_runs
+from ekbaar.backoffice.audit.nightly import AuditRun, last_passed_heads, latest_runs
 from ekbaar.backoffice.audit.results import apply_results
 from ekbaar.backoffice.audit.run import audit as run_audit
+from ekbaar.backoffice.audit.run import audit_incrementally
 from ekbaar.core.clock import IST
-from ekbaar.core.errors import SetupError
+from ekbaar.core.errors import Invalid, SetupError
 from ekbaar.core.money import format_paise
 from ekbaar.core.runtime import Runtime
 from ekbaar.infra.db.pool import Database
@@ -40,16 +41,34 @@ async def audit(
     rebuild_balances: Annotated[
         bool, typer.Option("--rebuild-balances", help="First rebuild the balance cache from the entries.")
     ] = False,
+    incremental: Annotated[
+        bool,
+        typer.Option(
+            "--incremental", help="Prove what is new or changed, and a slice of the past, as each night."
+        ),
+    ] = False,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on with a full audit that was cut off.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Prove the books. If they do not hold, it names what is wrong, stops payouts and exits with 1."""
+    if incremental and resume:
+        raise Invalid("--resume", "is for a full audit. An incremental one resumes by itself")
     kept_heads = [ChainHead.parse(each) for each in heads or []]
     installation = find_installation()
     async with installation.database() as database:
         if rebuild_balances:
             typer.echo(f"Cached balances put right: {await balances.rebuild_cache(database)}.", err=True)
             await running_balances.reset(database)
-        await show_audit(database, kept_heads, runtime=installation.runtime, as_json=as_json)
+        await show_audit(
+            database,
+            kept_heads,
+            recheck_days=installation.settings.audit_recheck_days if incremental else None,
+            resume=resume,
+            runtime=installation.runtime,
+            as_json=as_json,
+        )
 
 
 @ledger.command()
@@ -149,13 +168,28 @@ async def show_audit(
     database: Database,
     kept_heads: Sequence[ChainHead] = (),
     *,
+    recheck_days: int | None = None,
+    resume: bool = False,
     runtime: Runtime | None = None,
     as_json: bool = False,
 ) -> None:
+    """With `recheck_days`, the audit is incremental."""
+    runtime = runtime or Runtime()
     latest = await read_head(database)  # First, so that the audit covers it.
-    results = await run_audit(database, kept_heads)
+    with stages() as show:
+
+        async def on_step(stage: str, rows: int) -> None:
+            show(stage.capitalize(), rows, None)
+
+        if recheck_days is None:
+            results = await run_audit(database, kept_heads, resume=resume, runtime=runtime, on_step=on_step)
+        else:
+            heads = dict.fromkeys([*await last_passed_heads(database), *kept_heads])
+            results = await audit_incrementally(
+                database, heads, recheck_days=recheck_days, runtime=runtime, on_step=on_step
+            )
     async with database.transaction() as connection:
-        is_stopped = await apply_results(connection, runtime or Runtime(), results)
+        is_stopped = await apply_results(connection, runtime, results)
     has_faults = any(result.faults for result in results)
     if as_json:
         print_json({"passed": not has_faults, "head": str(latest) if latest else None, "proofs": results})

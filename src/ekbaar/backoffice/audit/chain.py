@@ -7,6 +7,7 @@ a row's binary form, which marks each NULL and length, and depends on no time zo
 """
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -16,46 +17,75 @@ from ekbaar.infra.db.pool import Database
 # Half of a SHA-256, kept for each row so that a changed one can be named. It adds about 1% to the ledger.
 DIGEST_BYTES = 16
 
+# Given a column of ids, a condition that chooses a range of them.
+Within = Callable[[str], str]
+
 
 @dataclass(frozen=True, slots=True)
 class SealedTable:
-    """`label` and `content` are SQL expressions on one of its rows. A seal's `subject` is the table's name."""
+    """A seal's `subject` is the table's name."""
 
     table: str
     noun: str
-    label: str
-    content: str
+    label: str  # SQL on one of its rows
+    contents: Callable[[Within], str]  # SQL that gives each row's id, and the bytes that are hashed
 
-    def digest_of(self, row_id: str) -> str:
-        """NULL if there is no such row."""
-        digest = f"substr(sha256({self.content}), 1, {DIGEST_BYTES})"
-        return f"(SELECT {digest} FROM {self.table} WHERE id = {row_id})"
+    def digests(self, within: Within) -> str:
+        """SQL that gives `row_id` and `digest`."""
+        return f"""
+            SELECT row_id, substr(sha256(content), 1, {DIGEST_BYTES}) AS digest
+            FROM ({self.contents(within)}) AS contents (row_id, content)
+        """
+
+    def joined_digests(self, ids: str) -> str:
+        """SQL for a seal's `digests`. A row that is gone already keeps its place, so that the audit names it."""
+        return f"""(
+            SELECT coalesce(string_agg(digest, '' ORDER BY row_id), '') FROM unnest({ids}) AS span, LATERAL (
+                SELECT DISTINCT ON (row_id) * FROM (
+                    {self.digests(lambda column: f"{column} >= lower(span) AND {column} < upper(span)")}
+                    UNION ALL SELECT generate_series(lower(span), upper(span) - 1), '\\x{"00" * DIGEST_BYTES}'
+                ) AS present_or_not ORDER BY row_id, digest DESC
+            ) AS of_span
+        )"""
 
     def name_of(self, row_id: str) -> str:
-        label = f"(SELECT ' (' || {self.label} || ')' FROM {self.table} WHERE id = {row_id})"
+        label = f"(SELECT ' (' || {self.label} || ')' FROM {self.table} WHERE id = {row_id} LIMIT 1)"
         return f"concat('{self.noun} #', {row_id}, {label})"
 
 
-SEALED_TABLES = (
-    SealedTable(
-        "journals",
-        "journal",
-        "key",
-        """
-        record_send(ROW(
-            id, key, kind, cause_id, checkout_id, reference, occurred_at, posted_at, recorded_at, line_count, (
-                SELECT string_agg(record_send(ROW(line, account, amount_paise, entries.posted_at)), '' ORDER BY line)
-                FROM entries WHERE journal_id = journals.id
-            )
+def _journals(within: Within) -> str:
+    """A window gives each journal its lines, so that each table is read once, as a range."""
+    return f"""
+        SELECT id, record_send(ROW(
+            id, key, kind, cause_id, checkout_id, reference, occurred_at, posted_at, recorded_at, line_count, lines
         ))
-        """,
-    ),
-    SealedTable(
-        "trail",
-        "trail entry",
-        "subject || ' ' || subject_id",
-        "record_send(ROW(id, at, actor, database_user, subject, subject_id, before, after))",
-    ),
+        FROM (
+            SELECT *, string_agg(line_content, '') OVER (
+                PARTITION BY id ORDER BY line ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING
+            ) AS lines
+            FROM (
+                SELECT id, key, kind, cause_id, checkout_id, reference, occurred_at, posted_at, recorded_at,
+                       line_count, NULL AS line, NULL AS line_content
+                FROM journals WHERE {within("id")}
+                UNION ALL
+                SELECT journal_id, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL,
+                       NULL, line, record_send(ROW(line, account, amount_paise, posted_at))
+                FROM entries WHERE {within("journal_id")}
+            ) AS either
+        ) AS with_lines WHERE line IS NULL
+    """
+
+
+def _trail(within: Within) -> str:
+    return f"""
+        SELECT id, record_send(ROW(id, at, actor, database_user, subject, subject_id, before, after))
+        FROM trail WHERE {within("id")}
+    """
+
+
+SEALED_TABLES = (
+    SealedTable("journals", "journal", "key", _journals),
+    SealedTable("trail", "trail entry", "subject || ' ' || subject_id", _trail),
 )
 
 # The hash of a seal, from its other columns and `hash_before`.

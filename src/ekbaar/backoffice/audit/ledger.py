@@ -1,36 +1,42 @@
 """Invariants of the ledger by itself. Triggers in `13_tallies.sql` maintain `family_balances` from `balances`."""
 
+from ekbaar.backoffice.audit.entry_sums import ENTRY_SUMS
 from ekbaar.backoffice.audit.invariant import Invariant
+from ekbaar.backoffice.audit.subjects import ACCOUNTS, JOURNALS, RUNNING_BALANCES, WHOLE
 from ekbaar.ledger import running_balances
 
 INVARIANTS = [
     Invariant(
         "Every journal is whole, and balances",
-        """
+        JOURNALS,
+        f"""
         SELECT format(
             'journal %s has %s of %s lines, which sum to %s',
-            coalesce(key, '#' || journal_id), coalesce(lines, 0), coalesce(line_count, 0), coalesce(total, 0)
+            coalesce(min(key), '#' || id), count(paise), coalesce(sum(line_count), 0), coalesce(sum(paise), 0)
         )
-        FROM journals FULL JOIN (
-            SELECT journal_id, count(*) AS lines, sum(amount_paise) AS total FROM entries GROUP BY journal_id
-        ) AS booked ON journal_id = id
-        WHERE lines IS DISTINCT FROM line_count OR total <> 0
+        FROM (
+            SELECT id, key, line_count, NULL AS paise FROM journals WHERE {JOURNALS.in_part("id")}
+            UNION ALL SELECT journal_id, NULL, NULL, amount_paise FROM entries WHERE {JOURNALS.in_part("journal_id")}
+        ) AS each_side
+        GROUP BY id HAVING count(paise) IS DISTINCT FROM sum(line_count) OR sum(paise) <> 0
         """,
     ),
     Invariant(
         "Every cached balance equals its entries",
-        """
+        ACCOUNTS,
+        f"""
         SELECT format('%s is cached as %s, and its entries sum to %s', account, sum(cached), sum(booked))
         FROM (
-            SELECT account, balance_paise AS cached, 0 AS booked FROM balances
-            UNION ALL SELECT account, amount_paise, 0 FROM balance_changes
-            UNION ALL SELECT account, 0, amount_paise FROM entries
+            SELECT account, balance_paise AS cached, 0::bigint AS booked FROM balances
+            UNION ALL SELECT account, amount_paise, 0::bigint FROM balance_changes
+            UNION ALL SELECT account, 0::bigint, paise FROM {ENTRY_SUMS}
         ) AS each_side
-        GROUP BY account HAVING sum(cached) <> sum(booked)
+        WHERE {ACCOUNTS.in_part("account")} GROUP BY account HAVING sum(cached) <> sum(booked)
         """,
     ),
     Invariant(
         "The cached trial balance equals its accounts",
+        WHOLE,
         """
         SELECT format('%s is out by %s in debits and %s in credits', family, sum(debit_paise), sum(credit_paise))
         FROM (
@@ -40,5 +46,9 @@ INVARIANTS = [
         GROUP BY family HAVING sum(debit_paise) <> 0 OR sum(credit_paise) <> 0
         """,
     ),
-    Invariant("Every stored running balance equals its entries", running_balances.FAULTS),
+    Invariant(
+        "Every stored running balance equals its entries",
+        RUNNING_BALANCES,
+        f"{running_balances.FAULTS} AND {RUNNING_BALANCES.in_part('own.journal_id')}",
+    ),
 ]

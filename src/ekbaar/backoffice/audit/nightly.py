@@ -7,8 +7,9 @@ import structlog
 from msgspec import Struct
 
 from ekbaar.backoffice.audit.chain import ChainHead, read_head
+from ekbaar.backoffice.audit.invariant import AuditResult
 from ekbaar.backoffice.audit.results import apply_results
-from ekbaar.backoffice.audit.run import AuditResult, audit
+from ekbaar.backoffice.audit.run import audit_incrementally
 from ekbaar.core.clock import day_of
 from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
@@ -20,8 +21,8 @@ from ekbaar.infra.jobs.queues import Scheduler
 
 log = structlog.get_logger()
 
-# It reads the whole ledger. Two at once would do no harm, but would double that load.
-_LEASE = timedelta(hours=6)
+# Renewed at every step, so this is only how long a killed worker's audit waits for another to resume it.
+_LEASE = timedelta(minutes=5)
 
 
 class AuditRun(Struct, frozen=True, kw_only=True):
@@ -37,6 +38,12 @@ _RUNS = Table("audit_runs", AuditRun, key=("night",))
 
 async def latest_runs(connection: Connection, limit: int) -> list[AuditRun]:
     return await _RUNS.select(connection, "ORDER BY night DESC LIMIT $1", limit)
+
+
+async def last_passed_heads(database: Database) -> list[ChainHead]:
+    """The head that the last nightly audit to pass recorded, if there is one."""
+    passed = await _RUNS.select(database, "WHERE failures = '[]' ORDER BY night DESC LIMIT 1")
+    return [ChainHead.parse(each.head) for each in passed if each.head]
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,9 +67,21 @@ class NightlyAudit:
         )
 
     async def _run(self, run: AuditRun) -> None:
-        passed = await _RUNS.select(self.database, "WHERE failures = '[]' ORDER BY night DESC LIMIT 1")
+        async def renew_lease(stage: str, rows: int) -> None:
+            await self.database.execute(
+                "UPDATE audit_runs SET due_at = $2 WHERE night = $1 AND due_at IS NOT NULL",
+                run.night,
+                self.runtime.now() + _LEASE,
+            )
+
         head = await read_head(self.database)
-        results = await audit(self.database, [ChainHead.parse(each.head) for each in passed if each.head])
+        results = await audit_incrementally(
+            self.database,
+            await last_passed_heads(self.database),
+            recheck_days=self.settings.audit_recheck_days,
+            runtime=self.runtime,
+            on_step=renew_lease,
+        )
         failures = [result for result in results if result.faults]
         now = self.runtime.now()
         run = AuditRun(night=run.night, finished_at=now, head=str(head) if head else None, failures=failures)

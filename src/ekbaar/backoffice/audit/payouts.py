@@ -3,10 +3,14 @@
 The trigger `after_checkpoint` on `entries`, defined in `60_gate.sql`, fills `entries_after_checkpoint`.
 """
 
+from ekbaar.backoffice.audit.entry_sums import ENTRY_SUMS
 from ekbaar.backoffice.audit.invariant import Invariant, same_amounts
+from ekbaar.backoffice.audit.subjects import ACCOUNTS, BANK_FILES, CAUSES, CHECKOUTS, JOURNALS
+
+_IN_PART = CAUSES.in_part("payouts.id")
 
 # What each payout's record says that it has put into each account.
-_EXPECTED = """
+_EXPECTED = f"""
     SELECT id, account, due FROM payouts, LATERAL (VALUES
         (
             coalesce('seller_payable:' || seller_id, 'buyer_payable'),
@@ -22,86 +26,132 @@ _EXPECTED = """
         (coalesce('seller_payable:' || seller_id, 'suspense'), amount_paise * (repeats - repeats_returned)),
         ('provider_fees', fee_paise),
         ('gst_input', fee_gst_paise)
-    ) AS lines (account, due)
+    ) AS lines (account, due) WHERE {_IN_PART}
 """
+
+_AGREES_WITH_PAYOUT = "Each refund that goes by bank transfer agrees with its payout"
+_BY_TWO_PEOPLE = "Each payout and adjustment made by hand had a maker and a different checker"
+
+
+def _approval(approval_id: str, column: str) -> str:
+    """SQL for a column of the approval, or NULL unless two people gave it."""
+    return f"""(
+        SELECT {column} FROM approvals
+        WHERE approvals.id = {approval_id} AND approvals.status = 'APPROVED' AND checker_id <> maker_id
+    )"""
+
 
 INVARIANTS = [
     Invariant(
         "Each payout's journals hold exactly what it says, and each payout journal has its payout",
-        same_amounts("payout", _EXPECTED, "cause_id", "kind LIKE 'payout%'"),
+        CAUSES,
+        same_amounts(
+            "payout",
+            _EXPECTED,
+            "cause_id",
+            f"{CAUSES.in_part('cause_id')} AND checkout_id IS NULL AND kind LIKE 'payout%'",
+        ),
     ),
     Invariant(
         "Each seller's checkpoint, with the entries after it, equals all of its entries",
-        """
+        ACCOUNTS,
+        f"""
         SELECT format('the checkpoint of %s gives %s, and its entries sum to %s', account, sum(proved), sum(booked))
         FROM (
-            SELECT account, balance_paise AS proved, 0 AS booked FROM checkpoints
+            SELECT account, balance_paise AS proved, 0::bigint AS booked FROM checkpoints
             UNION ALL
-            SELECT later.account, amount_paise, 0
-            FROM entries_after_checkpoint AS later JOIN entries USING (journal_id, line)
+            SELECT account, coalesce((
+                SELECT amount_paise FROM entries WHERE journal_id = later.journal_id AND line = later.line LIMIT 1
+            ), 0), 0::bigint
+            FROM entries_after_checkpoint AS later
             UNION ALL
-            SELECT account, 0, amount_paise FROM entries
+            SELECT account, 0::bigint, paise FROM {ENTRY_SUMS}
             WHERE account >= 'seller_payable:' AND account < 'seller_payable;'
         ) AS each_side
-        GROUP BY account HAVING sum(proved) <> sum(booked)
+        WHERE {ACCOUNTS.in_part("account")} GROUP BY account HAVING sum(proved) <> sum(booked)
         """,
     ),
     Invariant(
         "Each seller was paid into an account of its own that was verified, and not on hold",
-        """
-        SELECT format('payout %s went to %s', payouts.id, bank_account_id)
-        FROM payouts JOIN bank_accounts AS account ON account.id = bank_account_id
-        WHERE payouts.seller_id IS NOT NULL AND NOT is_recovered AND (
-            account.seller_id = payouts.seller_id AND verified_at <= payouts.created_at
-            AND coalesce(hold_until, verified_at) <= payouts.created_at
+        CAUSES,
+        f"""
+        SELECT format('payout %s went to %s', id, bank_account_id) FROM payouts
+        WHERE {_IN_PART} AND seller_id IS NOT NULL AND NOT is_recovered AND (
+            SELECT account.seller_id = payouts.seller_id AND verified_at <= payouts.created_at
+                AND coalesce(hold_until, verified_at) <= payouts.created_at
+            FROM bank_accounts AS account WHERE account.id = bank_account_id
         ) IS NOT TRUE
         """,
     ),
     Invariant(
         "Each bank file that left had a maker and a different checker, and holds exactly the payouts sent in it",
-        """
+        BANK_FILES,
+        f"""
         SELECT format('bank file %s does not agree with its approval or its payouts', coalesce(file.id, bank_file_id))
-        FROM (SELECT * FROM bank_files WHERE released_at IS NOT NULL) AS file
+        FROM (SELECT * FROM bank_files WHERE {BANK_FILES.in_part("id")} AND released_at IS NOT NULL) AS file
         FULL JOIN (
             SELECT bank_file_id, count(*), sum(amount_paise) FROM payouts
-            WHERE provider = 'bank_file' AND sent_at IS NOT NULL GROUP BY 1
+            WHERE {BANK_FILES.in_part("bank_file_id")} AND provider = 'bank_file' AND sent_at IS NOT NULL GROUP BY 1
         ) AS sent ON bank_file_id = file.id
-        LEFT JOIN approvals ON approvals.id = approval_id AND approvals.status = 'APPROVED' AND checker_id <> maker_id
-        WHERE (file.payouts, file.amount_paise, file.id) IS DISTINCT FROM (sent.count, sent.sum, result_id)
+        WHERE (file.payouts, file.amount_paise, file.id)
+            IS DISTINCT FROM (sent.count, sent.sum, {_approval("file.approval_id", "result_id")})
         """,
     ),
     Invariant(
         "No order's money was released before it was delivered, or while it is held",
-        """
+        CHECKOUTS,
+        f"""
         SELECT format('seller order %s has %s released', id, released_paise) FROM seller_orders
-        WHERE released_paise <> 0 AND (delivered_at IS NULL OR hold_reason IS NOT NULL)
+        WHERE {CHECKOUTS.in_part("checkout_id")}
+            AND released_paise <> 0 AND (delivered_at IS NULL OR hold_reason IS NOT NULL)
         """,
     ),
     Invariant(
-        "Each refund that goes by bank transfer agrees with its payout",
-        """
-        SELECT format('refund %s does not agree with payout %s', coalesce(refunds.id, refund_id), payouts.id)
-        FROM (SELECT * FROM refunds WHERE payout_id IS NOT NULL) AS refunds
-        FULL JOIN (SELECT * FROM payouts WHERE refund_id IS NOT NULL AND status IN ('PENDING', 'PAID')) AS payouts
-            ON payouts.id = payout_id
-        WHERE (refunds.amount_paise, refunds.status = 'SUCCEEDED')
-            IS DISTINCT FROM (payouts.amount_paise, payouts.status = 'PAID')
+        _AGREES_WITH_PAYOUT,
+        CHECKOUTS,
+        f"""
+        SELECT format('refund %s does not agree with payout %s', id, payout_id) FROM refunds
+        WHERE {CHECKOUTS.in_part("checkout_id")} AND payout_id IS NOT NULL AND (
+            SELECT (amount_paise, status = 'PAID') = (refunds.amount_paise, refunds.status = 'SUCCEEDED')
+            FROM payouts WHERE id = payout_id AND refund_id IS NOT NULL AND status IN ('PENDING', 'PAID')
+        ) IS NOT TRUE
+        """,
+    ),
+    Invariant(
+        _AGREES_WITH_PAYOUT,
+        CAUSES,
+        f"""
+        SELECT format('refund %s does not agree with payout %s', refund_id, id) FROM payouts
+        WHERE {_IN_PART} AND refund_id IS NOT NULL AND status IN ('PENDING', 'PAID') AND coalesce(
+            (
+                SELECT (amount_paise, status = 'SUCCEEDED') = (payouts.amount_paise, payouts.status = 'PAID')
+                FROM refunds WHERE id = refund_id AND payout_id = payouts.id
+            ),
             -- A transfer that had failed and was paid after all can leave a refund with one too many.
-            AND NOT (refunds.id IS NULL AND CASE payouts.status
-                WHEN 'PAID' THEN refund_id IN (SELECT subject FROM cases WHERE kind = 'refund_mispaid')
-                ELSE refund_id IN (SELECT refund_id FROM payouts WHERE status IN ('PAID', 'RETURNED'))
-            END IS TRUE)
+            CASE status
+                WHEN 'PAID' THEN (SELECT true FROM cases WHERE kind = 'refund_mispaid' AND subject = refund_id LIMIT 1)
+                ELSE (
+                    SELECT true FROM payouts AS other
+                    WHERE other.refund_id = payouts.refund_id AND status IN ('PAID', 'RETURNED') LIMIT 1
+                )
+            END
+        ) IS NOT TRUE
         """,
     ),
     Invariant(
-        "Each payout and adjustment made by hand had a maker and a different checker",
-        """
-        SELECT format('%s has no such approval', made) FROM (
-            SELECT id, approval_id FROM payouts WHERE run_id IS NULL AND NOT is_recovered
-            UNION ALL SELECT key, cause_id FROM journals WHERE kind = 'adjustment'
-        ) AS by_hand (made, approval_id)
-        LEFT JOIN approvals ON id = approval_id AND status = 'APPROVED' AND checker_id <> maker_id
-        WHERE id IS NULL
+        _BY_TWO_PEOPLE,
+        CAUSES,
+        f"""
+        SELECT format('%s has no such approval', id) FROM payouts
+        WHERE {_IN_PART} AND run_id IS NULL AND NOT is_recovered AND {_approval("payouts.approval_id", "id")} IS NULL
+        """,
+    ),
+    Invariant(
+        _BY_TWO_PEOPLE,
+        JOURNALS,
+        f"""
+        SELECT format('%s has no such approval', key) FROM journals
+        WHERE {JOURNALS.in_part("id")} AND kind = 'adjustment' AND {_approval("journals.cause_id", "id")} IS NULL
         """,
     ),
 ]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import to_builtins
 
-from ekbaar.backoffice.audit.run import AuditResult
+from ekbaar.backoffice.audit.invariant import AuditResult
 from ekbaar.core.clock import day_of
 from ekbaar.core.runtime import Runtime
 from ekbaar.infra.access.audit_log import SYSTEM_ACTOR, set_actor

@@ -21,7 +21,6 @@ from ekbaar.backoffice.audit.chain import (
     SEALED_TABLES,
     ChainHead,
     SealedTable,
-    each_id,
 )
 from ekbaar.core.runtime import Runtime
 from ekbaar.infra.db.pool import Connection, Database, advisory_lock
@@ -138,12 +137,8 @@ def _seal_statement(subject: SealedTable) -> str:
                    {final_through(subject.table)} AS final_before
             FROM (SELECT coalesce(max(number), 0) AS number_before FROM seals) AS head
         ), seal AS MATERIALIZED (
-            SELECT hash_before, number_before + 1 AS number, '{subject.table}'::text AS subject, ids, (
-                -- A row that is gone already keeps its place, so that the audit names it.
-                SELECT coalesce(string_agg(
-                    coalesce({subject.digest_of("row_id")}, '\\x{"00" * DIGEST_BYTES}'), '' ORDER BY row_id
-                ), '') FROM {each_id("ids")}
-            ) AS digests, final_through, $2::timestamptz AS made_at
+            SELECT hash_before, number_before + 1 AS number, '{subject.table}'::text AS subject, ids,
+                   {subject.joined_digests("ids")} AS digests, final_through, $2::timestamptz AS made_at
             FROM before,
                 (SELECT coalesce(range_agg(ids), '{{}}') AS ids FROM taken) AS batch,
                 greatest(
