@@ -20,7 +20,7 @@ _TABLES = (
         "events",
         "event_positions",
     ),
-    *("journals", "journal_keys", "entries", "assessments", "tax_changes", "receivables"),
+    *("journals", "journal_keys", "entries", "deductions", "receivables"),
 )
 _OUR_IDS = (
     *("id", "key", "checkout_id", "attempt_id", "cause_id", "seller_order_id", "subject_id", "event_id"),

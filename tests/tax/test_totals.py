@@ -23,7 +23,7 @@ async def counted(database):
 
 
 async def test_a_sale_that_commits_out_of_order_is_counted_once(database, monkeypatch):
-    monkeypatch.setattr(totals, "_STATEMENTS_AT_ONCE", 2)
+    monkeypatch.setattr(totals, "_DEDUCTIONS_AT_ONCE", 3)
     async with database.connection() as connection:
         await DEDUCTIONS.insert(connection, [sale(1), sale(10)])
         async with database.transaction() as slow:

@@ -227,8 +227,8 @@ class Settings(BaseSettings):
     recon_time: time = time(7)  # in IST
     audit_nightly: bool = True
     audit_time: time = time(3)  # in IST
-    # With more than 3, a young ledger's nightly audit could more than double as its history grows.
-    audit_recheck_days: int = Field(default=3, ge=2, le=10_000)
+    # In the eighth year, a night then reads about a month's trade.
+    audit_recheck_days: int = Field(default=90, ge=2, le=366)
     account_change_hold_hours: int = Field(default=24, ge=0, le=24 * 30)
     approve_refunds_above_paise: int = Field(default=5_000_00, ge=0)
     unchecked_refunds_a_day_paise: int = Field(default=25_000_00, ge=0)  # for each operator, in any 24 hours

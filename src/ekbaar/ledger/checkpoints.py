@@ -30,7 +30,8 @@ _OWED = f"""
         SELECT account, amount_paise AS cached_paise, 0::bigint AS proved_paise FROM {BALANCE_CACHE} AS cache
         UNION ALL SELECT account, 0::bigint, balance_paise FROM checkpoints
         UNION ALL SELECT account, 0::bigint, (
-            SELECT amount_paise FROM entries WHERE journal_id = later.journal_id AND line = later.line
+            SELECT amount_paise FROM entries
+            WHERE journal_id = later.journal_id AND posted_at = later.posted_at AND line = later.line
         ) FROM entries_after_checkpoint AS later
     ) AS parts
     WHERE account > $1 AND account <= $2 GROUP BY account HAVING sum(cached_paise) < 0 ORDER BY account

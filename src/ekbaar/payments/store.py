@@ -179,7 +179,7 @@ async def write(connection: Connection, updates: Sequence[Update]) -> set[str]:
     Returns the ids of the others, of which nothing is written. It waits for no checkout's lock.
 
     Triggers do more in the same statement: those on `payments` feed the success-rate rollups, and those on
-    `assessments` feed the sellers' tax totals. The primary key of `idempotency_keys` fails the loser of a race for
+    `deductions` feed the sellers' tax totals. The primary key of `idempotency_keys` fails the loser of a race for
     one key.
     """
     if not updates:

@@ -1,6 +1,5 @@
 import asyncpg
 import pytest
-from tests.deduction_lines import set_deduction_lines
 
 from ekbaar.backoffice.audit import payouts, recon, tax
 from ekbaar.backoffice.audit.tasks import INVARIANTS
@@ -58,17 +57,23 @@ async def test_each_invariant_of_tax_and_payouts_can_fail(open_market):
     await market.run_payouts()
     sale, refund = (f"seller_id = 'silks' AND kind = '{kind}'" for kind in ("sale", "refund"))
     damages = {
-        set_deduction_lines("tds", "base_paise", 118000, sale): "has 100 for 118000 at 10 bps",
-        set_deduction_lines("tds", "rule", "'ITA 1961 s.194-O'", sale): "has 100 for 100000 at 10 bps",
-        set_deduction_lines("tds", "paise", -101, refund): "is left with -1 of tds",
+        f"UPDATE deductions SET tds_base_paise = 118000 WHERE {sale}": "has 100 for 118000 at 10 bps",
+        f"UPDATE deductions SET tds_rate_id = 3 WHERE {sale}": "has 100 for 100000 at 10 bps",
+        f"UPDATE deductions SET tds_rate_id = NULL WHERE {sale}": "has 100 for 100000 at 0 bps",
+        f"UPDATE deductions SET tds_paise = -101 WHERE {refund}": "is left with -1 of tds",
         # No invariant depends on the view, which could be replaced unnoticed.
         f"""
-        {set_deduction_lines("tds", "base_paise", 119000, sale)};
+        UPDATE deductions SET tds_base_paise = 119000 WHERE {sale};
         DROP VIEW tax_postings
         """: "has 100 for 119000 at 10 bps",
         "UPDATE reversals SET refunded_paise = 100000": "is left with 90 of tds",
         "DELETE FROM journals WHERE kind = 'tax_true_up'": "has 0 in tds_payable, not -60000",
         "DELETE FROM tax_totals": "does not equal its postings",
+        "UPDATE tax_totals SET pan_key = 'another' WHERE seller_id = 'wool'": "does not equal its postings",
+        "UPDATE tax_totals SET due_paise = waivable_paise, waivable_paise = due_paise": "does not equal its postings",
+        "DELETE FROM tax_totals; UPDATE counted_deductions SET checksum = 0": "does not equal its postings",
+        "DELETE FROM tax_totals; DELETE FROM counted_deductions": "will never be in its tax totals",
+        "DELETE FROM uncounted_deductions": "will never be in its tax totals",
         "UPDATE payouts SET status = 'RETURNED'": "in seller_payable:silks, not 0",
         "DELETE FROM journals WHERE kind = 'payout_fee'": "has 0 in gst_input, not 36",
         "UPDATE bank_accounts SET hold_until = 'infinity'": "went to ban_",
@@ -78,16 +83,6 @@ async def test_each_invariant_of_tax_and_payouts_can_fail(open_market):
         "DELETE FROM approvals": "has no such approval",
     }
     await assert_each_is_found(market, damages, [*tax.INVARIANTS, *payouts.INVARIANTS])
-
-
-@pytest.mark.parametrize("line", ["ROW('tds', 100, 10, 'rule', 1, NULL, false)", "NULL"])
-async def test_a_deduction_line_with_a_part_missing_is_refused(database, line):
-    async with database.connection() as connection:
-        with pytest.raises(asyncpg.CheckViolationError):
-            await connection.execute(
-                "INSERT INTO assessments (id, kind, cause_id, day, seller_id, levies) "
-                f"VALUES ('a', 'opening', 'a', '2026-05-01', 'silks', ARRAY[{line}::levy])"
-            )
 
 
 async def test_each_invariant_of_reconciliation_can_fail(market):

@@ -253,15 +253,14 @@ async def test_a_trigger_or_constraint_that_is_missing_disabled_or_altered_is_na
         WHEN (false) EXECUTE FUNCTION refuse_change()
         """: "trigger append_only on seals has been altered",
         """
-        CREATE OR REPLACE FUNCTION check_new_journals() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END'
+        CREATE OR REPLACE FUNCTION check_journal_has_lines() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END'
         """: "trigger balanced on journals has been altered",
         "CREATE TRIGGER skim BEFORE INSERT ON entries EXECUTE FUNCTION refuse_change()": (
             "trigger skim on entries is not one of ours"
         ),
         """
-        CREATE OR REPLACE FUNCTION tax_changes_of(borne assessments) RETURNS SETOF tax_changes LANGUAGE sql
-        AS 'SELECT * FROM tax_changes WHERE false'
-        """: "function tax_changes_of(assessments) has been altered",
+        CREATE OR REPLACE FUNCTION booked_for(payout payouts) RETURNS bigint LANGUAGE sql AS 'SELECT payout.amount_paise'
+        """: "function booked_for(payouts) has been altered",
         "CREATE OR REPLACE FUNCTION line_kind_of(journal_kind text) RETURNS text RETURN NULL": (
             "function line_kind_of(text) has been altered"
         ),

@@ -18,7 +18,7 @@ from tests.backoffice.audit.faults import OneTransaction, faults_in
 ROWS_READ = """
     SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class
     WHERE relnamespace = current_schema()::regnamespace
-        AND relname ~ '^(journal|entries|checkouts|seller_orders|payments|one_|events|seals|assess|deduct)'
+        AND relname ~ '^(journal|entries|checkouts|seller_orders|payments|one_|events|seals|deduct)'
 """
 
 
@@ -33,8 +33,8 @@ async def service(database_url):
         yield service
 
 
-async def nightly(database):
-    return faults_in(await audit_incrementally(database, recheck_days=3, runtime=Runtime()))
+async def nightly(database, recheck_days=90):
+    return faults_in(await audit_incrementally(database, recheck_days=recheck_days, runtime=Runtime()))
 
 
 async def post_one(connection, key, checkout_id=None):
@@ -103,17 +103,21 @@ async def test_an_old_checkout_is_checked_when_it_changes_even_if_that_commits_l
     market.expected_faults = faults
 
 
-async def test_the_slices_reach_all_of_the_past_and_a_fault_stays_until_it_is_mended(database, service):
-    await sealed_journals(service, "abcdef")
-    assert await nightly(service) == []
-    await as_superuser(database, "UPDATE journals SET kind = 'y' WHERE key = 'd'")
+@pytest.mark.parametrize("journals_a_day", [0, 7])
+async def test_a_change_just_behind_the_slice_is_found_in_the_stated_time_and_stays_until_it_is_mended(
+    database, service, journals_a_day
+):
+    await sealed_journals(service, [f"old {number}" for number in range(40)])
+    assert [await nightly(service, 5) for _ in range(2)] == [[], []]
+    last_checked = "id = (SELECT (checkpoint -> 'slices' ->> 'journals')::bigint FROM audit_state)"
+    await as_superuser(database, f"UPDATE journals SET kind = 'y' WHERE {last_checked}")
     counts = []
-    for night in range(4):
-        await sealed_journals(service, [f"night {night}"])
-        counts.append(len(await nightly(service)))
-    assert counts == [0, 1, 1, 1]  # three old journals for each new one
-    await as_superuser(database, "UPDATE journals SET kind = 'x' WHERE key = 'd'")
-    assert (await nightly(service), await database.fetch("TABLE failed_checks")) == ([], [])
+    for night in range(6):
+        await sealed_journals(service, [f"{night} {number}" for number in range(journals_a_day)])
+        counts.append(len(await nightly(service, 5)))
+    assert (counts[0], counts[4:]) == (0, [1, 1])
+    await as_superuser(database, "UPDATE journals SET kind = 'x'")
+    assert (await nightly(service, 5), await database.fetch("TABLE failed_checks")) == ([], [])
 
 
 async def test_a_forged_checkpoint_hides_a_fault_for_one_round_at_most(database, service):

@@ -14,7 +14,6 @@ from ekbaar.backoffice.reports.catalogue import CATALOGUE
 from ekbaar.infra.access.keys import Scope
 from ekbaar.ledger.accounts import nature_of
 from tests.backoffice.reports.conftest import sheets_of
-from tests.deduction_lines import set_deduction_lines
 from tests.market import bearer
 from tests.processes.installation import EKBAAR
 
@@ -204,9 +203,15 @@ async def test_money_is_found_by_order_utr_or_seller(books):
         ("UPDATE receivables SET amount_paise = amount_paise + $1", "cover morning"),
         ("UPDATE batches SET received_paise = received_paise + $1", "morning"),
         ("UPDATE statements SET opening_paise = opening_paise + $1", "bank-reconciliation"),
-        (set_deduction_lines("tds", "paise", "paise + $1"), "tds seller-statement seller-balances where-is"),
-        (set_deduction_lines("tcs_cgst", "paise", "paise + $1"), "gstr8 seller-statement seller-balances"),
-        (set_deduction_lines("igst", "base_paise", "base_paise + $1"), "commission-invoices"),
+        ("UPDATE deductions SET tds_paise = tds_paise + $1", "tds seller-statement seller-balances where-is"),
+        (
+            "UPDATE deductions SET tcs_cgst_paise = tcs_cgst_paise + $1",
+            "gstr8 seller-statement seller-balances",
+        ),
+        (
+            "UPDATE deductions SET gst_base_paise = gst_base_paise + $1 WHERE igst_paise <> 0",
+            "commission-invoices",
+        ),
         (
             "UPDATE entries SET amount_paise = amount_paise + $1 WHERE account = 'commission'",
             "commission-invoices summary-journal",
@@ -220,7 +225,7 @@ async def test_a_difference_of_one_paisa_fails_the_tie_out_of_each_report_that_u
 
 
 async def test_a_file_that_does_not_tie_says_so_in_its_header_name_sheet_and_exit_code(books, tmp_path):
-    async with books.tampered(set_deduction_lines("tds", "paise", "paise + $1")):
+    async with books.tampered("UPDATE deductions SET tds_paise = tds_paise + $1"):
         headers, _ = await books.file("/reports/tds?format=csv")
         result = command(books, "report", "tds", "-o", str(file := tmp_path / "tds.xlsx"))
     assert headers["Ekbaar-Ties-Out"] == "false"

@@ -2,7 +2,7 @@
 
 from ekbaar.backoffice.audit.invariant import Invariant, one_journal_each, same_amounts
 from ekbaar.backoffice.audit.subjects import CAUSES, CHECKOUTS
-from ekbaar.backoffice.audit.tax import DEDUCTIONS, TAX_ACCOUNT
+from ekbaar.backoffice.audit.tax import DEDUCTIONS
 
 _IN_PART = CHECKOUTS.in_part("checkout_id")
 _SOLD = """LATERAL (
@@ -26,10 +26,11 @@ _EXPECTED = f"""
     WHERE {_IN_PART}
         AND (checkout_id IN (SELECT id FROM checkouts WHERE {CHECKOUTS.in_part("id")} AND status = 'PAID')) IS TRUE
     UNION ALL
-    SELECT checkout_id, {TAX_ACCOUNT}, -paise FROM {DEDUCTIONS} WHERE {_IN_PART}
+    SELECT checkout_id, tax_account, -paise FROM {DEDUCTIONS} WHERE {_IN_PART} AND paise <> 0
     UNION ALL
-    SELECT sold_in, coalesce('seller_held:' || sold_by, 'platform_revenue'), (SELECT sum(paise) FROM unnest(levies))
-    FROM assessments, {_SOLD} AS sold WHERE {_IN_PART} AND kind = 'sale'
+    SELECT sold_in, coalesce('seller_held:' || sold_by, 'platform_revenue'), paise FROM (
+        SELECT seller_order_id, sum(paise) AS paise FROM {DEDUCTIONS} WHERE {_IN_PART} AND kind = 'sale' GROUP BY 1
+    ) AS withheld, {_SOLD} AS sold
     UNION ALL
     SELECT back.checkout_id, account, paise
     FROM reversals AS back, {_SOLD} AS sold, LATERAL (VALUES
@@ -61,7 +62,7 @@ _EXPECTED = f"""
     ) AS lines (account, paise) WHERE {_IN_PART}
 """
 
-_OF_ITS_SUBJECT = "Each journal and assessment names a checkout if, and only if, it is about one"
+_OF_ITS_SUBJECT = "Each journal and deduction names a checkout if, and only if, it is about one"
 TOLD_ONCE = "Each paid checkout has told the shop so, once"
 
 INVARIANTS = [
@@ -145,7 +146,7 @@ INVARIANTS = [
         WHERE {CAUSES.in_part("cause_id")} AND checkout_id IS NULL
             AND kind IN ('capture', 'surplus', 'refund_asked', 'refund_cancelled', 'refund_done', 'refund_bounced')
         UNION ALL
-        SELECT format('assessment %s names no checkout', id) FROM assessments
+        SELECT format('a deduction of %s names no checkout', cause_id) FROM deductions
         WHERE {CAUSES.in_part("cause_id")} AND checkout_id IS NULL AND kind IN ('sale', 'refund')
         """,
     ),
@@ -156,7 +157,7 @@ INVARIANTS = [
         SELECT format('journal %s should name no checkout', key) FROM journals
         WHERE {_IN_PART} AND (kind LIKE 'payout%' OR kind = 'tax_true_up')
         UNION ALL
-        SELECT format('assessment %s should name no checkout', id) FROM assessments
+        SELECT format('a deduction of %s should name no checkout', cause_id) FROM deductions
         WHERE {_IN_PART} AND kind = 'true_up'
         """,
     ),

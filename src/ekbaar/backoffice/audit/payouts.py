@@ -1,6 +1,6 @@
 """Invariants of payouts and approvals. A debit is positive.
 
-The trigger `after_checkpoint` on `entries`, defined in `60_gate.sql`, fills `entries_after_checkpoint`.
+The trigger `post_entries` on `entries` fills `entries_after_checkpoint`.
 """
 
 from ekbaar.backoffice.audit.entry_sums import ENTRY_SUMS
@@ -61,7 +61,8 @@ INVARIANTS = [
             SELECT account, balance_paise AS proved, 0::bigint AS booked FROM checkpoints
             UNION ALL
             SELECT account, coalesce((
-                SELECT amount_paise FROM entries WHERE journal_id = later.journal_id AND line = later.line LIMIT 1
+                SELECT amount_paise FROM entries
+                WHERE journal_id = later.journal_id AND posted_at = later.posted_at AND line = later.line LIMIT 1
             ), 0), 0::bigint
             FROM entries_after_checkpoint AS later
             UNION ALL

@@ -1,6 +1,6 @@
 """Invariants between reconciliation's tables and the ledger.
 
-The trigger `to_be_matched` on `entries`, defined in `11_recon.sql`, fills `receivables` and `bank_items`.
+The trigger `post_entries` on `entries` fills `receivables` and `bank_items`.
 """
 
 from ekbaar.backoffice.audit.entry_sums import ENTRY_SUMS

@@ -57,7 +57,7 @@ async def audit_incrementally(
     runtime: Runtime,
     on_step: OnStep = _carry_on,
 ) -> list[AuditResult]:
-    """The slice of the past is `recheck_days` times as large as what is new. With no checkpoint, everything is new."""
+    """The slices go through all of the past in `recheck_days` such audits. With no checkpoint, everything is new."""
     async with hold_lease(database, runtime, lambda: on_step(_WAITING, 0)) as lease:
         # It may be days old, so it is finished first, and another then brings us up to date.
         if unfinished := await lease.load("unfinished_incremental", Plan):

@@ -38,6 +38,8 @@ class Subject:
     # SQL for the key up to which no more rows can commit, where that is not simply the highest.
     final_key: str | None = None
     is_checked_whole_nightly: bool = False
+    # Otherwise a new row may sort before the mark, and is found only through another subject's `changes`.
+    is_sorted_by_age: bool = True
     # For each subject that a new row may have changed: a query on that row for the keys.
     changes: tuple[tuple["Subject", str], ...] = ()
 
@@ -76,12 +78,27 @@ CAUSES = Subject(
     name="payouts and true-ups",
     rows="(SELECT cause_id FROM journals WHERE checkout_id IS NULL) AS journal",
     key="cause_id",
+    is_sorted_by_age=False,
 )
 # One batch, bank file or day may have lakhs of lines.
 BATCHES = Subject(name="batches", rows="batches", key="number", key_type="integer", rows_at_once=1)
 BANK_FILES = Subject(name="bank files", rows="bank_files", rows_at_once=1)
 BANK_DAYS = Subject(name="statements' days", rows="bank_days", key="day", key_type="date", rows_at_once=1)
-
+TAX_MONTHS = Subject(
+    name="tax totals",
+    rows="(SELECT DISTINCT month FROM counted_deductions) AS counted",
+    key="month",
+    key_type="date",
+    rows_at_once=1,
+)
+TAX_COUNTS = Subject(
+    name="counted deductions",
+    rows="counted_deductions",
+    key="number",
+    key_type="bigint",
+    rows_at_once=1,
+    changes=((TAX_MONTHS, "SELECT month"),),
+)
 
 # Nothing can commit behind the journals' mark. So whatever moves money is checked the next night, however old its
 # checkout is, and however late it commits.
@@ -103,7 +120,7 @@ RUNNING_BALANCES = Subject(
     rows="running_balances",
     key="journal_id",
     key_type="bigint",
-    rows_at_once=100,  # each stands for about 2,000 entries
+    rows_at_once=100,  # each stands for about 500 entries
     final_key="SELECT counted_through FROM running_balances_progress",
 )
 
@@ -120,14 +137,19 @@ WHOLE = Subject(
 _SIGNS_OF_CHANGE = (
     Subject(
         name="events",
-        rows="events",
+        rows="event_positions",
         key="position",
         key_type="bigint",
-        changes=((CHECKOUTS, "SELECT checkout_id"),),
+        changes=(
+            (
+                CHECKOUTS,
+                "SELECT checkout_id FROM events WHERE id = event_id AND created_at = new.created_at LIMIT 1",
+            ),
+        ),
     ),
     Subject(
-        name="changed payouts",
-        rows="payouts",
+        name="ended payouts",
+        rows="(SELECT id, changed_at FROM payouts WHERE status <> 'PENDING') AS ended",
         key="changed_at",
         key_type="timestamptz",
         changes=((CAUSES, "SELECT id"),),
@@ -160,6 +182,7 @@ SUBJECTS = {
     each.name: each
     for each in (
         *(JOURNALS, TRAIL, SEALS, RUNNING_BALANCES, CHECKOUTS, CAUSES, BATCHES, BANK_FILES, BANK_DAYS),
+        *(TAX_COUNTS, TAX_MONTHS),
         *_SIGNS_OF_CHANGE,
         *(ACCOUNTS, WHOLE),
     )

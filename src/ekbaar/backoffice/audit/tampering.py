@@ -10,7 +10,7 @@ from ekbaar.backoffice.audit.chain import (
 )
 from ekbaar.backoffice.audit.invariant import Invariant
 from ekbaar.backoffice.audit.subjects import SEALS, SUBJECTS, WHOLE, Subject
-from ekbaar.infra.db.schema_fingerprints import CURRENT_FINGERPRINTS
+from ekbaar.infra.db.schema_fingerprints import ALTERED_GUARDS
 
 _UNCHANGED = "No sealed journal or trail entry has been changed or removed"
 _NOT_SLIPPED_IN = "No journal or trail entry has been slipped in"
@@ -117,18 +117,7 @@ INVARIANTS = [
     Invariant(
         "Every guard is in place, as the migrations made it",
         WHOLE,
-        f"""
-        SELECT format('%s %s', name, CASE
-            WHEN present.state IS NULL THEN 'is missing'
-            WHEN guards.state IS NULL THEN 'is not one of ours'
-            WHEN present.state = 'disabled' THEN 'is disabled'
-            ELSE 'has been altered'
-        END)
-        FROM guards FULL JOIN ({CURRENT_FINGERPRINTS}) AS present USING (name)
-        -- An extra constraint can only refuse a write. A trigger or a rule can change it, and row security hide it.
-        WHERE guards.state IS DISTINCT FROM present.state
-            AND (guards.state IS NOT NULL OR name ~ '^(trigger|rule|row security) ')
-        """,
+        f"SELECT fault FROM ({ALTERED_GUARDS}) AS altered",
     ),
 ]
 

@@ -1,6 +1,7 @@
 """An audit's list of tasks, and the short step by which it works through them."""
 
 from dataclasses import dataclass, field
+from math import ceil
 from typing import Literal
 
 import msgspec
@@ -16,16 +17,17 @@ from ekbaar.infra.db.rows import as_json
 
 INVARIANTS = [each for area in (ledger, payments, tax, payouts, recon, tampering) for each in area.INVARIANTS]
 
-# A slice is at least this part of a step, so that the past is rechecked even on a day with no trade.
+# A slice is at least this part of a step, which costs little, and rechecks a small ledger within days.
 _LEAST_SLICES_IN_A_STEP = 20
 _MARKED = [each for each in SUBJECTS.values() if not each.is_checked_whole_nightly]
 _CHECKED = [each for each in _MARKED if any(invariant.subject is each for invariant in INVARIANTS)]
 
 
 class Checkpoint(Struct, frozen=True):
-    """A key for each subject's name."""
+    """Each is by the name of a subject."""
 
-    marks: dict[str, str | None] = {}  # everything up to here has been checked
+    marks: dict[str, str | None] = {}  # everything up to this key has been checked
+    rows: dict[str, int] = {}  # how many rows that is
     slices: dict[str, str | None] = {}  # the next slice of the past begins after this
 
 
@@ -44,7 +46,18 @@ class Plan(Struct, kw_only=True):
     recheck_days: int | None  # None for a full audit
     last_failed: int = 0  # those up to this number in `failed_checks` are being checked again
     tasks: list[Task]
-    new_rows: dict[str, int] = {}
+
+    def slice_of(self, subject: Subject) -> int:
+        """As many rows as are new, to keep pace with them, and enough more to go round in `recheck_days`.
+
+        One night is allowed for the slice that ends a round, which may be short.
+        """
+        assert self.recheck_days is not None
+        rows = self.reached.rows.get(subject.name, 0)
+        new = rows - self.since.rows.get(subject.name, 0)
+        return max(
+            new + ceil(rows / (self.recheck_days - 1)), ceil(subject.rows_at_once / _LEAST_SLICES_IN_A_STEP)
+        )
 
 
 async def make_plan(connection: Connection, since: Checkpoint, recheck_days: int | None) -> Plan:
@@ -65,7 +78,9 @@ async def make_plan(connection: Connection, since: Checkpoint, recheck_days: int
         await entry_sums.restart_recount(connection)
     if recheck_days is None or since.marks:
         tasks.append(Task("recount", Part(JOURNALS.name)))
-    reached = Checkpoint({each.name: mark for each, mark in zip(_MARKED, marks, strict=True)})
+    reached = Checkpoint(
+        {each.name: mark for each, mark in zip(_MARKED, marks, strict=True)}, dict(since.rows)
+    )
     return Plan(since=since, reached=reached, recheck_days=recheck_days, tasks=tasks)
 
 
@@ -147,7 +162,8 @@ class Work:
         if task.action == "check_slice":
             self.plan.reached.slices[subject.name] = part.through if rows == at_most else None
         if task.action == "check_new":
-            self.plan.new_rows[subject.name] = self.plan.new_rows.get(subject.name, 0) + rows
+            if part.keys is None or not subject.is_sorted_by_age:
+                self.plan.reached.rows[subject.name] = self.plan.reached.rows.get(subject.name, 0) + rows
             await self._find_changed(connection, subject, part)
         return rows / subject.rows_at_once
 
@@ -155,8 +171,7 @@ class Work:
         """The rows that this step may take, and whether they would complete the night's slice."""
         if task.action in ("check", "check_new") or self.plan.recheck_days is None:
             return at_once, False
-        least = -(-subject.rows_at_once // _LEAST_SLICES_IN_A_STEP)
-        left = max(least, self.plan.recheck_days * self.plan.new_rows.get(subject.name, 0)) - task.done
+        left = self.plan.slice_of(subject) - task.done
         return min(left, at_once), left <= at_once
 
     async def _record(self, connection: Connection, task: Task, result: AuditResult) -> None:

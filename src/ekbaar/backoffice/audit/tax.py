@@ -1,24 +1,43 @@
-"""Invariants of tax postings. `payments.py` checks that each sale's tax agrees with its journals."""
+"""Invariants of deductions. `payments.py` checks that each sale's tax agrees with its journals."""
 
 from ekbaar.backoffice.audit.invariant import Invariant, same_amounts
-from ekbaar.backoffice.audit.subjects import CAUSES, CHECKOUTS, WHOLE
+from ekbaar.backoffice.audit.subjects import CAUSES, CHECKOUTS, TAX_COUNTS, TAX_MONTHS
+from ekbaar.tax import totals
 
-# Not the view `tax_postings`, since the schema fingerprints would not show that it had been replaced.
-DEDUCTIONS = "assessments CROSS JOIN unnest(levies) AS levy"
+# A row for each head. Not the view `tax_postings`, since the schema fingerprints would not show that it had been replaced.
+DEDUCTIONS = """deductions CROSS JOIN LATERAL (VALUES
+    ('commission', 'commission', commission_base_paise, NULL, commission_paise, commission_paise),
+    ('cgst', 'gst_payable:cgst', gst_base_paise, gst_rate_id, cgst_paise, cgst_paise),
+    ('sgst', 'gst_payable:sgst', gst_base_paise, gst_rate_id, sgst_paise, sgst_paise),
+    ('igst', 'gst_payable:igst', gst_base_paise, gst_rate_id, igst_paise, igst_paise),
+    ('tcs_cgst', 'tcs_payable:cgst', tcs_base_paise, tcs_rate_id, tcs_cgst_paise, tcs_cgst_paise),
+    ('tcs_sgst', 'tcs_payable:sgst', tcs_base_paise, tcs_rate_id, tcs_sgst_paise, tcs_sgst_paise),
+    ('tcs_igst', 'tcs_payable:igst', tcs_base_paise, tcs_rate_id, tcs_igst_paise, tcs_igst_paise),
+    ('tds', 'tds_payable', tds_base_paise, tds_rate_id, tds_paise, tds_due_paise)
+) AS line (head, tax_account, base_paise, rate_id, paise, due_paise)"""
 
-TAX_ACCOUNT = """CASE
-    WHEN head = 'commission' THEN head
-    WHEN head = 'tds' THEN 'tds_payable'
-    WHEN head LIKE 'tcs%' THEN 'tcs_payable:' || right(head, 4)
-    ELSE 'gst_payable:' || head
-END"""
 _IN_PART = CHECKOUTS.in_part("checkout_id")
 _OF_CAUSES = f"{CAUSES.in_part('cause_id')} AND checkout_id IS NULL"
 _TRUE_UPS = f"""
     SELECT cause_id, account, due FROM {DEDUCTIONS}, LATERAL (VALUES
-        ('seller_payable:' || seller_id, paise), ({TAX_ACCOUNT}, -paise)
-    ) AS lines (account, due) WHERE {_OF_CAUSES} AND kind = 'true_up'
+        ('seller_payable:' || seller_id, paise), (tax_account, -paise)
+    ) AS lines (account, due) WHERE {_OF_CAUSES} AND kind = 'true_up' AND paise <> 0
 """
+_TOTALS_EQUAL_POSTINGS = "Each seller's tax totals equal its postings"
+
+
+def _uncounted(condition: str) -> str:
+    return f"""
+        WITH found AS MATERIALIZED (SELECT id, cause_id FROM deductions WHERE {condition}),
+        span AS (SELECT int8range(min(id), max(id), '[]') AS ids FROM found HAVING count(*) > 0)
+        SELECT format('a deduction of %s will never be in its tax totals', cause_id) FROM found WHERE NOT id <@ (
+            SELECT coalesce(range_agg(ids), '{{}}') FROM (
+                SELECT ids FROM uncounted_deductions WHERE ids && (TABLE span)
+                UNION ALL SELECT ids FROM counted_deductions WHERE ids && (TABLE span)
+            ) AS listed
+        )
+    """
+
 
 INVARIANTS = [
     Invariant(
@@ -26,22 +45,22 @@ INVARIANTS = [
         CHECKOUTS,
         f"""
         WITH rate AS MATERIALIZED (
-            SELECT *, lead(effective_from) OVER (PARTITION BY name ORDER BY effective_from, id) AS replaced_on
+            SELECT id AS rate_id, name, value, effective_from,
+                   lead(effective_from) OVER (PARTITION BY name ORDER BY effective_from, id) AS replaced_on
             FROM tax_rates
         )
         SELECT format(
-            'the %s of assessment %s has %s for %s at %s bps on %s',
-            head, id, due_paise, base_paise, rate_bps, day
+            'the %s of deduction %s:%s has %s for %s at %s bps on %s',
+            head, checkout_id, number, due_paise, base_paise, coalesce(value, 0), day
         )
-        FROM {DEDUCTIONS}
-        WHERE {_IN_PART} AND kind = 'sale' AND seller_id IS NOT NULL AND rate_bps > 0 AND (
-            due_paise <> round(base_paise::numeric * rate_bps / CASE WHEN head ~ '[cs]gst' THEN 20000 ELSE 10000 END)
-            -- On the day of a change, both rates were.
-            OR NOT EXISTS (
-                SELECT FROM rate
-                WHERE (rate.value, rate.rule) = (rate_bps, levy.rule)
-                    AND day BETWEEN effective_from AND coalesce(replaced_on, day)
+        FROM {DEDUCTIONS} LEFT JOIN rate USING (rate_id)
+        WHERE {_IN_PART} AND kind = 'sale' AND seller_id IS NOT NULL AND head <> 'commission' AND paise IS NOT NULL AND (
+            due_paise <> round(
+                base_paise::numeric * coalesce(value, 0) / CASE WHEN head LIKE '%cgst' OR head LIKE '%sgst' THEN 20000 ELSE 10000 END
             )
+            OR NOT name ^@ CASE WHEN head ^@ 't' THEN left(head, 3) ELSE 'gst' END
+            -- On the day of a change, both rates were.
+            OR day NOT BETWEEN effective_from AND coalesce(replaced_on, day)
         )
         """,
     ),
@@ -68,20 +87,28 @@ INVARIANTS = [
         CAUSES,
         same_amounts("true-up", _TRUE_UPS, "cause_id", f"{_OF_CAUSES} AND kind = 'tax_true_up'"),
     ),
+    # In three steps, through the checksums in `counted_deductions`, so that no statement reads a whole month's sales.
+    Invariant(_TOTALS_EQUAL_POSTINGS, CHECKOUTS, _uncounted(_IN_PART)),
+    Invariant(_TOTALS_EQUAL_POSTINGS, CAUSES, _uncounted(_OF_CAUSES)),
     Invariant(
-        "Each seller's tax totals equal its postings",
-        WHOLE,
-        """
-        SELECT format('%s of %s for %s does not equal its postings', head, seller_id, to_char(month, 'YYYY-MM'))
-        FROM (
-            SELECT month, seller_id, head, gross_paise, due_paise, waivable_paise, taken_paise
-            FROM (TABLE tax_totals UNION ALL TABLE tax_changes) AS kept
-            UNION ALL
-            SELECT month, change.seller_id, head, -gross_paise, -due_paise, -waivable_paise, -taken_paise
-            FROM assessments, tax_changes_of(assessments) AS change
-        ) AS each_side
-        GROUP BY month, seller_id, head
-        HAVING (sum(gross_paise), sum(due_paise), sum(waivable_paise), sum(taken_paise)) <> (0, 0, 0, 0)
+        _TOTALS_EQUAL_POSTINGS,
+        TAX_COUNTS,
+        f"""
+        SELECT format('what was added to the tax totals for %s does not equal its postings', to_char(month, 'YYYY-MM'))
+        FROM counted_deductions AS counted
+        WHERE {TAX_COUNTS.in_part("number")} AND checksum <> (
+            SELECT {totals.CHECKSUM} FROM ({totals.sum_deductions("counted.ids")}) AS sums WHERE month = counted.month
+        )
+        """,
+    ),
+    Invariant(
+        _TOTALS_EQUAL_POSTINGS,
+        TAX_MONTHS,
+        f"""
+        SELECT format('a tax total for %s does not equal its postings', to_char(month, 'YYYY-MM')) FROM (
+            SELECT month, {totals.CHECKSUM} AS checksum FROM tax_totals WHERE {TAX_MONTHS.in_part("month")} GROUP BY month
+            UNION ALL SELECT month, -checksum FROM counted_deductions WHERE {TAX_MONTHS.in_part("month")}
+        ) AS each_side GROUP BY month HAVING sum(checksum) <> 0
         """,
     ),
 ]

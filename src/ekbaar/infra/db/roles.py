@@ -28,7 +28,7 @@ _GRANTS = """
         || string_agg(format('GRANT %s ON %s TO %I', CASE
             WHEN relkind = 'v' OR relname IN (
                 'migrations', 'guards', 'partitioned_tables', 'trail',
-                'journal_keys', 'checkpoints', 'entries_after_checkpoint'
+                'journal_keys', 'checkpoints', 'entries_after_checkpoint', 'entry_sums', 'entry_sums_progress'
             ) THEN 'SELECT'
             WHEN EXISTS (SELECT FROM pg_trigger WHERE tgrelid = pg_class.oid AND tgname = 'append_only')
                 THEN 'SELECT, INSERT'
@@ -43,7 +43,7 @@ _FIRST_EXCESS_PRIVILEGE = """
     WITH protected AS (
         SELECT unnest('{
             journals, entries, journal_keys, trail, seals, guards, partitioned_tables,
-            checkpoints, entries_after_checkpoint
+            checkpoints, entries_after_checkpoint, entry_sums, entry_sums_progress
         }'::regclass[]) AS oid
     )
     SELECT power FROM pg_roles AS role, pg_class AS ledger, LATERAL (VALUES

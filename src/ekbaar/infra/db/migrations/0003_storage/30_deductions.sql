@@ -47,3 +47,59 @@ CREATE INDEX deductions_by_age ON deductions USING brin (day, id) WITH (autosumm
 CREATE TRIGGER append_only BEFORE UPDATE OR DELETE ON deductions FOR EACH STATEMENT EXECUTE FUNCTION refuse_change();
 CREATE TRIGGER no_truncate BEFORE TRUNCATE ON deductions FOR EACH STATEMENT EXECUTE FUNCTION refuse_change();
 CALL partition_by_year('deductions');
+
+-- The next true-up adds the totals up again, from the deductions that the next step copies.
+DROP TABLE tax_totals;
+
+-- A seller's month, without the deductions that `uncounted_deductions` lists. A true-up adds those in first, so a
+-- capture never waits on a seller's row.
+CREATE TABLE tax_totals (
+    gross_paise    bigint NOT NULL,  -- the base of TDS on sales, not lowered by returns
+    due_paise      bigint NOT NULL,  -- TDS
+    waivable_paise bigint NOT NULL,  -- TDS that is due only past the threshold
+    tds_paise      bigint NOT NULL,  -- this and the next three are what was taken
+    tcs_cgst_paise bigint NOT NULL,
+    tcs_sgst_paise bigint NOT NULL,
+    tcs_igst_paise bigint NOT NULL,
+    month          date NOT NULL,
+    seller_id      text COLLATE "C" NOT NULL,
+    pan_key        text COLLATE "C" NOT NULL,  -- these three are '' where a deduction has NULL
+    seller_state   text NOT NULL,
+    gstin_suffix   text NOT NULL,
+    PRIMARY KEY (month, seller_id, pan_key, seller_state, gstin_suffix)
+) WITH (fillfactor = 70);
+
+-- A row for each statement that wrote deductions. It commits with them, so none is missed when commits come out of
+-- the order of ids.
+CREATE TABLE uncounted_deductions (
+    first_id  bigint PRIMARY KEY,
+    row_count integer NOT NULL,
+    ids       int8multirange NOT NULL
+);
+CREATE INDEX uncounted_deductions_by_ids ON uncounted_deductions USING gist (ids);
+
+-- What each count added to a month's totals: see tax/totals.py.
+CREATE TABLE counted_deductions (
+    number   bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    month    date,  -- NULL if none of the deductions has a seller
+    checksum numeric NOT NULL,
+    ids      int8multirange NOT NULL
+);
+CREATE INDEX counted_deductions_by_month ON counted_deductions (month);
+CREATE INDEX counted_deductions_by_ids ON counted_deductions USING gist (ids);
+CREATE TRIGGER append_only BEFORE UPDATE OR DELETE ON counted_deductions FOR EACH STATEMENT EXECUTE FUNCTION refuse_change();
+CREATE TRIGGER no_truncate BEFORE TRUNCATE ON counted_deductions FOR EACH STATEMENT EXECUTE FUNCTION refuse_change();
+
+CREATE FUNCTION list_uncounted_deductions() RETURNS trigger LANGUAGE plpgsql AS $$
+DECLARE
+    new_ids int8multirange;
+    new_rows integer;
+BEGIN
+    SELECT range_agg(int8range(id, id + 1)), count(*) INTO new_ids, new_rows FROM added;
+    IF new_rows > 0 THEN
+        INSERT INTO uncounted_deductions VALUES (lower(new_ids), new_rows, new_ids);
+    END IF;
+    RETURN NULL;
+END $$;
+CREATE TRIGGER in_totals AFTER INSERT ON deductions REFERENCING NEW TABLE AS added
+    FOR EACH STATEMENT EXECUTE FUNCTION list_uncounted_deductions();

@@ -2,5 +2,4 @@
 
 CREATE INDEX seals_by_ids ON seals USING gist (ids);
 CREATE INDEX running_balances_by_journal ON running_balances (journal_id);
-CREATE INDEX assessments_by_cause ON assessments (cause_id) WHERE checkout_id IS NULL;
 CREATE INDEX bank_lines_of_history ON bank_lines (account) INCLUDE (amount_paise) WHERE outcome = 'history';

@@ -1,4 +1,4 @@
--- What reads the deductions: the view `tax_postings`, each seller's totals, and the rule on reversals.
+-- What reads the deductions: the view `tax_postings`, and the rule on reversals.
 
 -- A row for each head of a deduction, unless all of its amounts are zero.
 CREATE OR REPLACE VIEW tax_postings AS
@@ -23,53 +23,6 @@ FROM deductions CROSS JOIN LATERAL (
 ) AS line (head, base_paise, rate_id, paise)
 LEFT JOIN tax_rates AS rate ON rate.id = rate_id
 WHERE paise IS NOT NULL AND (base_paise <> 0 OR paise <> 0 OR head = 'tds' AND tds_due_paise <> 0);
-
-ALTER TABLE tax_totals RENAME TO tax_totals_by_head;
-ALTER INDEX tax_totals_pkey RENAME TO tax_totals_by_head_pkey;
-
--- A seller's month, without the deductions that `uncounted_deductions` lists. A true-up adds those in first, so a
--- capture never waits on a seller's row.
-CREATE TABLE tax_totals (
-    gross_paise    bigint NOT NULL,  -- the base of TDS on sales, not lowered by returns
-    due_paise      bigint NOT NULL,  -- TDS
-    waivable_paise bigint NOT NULL,  -- TDS that is due only past the threshold
-    tds_paise      bigint NOT NULL,  -- this and the next three are what was taken
-    tcs_cgst_paise bigint NOT NULL,
-    tcs_sgst_paise bigint NOT NULL,
-    tcs_igst_paise bigint NOT NULL,
-    month          date NOT NULL,
-    seller_id      text COLLATE "C" NOT NULL,
-    pan_key        text COLLATE "C" NOT NULL,  -- these three are '' where a deduction has NULL
-    seller_state   text NOT NULL,
-    gstin_suffix   text NOT NULL,
-    PRIMARY KEY (month, seller_id, pan_key, seller_state, gstin_suffix)
-);
-INSERT INTO tax_totals
-SELECT sum(gross_paise * (head = 'tds')::int), sum(due_paise * (head = 'tds')::int),
-       sum(waivable_paise * (head = 'tds')::int), sum(taken_paise * (head = 'tds')::int),
-       sum(taken_paise * (head = 'tcs_cgst')::int), sum(taken_paise * (head = 'tcs_sgst')::int),
-       sum(taken_paise * (head = 'tcs_igst')::int), month, seller_id, pan_key, seller_state, gstin_suffix
-FROM (TABLE tax_totals_by_head UNION ALL TABLE tax_changes) AS by_head
-GROUP BY month, seller_id, pan_key, seller_state, gstin_suffix;
-
--- A row for each statement that wrote deductions. It commits with them, so none is missed when commits come out of
--- the order of ids.
-CREATE TABLE uncounted_deductions (
-    first_id bigint PRIMARY KEY,
-    ids      int8multirange NOT NULL
-);
-
-CREATE FUNCTION list_uncounted_deductions() RETURNS trigger LANGUAGE plpgsql AS $$
-DECLARE
-    new_ids int8multirange := (SELECT range_agg(int8range(id, id + 1)) FROM added);
-BEGIN
-    IF new_ids IS NOT NULL THEN
-        INSERT INTO uncounted_deductions VALUES (lower(new_ids), new_ids);
-    END IF;
-    RETURN NULL;
-END $$;
-CREATE TRIGGER in_totals AFTER INSERT ON deductions REFERENCING NEW TABLE AS added
-    FOR EACH STATEMENT EXECUTE FUNCTION list_uncounted_deductions();
 
 -- Rule: refunds and chargebacks together never take more from a seller than the sale gave.
 CREATE OR REPLACE FUNCTION check_reversals() RETURNS trigger LANGUAGE plpgsql AS $$
@@ -102,6 +55,6 @@ BEGIN
 END $$;
 
 DROP FUNCTION tax_changes_of;
-DROP TABLE assessments, tax_changes, tax_totals_by_head;
+DROP TABLE assessments, tax_changes;
 DROP FUNCTION note_tax_changes, are_whole;
 DROP TYPE levy;
