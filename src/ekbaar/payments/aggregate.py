@@ -38,7 +38,7 @@ KEYS: dict[type[Record], tuple[str, ...]] = {
     RefundAttempt: ("reference",),
     Dispute: ("id",),
     Reversal: ("checkout_id", "number"),
-    Deduction: ("id",),
+    Deduction: ("checkout_id", "number"),
 }
 NAMES: dict[type[Record], str] = {
     Checkout: "checkout",
