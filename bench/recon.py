@@ -31,17 +31,17 @@ _LOAD = """
         SELECT *, 'chk' || our_id AS checkout_id, now() - interval '2 days' AS at FROM sales WHERE n > $4
     ), checkouts AS (
         INSERT INTO checkouts (
-            id, order_id, fingerprint, status, amount_paise, buyer_id, buyer_phone, buyer_email, pay_token,
+            id, order_id, fingerprint, status, amount_paise, buyer_id, pay_token,
             created_at, expires_at, paid_at
         )
-        SELECT checkout_id, n, '', 'PAID', paise, '', '', '', '', at, at, at FROM known WHERE NOT is_refund
+        SELECT checkout_id, n, '', 'PAID', paise, '', '', at, at, at FROM known WHERE NOT is_refund
     ), payments AS (
         INSERT INTO payments (
             id, checkout_id, attempt_id, method, provider, status, amount_paise, provider_order_id, order_state,
             charge_id, wants_full_check, errors, history, created_at
         )
         SELECT 'pmt' || our_id, checkout_id, 'pmt' || our_id, 'upi_intent', 'razorpay', 'SUCCEEDED', paise,
-               'order_' || their_id, 'open', 'pay_' || their_id, false, 0, '[]', at
+               'order_' || their_id, 'open', 'pay_' || their_id, false, 0, '{}', at
         FROM known WHERE NOT is_refund
     ), posted AS (
         INSERT INTO journals (

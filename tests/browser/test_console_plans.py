@@ -53,7 +53,7 @@ async def multiply_rows(connection):
         SELECT attrelid::regclass::text, string_agg(quote_ident(attname), ', '), string_agg(CASE
             WHEN attcollation = (SELECT oid FROM pg_collation WHERE collname = 'C')
                  AND attname <> 'provider' AND attndims = 0 THEN format('%I || ''~'' || n', attname)
-            WHEN attname IN ('buyer_phone', 'sha256') THEN format('%I || n', attname)
+            WHEN attname = 'sha256' THEN format('%I || n', attname)
             WHEN atttypid = 'bytea'::regtype THEN format('%I || n::text::bytea', attname)
             WHEN attname IN ('number', 'batch', 'scheduled_for') OR (atttypid = 'int8'::regtype AND attname !~ 'paise')
                 THEN format('%I + 1000 * n', attname)

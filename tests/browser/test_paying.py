@@ -5,6 +5,9 @@ import re
 import pytest
 from playwright.async_api import expect
 
+from ekbaar.infra.db.rows import as_json
+from ekbaar.payments.contacts import encrypt_next_action, next_action_of
+from ekbaar.payments.records import Payment
 from tests.market import BUYER, order
 
 SHOP_PAGE = '<link rel="icon" href="data:,"><h1>The shop</h1>'
@@ -216,9 +219,12 @@ async def test_upi_on_an_ordinary_account_is_paid_on_the_aggregators_page(solo, 
 async def test_an_aggregators_script_that_returns_an_error_leaves_the_buyer_a_notice(open_market, browser):
     market = await open_market(only="cashfree")
     payment = await market.pay(method="card")
-    await market.sql(
-        """UPDATE payments SET handover = jsonb_set(handover, '{fields,payment_session_id}', '"x"')"""
-    )
+    services = market.stack.services
+    aggregate = await services.attempts.unit_of_work.read(Payment, payment["id"])
+    action = next_action_of(services.vault, aggregate.get(Payment, payment["id"]))
+    action.fields["payment_session_id"] = "x"
+    spoilt = encrypt_next_action(services.vault, payment["id"], action)
+    await market.sql("UPDATE payments SET handover = $1", as_json(spoilt))
     page = await browser.open(payment["next_action"]["uri"])
     await expect(page.get_by_role("alert")).to_contain_text("did not open")
 

@@ -5,20 +5,21 @@ from datetime import UTC, date, datetime, timedelta
 from random import Random
 
 import msgspec
+from pydantic import SecretStr
 
 from ekbaar.core.methods import Method
 from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
+from ekbaar.core.vault import Vault, new_encryption_key
 from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.change import CheckoutChange, ReceivedUpdate
-from ekbaar.payments.records import Cause, Payment
+from ekbaar.payments.records import Cause, IssuedAction, Payment
 from ekbaar.payments.requests import CheckoutRequest, PayRequest
 from ekbaar.payments.rules import attempts, checkouts, results
 from ekbaar.payments.unit_of_work import run_follow_up_steps
 from ekbaar.providers.interface.gateway import (
     ChargeState,
     ChargeUpdate,
-    GatewayNextAction,
     Order,
     OrderUpdate,
 )
@@ -27,6 +28,9 @@ from ekbaar.tax.rates import RateName, Rates, StoredRate
 from tests.market import cart
 
 SETTINGS = Settings(home_state="29", providers={"psp": {"key_id": "k", "key_secret": "s"}})
+
+VAULT = Vault([SecretStr(new_encryption_key())])
+VAULT.load("a hashing key", [])
 
 
 def rates_of(**values):
@@ -63,10 +67,10 @@ class InMemoryCheckout:
         }
         self.aggregate = CheckoutAggregate()
         request = msgspec.convert(cart(*orders, **more), CheckoutRequest)
-        draft = checkouts.draft(request, sellers, self.runtime, SETTINGS)
+        draft = checkouts.draft(request, sellers, self.runtime, SETTINGS, VAULT)
         paying = PayRequest(method=Method.UPI_QR)
         self.id = self.run(attempts.start, draft.checkout, paying, "psp", draft=draft).payment_id
-        self.run(attempts.record_next_action, self.payment, Order("o"), GatewayNextAction("upi", "upi://pay"))
+        self.run(attempts.record_next_action, self.payment, Order("o"), IssuedAction("upi", "upi://pay"))
 
     def now(self):
         return self.time

@@ -1,11 +1,12 @@
 """Cards that a signed-in buyer saves on the aggregator's page."""
 
 import asyncio
-import json
 from urllib.parse import urlencode
 
 from ekbaar.backoffice.retention.erasures import ErasureRequest
 from ekbaar.core.settings import Route
+from ekbaar.payments.contacts import next_action_of
+from ekbaar.payments.records import Payment
 from tests.market import BUYER, DAY, HOUR
 
 ASHA = BUYER | {"id": "asha/1", "account_created_at": "2024-03-01T10:00:00+05:30"}
@@ -14,8 +15,9 @@ ASHA = BUYER | {"id": "asha/1", "account_created_at": "2024-03-01T10:00:00+05:30
 async def open_page(market, buyer):
     """A card attempt, whose page the buyer has opened as their browser would."""
     payment = await market.pay(await market.checkout(buyer=buyer), "card")
-    ((next_action,),) = await market.sql("SELECT handover FROM payments WHERE id = $1", payment["id"])
-    fields = json.loads(next_action)["fields"]
+    services = market.stack.services
+    aggregate = await services.attempts.unit_of_work.read(Payment, payment["id"])
+    fields = next_action_of(services.vault, aggregate.get(Payment, payment["id"])).fields
     if "customer_id" in fields:
         url = f"{market.addresses.sandbox_url}/razorpay/v1/checkout/public"
         async with market.session.post(url, data=fields | {"remember_customer": "true"}) as response:

@@ -104,7 +104,7 @@ async def test_nobody_can_have_it_sent_and_the_database_refuses_too(market):
     with pytest.raises(asyncpg.CheckViolationError, match="left to the aggregator"):
         await market.sql(
             """
-            INSERT INTO refund_tries (reference, checkout_id, refund_id, number, provider, charge_id, state,
+            INSERT INTO refund_attempts (reference, checkout_id, refund_id, number, provider, charge_id, state,
                                       amount_paise, body, journals, changed_at)
             VALUES ($1, $2, $1, 1, 'cashfree', '1', 'PENDING', 10000, '{}', 0, now())
             """,

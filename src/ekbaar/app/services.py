@@ -141,13 +141,15 @@ class Services:
         gateway_jobs = ProviderJobs(database, runtime, scheduler, router.connectors, router.rate_limiters)
         self.waiting_room = waiting_room = WaitingRoom(database, runtime)
         self.checkouts = Checkouts(
-            database, runtime, scheduler, settings, checkout_uow, self.sellers, waiting_room
+            database, runtime, scheduler, settings, vault, checkout_uow, self.sellers, waiting_room
         )
         screening, customers = Screening(database, runtime, settings.risk), Customers(database, runtime)
-        self.attempts = Attempts(runtime, settings, checkout_uow, router, screening, waiting_room, customers)
+        self.attempts = Attempts(
+            runtime, settings, vault, checkout_uow, router, screening, waiting_room, customers
+        )
         self.saved_cards = SavedCards(database, runtime, gateway_jobs)
         self.refunds = Refunds(runtime, checkout_uow, gateway_jobs)
-        self.disputes = Disputes(database, runtime, checkout_uow, gateway_jobs)
+        self.disputes = Disputes(database, runtime, vault, checkout_uow, gateway_jobs)
         self.seller_orders = SellerOrders(checkout_uow)
         status_checks = StatusChecks(runtime, checkout_uow, gateway_jobs)
 

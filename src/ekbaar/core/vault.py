@@ -89,6 +89,10 @@ class Vault:
             raise RuntimeError("The stored keys have not been loaded.")
         return hmac.digest(self._hashing_key, value, "sha256")[:_HASH_BYTES]
 
+    def short_hash(self, value: bytes) -> int:
+        """As a bigint, for searching. Among 100 crore values, a search finds a wrong one about once in 1,800 crore."""
+        return int.from_bytes(self.hash(value)[:8], signed=True)
+
 
 def _derive_data_key(key: SecretStr) -> str:
     """In hex. AES-256-SIV takes two keys of 32 bytes."""

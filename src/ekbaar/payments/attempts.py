@@ -10,8 +10,10 @@ from ekbaar.core.methods import Method
 from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
 from ekbaar.core.tracing import trace
+from ekbaar.core.vault import Vault
 from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.change import IdempotencyKey
+from ekbaar.payments.contacts import Contacts, contacts_of, encrypt_next_action
 from ekbaar.payments.customers import Customers
 from ekbaar.payments.errors import NotAdmitted, RequestInProgress
 from ekbaar.payments.records import Cause, Checkout, Payment, PaymentStatus
@@ -40,6 +42,7 @@ class PayResult(Struct, frozen=True):
 class Attempts:
     runtime: Runtime
     settings: Settings
+    vault: Vault
     unit_of_work: CheckoutUnitOfWork
     router: Router
     screening: Screening
@@ -52,7 +55,7 @@ class Attempts:
 
     async def pay_directly(self, application: str, key: str, request: DirectPayRequest) -> PayResult:
         keyed = IdempotencyKey(key, application, fingerprint("pay directly", without_buyer(request)))
-        draft = checkouts.draft_own_goods(request, self.runtime, self.settings)
+        draft = checkouts.draft_own_goods(request, self.runtime, self.settings, self.vault)
         if admit_at := await self.room.reserve_slot(request.order_id):
             raise NotAdmitted(admit_at, self.runtime.now())
         snapshot = await self.unit_of_work.snapshot(draft, keyed)
@@ -75,7 +78,8 @@ class Attempts:
     ) -> PayResult:
         """`draft` is the checkout that this request opens, unless its order has one."""
         seen, method = snapshot.aggregate, request.method
-        blocked = await self.screening.screen(seen, method, draft.checkout if draft else None)
+        contacts = contacts_of(self.vault, seen.checkout)
+        blocked = await self.screening.screen(seen, contacts, method, draft.checkout if draft else None)
         usual = await self.customers.usual_provider(seen.checkout) if method is Method.CARD else None
         reservation = RouteReservation(self.router, method, usual)
         try:
@@ -95,7 +99,9 @@ class Attempts:
         else:
             start = started.result
             if start.is_new:
-                aggregate = await self._call_aggregator(started.aggregate, start.payment_id, reservation)
+                aggregate = await self._call_aggregator(
+                    started.aggregate, start.payment_id, contacts, reservation
+                )
             else:
                 await reservation.cancel()
                 aggregate = await self._await_first_request(started.aggregate, start.payment_id)
@@ -105,13 +111,16 @@ class Attempts:
         return PayResult(payment_view(aggregate, final, self.settings), start.is_replay)
 
     async def _call_aggregator(
-        self, aggregate: CheckoutAggregate, payment_id: str, reservation: RouteReservation
+        self, aggregate: CheckoutAggregate, payment_id: str, contacts: Contacts, reservation: RouteReservation
     ) -> CheckoutAggregate:
         """Create the order and get its next action. Each aggregator is tried at most once, under its own reference."""
         attempt: Payment | None = aggregate.get(Payment, payment_id)
         while attempt is not None:
             trace(payment_id=attempt.id)
-            connector, details = self.router.connectors[attempt.provider], self._details(aggregate, attempt)
+            connector, details = (
+                self.router.connectors[attempt.provider],
+                self._details(aggregate, attempt, contacts),
+            )
             if attempt.method is Method.CARD:
                 customer_id = await self.customers.get_or_create(aggregate.checkout, connector)
                 details = replace(details, customer_id=customer_id)
@@ -135,7 +144,7 @@ class Attempts:
                     Cause.REPLY,
                     attempts.record_next_action,
                     order,
-                    next_action,
+                    encrypt_next_action(self.vault, attempt.id, next_action),
                     held=aggregate,
                 )
                 return recorded.aggregate
@@ -150,7 +159,7 @@ class Attempts:
             aggregate = await self.unit_of_work.read(Payment, payment_id)
         raise RequestInProgress
 
-    def _details(self, aggregate: CheckoutAggregate, attempt: Payment) -> Attempt:
+    def _details(self, aggregate: CheckoutAggregate, attempt: Payment, contacts: Contacts) -> Attempt:
         checkout = aggregate.checkout
         return Attempt(
             reference=attempt.id,
@@ -158,8 +167,8 @@ class Attempts:
             method=attempt.method,
             hosts_upi=self.router.hosts_upi(attempt.provider),
             amount_paise=attempt.amount_paise,
-            buyer_phone=checkout.buyer_phone,
-            buyer_email=checkout.buyer_email,
+            buyer_phone=contacts.phone,
+            buyer_email=contacts.email,
             shop_name=self.settings.shop_name,
             return_url=f"{pay_url(checkout, self.settings)}/back",
             started_at=attempt.created_at,

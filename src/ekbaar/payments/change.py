@@ -12,6 +12,7 @@ from typing import Any, TypeVar, cast
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ekbaar.core.runtime import shard_of
 from ekbaar.core.settings import Settings
 from ekbaar.infra.db.pool import Connection
 from ekbaar.infra.events.ids import event_id
@@ -113,6 +114,10 @@ class CheckoutChange(Effects):
     def has_effects(self) -> bool:
         """Whether it writes anything besides the checkout's records and an idempotency key."""
         return bool(self.journals or self.events or self.cases or self.other_rows)
+
+    def new_id(self, prefix: str) -> str:
+        """For a record of this checkout's, which is in the same shard."""
+        return self.runtime.new_id(prefix, shard_of(self.aggregate.checkout.id))
 
     def jittered(self, pause: timedelta) -> datetime:
         """About this long from now."""

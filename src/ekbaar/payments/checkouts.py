@@ -6,6 +6,7 @@ from ekbaar.core.errors import NotFound
 from ekbaar.core.paging import Page
 from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
+from ekbaar.core.vault import Vault
 from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.infra.jobs.definitions import Job
 from ekbaar.infra.jobs.queues import Queue, Scheduler
@@ -33,6 +34,7 @@ class Checkouts:
         runtime: Runtime,
         scheduler: Scheduler,
         settings: Settings,
+        vault: Vault,
         unit_of_work: CheckoutUnitOfWork,
         sellers: Sellers,
         room: WaitingRoom,
@@ -40,13 +42,14 @@ class Checkouts:
         self._runtime = runtime
         self._timers = Queue(database, scheduler, "checkouts", where=_NO_EARLIER_WEBHOOK)
         self._settings = settings
+        self._vault = vault
         self._unit_of_work = unit_of_work
         self._sellers = sellers
         self._room = room
 
     async def open(self, request: CheckoutRequest) -> CheckoutView:
         sellers = await self._sellers.find({order.seller_id for order in request.seller_orders})
-        draft = checkouts.draft(request, sellers, self._runtime, self._settings)
+        draft = checkouts.draft(request, sellers, self._runtime, self._settings, self._vault)
         if admit_at := await self._room.reserve_slot(request.order_id):
             checkouts.delay_admission(draft, admit_at)
         opened = await self._unit_of_work.open(draft, checkouts.require_same_order, draft)

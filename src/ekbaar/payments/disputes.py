@@ -7,7 +7,8 @@ from msgspec import Struct
 
 from ekbaar.core.errors import Invalid
 from ekbaar.core.paging import Page
-from ekbaar.core.runtime import Runtime
+from ekbaar.core.runtime import Runtime, shard_of
+from ekbaar.core.vault import Vault
 from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.infra.jobs.definitions import Job
 from ekbaar.payments import store
@@ -48,6 +49,7 @@ class EvidenceView(Struct, frozen=True, kw_only=True):
 class Disputes:
     database: Database
     runtime: Runtime
+    vault: Vault
     unit_of_work: CheckoutUnitOfWork
     gateways: ProviderJobs[GatewayConnector]
 
@@ -68,11 +70,11 @@ class Disputes:
             raise DisputeNotOpen(dispute)
         if not evidence.content:
             raise Invalid("body", "the file is empty")
-        evidence_id = self.runtime.new_id("evd")
+        evidence_id = self.runtime.new_id("evd", shard_of(dispute.id))
         is_stored = await self.database.fetchval(
             """
-            INSERT INTO dispute_evidence SELECT $1, $2, $3::text, $4, $5, $6, $7
-            WHERE (SELECT count(*) FROM dispute_evidence WHERE dispute_id = $3::text) < $8 RETURNING true
+            INSERT INTO dispute_evidence SELECT $1, $2, $3::text, $4, $5, $6, $7, $8
+            WHERE (SELECT count(*) FROM dispute_evidence WHERE dispute_id = $3::text) < $9 RETURNING true
             """,
             evidence_id,
             dispute.checkout_id,
@@ -80,7 +82,8 @@ class Disputes:
             evidence.kind,
             evidence.filename,
             evidence.content_type,
-            evidence.content,
+            len(evidence.content),
+            self.vault.encrypt_bulk(evidence.content, evidence_id),
             _MAX_FILES,
         )
         if not is_stored:
@@ -154,5 +157,16 @@ class Disputes:
         return dispute, checked.result
 
     async def _load_evidence(self, evidence_ids: Sequence[str]) -> list[Evidence]:
-        query = "SELECT kind, filename, content_type, content FROM dispute_evidence WHERE id = ANY($1) ORDER BY id"
-        return [Evidence(**row) for row in await self.database.fetch(query, evidence_ids)]
+        rows = await self.database.fetch(
+            "SELECT id, kind, filename, content_type, ciphertext FROM dispute_evidence WHERE id = ANY($1) ORDER BY id",
+            evidence_ids,
+        )
+        return [
+            Evidence(
+                kind=kind,
+                filename=name,
+                content_type=media,
+                content=self.vault.decrypt_bulk(ciphertext, its_id),
+            )
+            for its_id, kind, name, media, ciphertext in rows
+        ]

@@ -1,6 +1,6 @@
 """The rows that belong to one checkout. `transitions` lists the status changes that each may make.
 
-`RefundAttempt` is stored in `refund_tries`, and `KeyUse` in `idempotency_keys`.
+`KeyUse` is stored in `idempotency_keys`.
 """
 
 from datetime import datetime
@@ -10,7 +10,7 @@ from typing import Literal
 from msgspec import Struct, field
 
 from ekbaar.core.methods import Method
-from ekbaar.providers.interface.gateway import Card, ChargeState, DisputeState, GatewayNextAction, RefundState
+from ekbaar.providers.interface.gateway import Card, ChargeState, DisputeState, RefundState
 from ekbaar.tax.calculator import TaxProfile
 
 
@@ -28,8 +28,10 @@ class Checkout(Struct, frozen=True, kw_only=True):
     status: CheckoutStatus = CheckoutStatus.OPEN
     amount_paise: int
     buyer_id: str
-    buyer_phone: str
-    buyer_email: str
+    # See `contacts`. All three are None once the buyer is erased.
+    phone_hash: int | None
+    email_hash: int | None
+    contacts_ciphertext: str | None
     device_id: str | None = None
     account_created_at: datetime | None = None
     ship_to_state: str | None
@@ -43,13 +45,13 @@ class Checkout(Struct, frozen=True, kw_only=True):
 
     @property
     def is_erased(self) -> bool:
-        return not self.buyer_phone
+        return self.contacts_ciphertext is None
 
     def has_buyer_of(self, draft: "Checkout", *, on_any_device: bool) -> bool:
         """Once the buyer is erased, there is nobody to differ from."""
         return self.is_erased or (
-            (self.buyer_id, self.buyer_phone, self.buyer_email, self.account_created_at)
-            == (draft.buyer_id, draft.buyer_phone, draft.buyer_email, draft.account_created_at)
+            (self.buyer_id, self.phone_hash, self.email_hash, self.account_created_at)
+            == (draft.buyer_id, draft.phone_hash, draft.email_hash, draft.account_created_at)
             and (on_any_device or self.device_id == draft.device_id)
         )
 
@@ -120,6 +122,14 @@ class OrderState(StrEnum):
     CLOSED = "CLOSED"
 
 
+class IssuedAction(Struct, frozen=True, omit_defaults=True):
+    """A `GatewayNextAction` as it is stored. Only its kind is kept once it has been paid, or its buyer erased."""
+
+    kind: Literal["upi", "form", "script"]
+    uri: str = ""
+    fields_ciphertext: bytes | None = None
+
+
 class Payment(Struct, frozen=True, kw_only=True):
     id: str
     checkout_id: str
@@ -130,7 +140,7 @@ class Payment(Struct, frozen=True, kw_only=True):
     status: PaymentStatus = PaymentStatus.CREATED
     amount_paise: int  # what was asked for, until a capture says what was paid
     provider_order_id: str | None = None
-    next_action: GatewayNextAction | None = field(default=None, name="handover")  # once one is issued
+    next_action: IssuedAction | None = field(default=None, name="handover")  # once one is issued
     order_state: OrderState = OrderState.OPEN
     replaced_by: str | None = None  # the attempt that its request went on to, at another aggregator
     charge_id: str | None = None  # the captured one
@@ -187,7 +197,7 @@ class Charge(Struct, frozen=True, kw_only=True):
     failure_reason: str | None = None
     is_outage: bool = False
     claimed_at: datetime | None = None  # while a webhook's claim that it is captured awaits a status check
-    first_seen_at: datetime = field(name="first_heard_at")
+    first_seen_at: datetime
 
 
 class RefundStatus(StrEnum):

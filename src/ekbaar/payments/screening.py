@@ -9,6 +9,7 @@ from ekbaar.core.settings import RiskSettings
 from ekbaar.infra.db.batching import Batcher, batched_write
 from ekbaar.infra.db.pool import Database
 from ekbaar.payments.aggregate import CheckoutAggregate
+from ekbaar.payments.contacts import Contacts
 from ekbaar.payments.records import Charge, Checkout, CheckoutStatus
 from ekbaar.providers.interface.gateway import ChargeState
 from ekbaar.risk import refusal_log, rules
@@ -20,7 +21,7 @@ from ekbaar.risk.verdicts import Payer, RuleHit
 _CARD_RESULTS = """
     SELECT order_id, status = 'PAID' AS is_paid, (
         SELECT count(*) FROM charges
-        WHERE checkout_id = checkouts.id AND state = 'FAILED' AND NOT is_outage AND first_heard_at > $2
+        WHERE checkout_id = checkouts.id AND state = 'FAILED' AND NOT is_outage AND first_seen_at > $2
             AND (SELECT method FROM payments WHERE id = charges.attempt_id) = 'card'
     ) AS declined
     FROM checkouts WHERE order_id = ANY($1)
@@ -45,7 +46,7 @@ class Screening:
         self._record = batched_write(database, refusal_log.record)
 
     async def screen(
-        self, aggregate: CheckoutAggregate, method: Method, draft: Checkout | None = None
+        self, aggregate: CheckoutAggregate, contacts: Contacts, method: Method, draft: Checkout | None = None
     ) -> Blocked | None:
         """`draft` is the checkout as the request describes it, if it does. Its buyer may be on another device."""
         checkout = aggregate.checkout
@@ -57,8 +58,8 @@ class Screening:
             amount_paise=checkout.amount_paise,
             method=method,
             buyer_id=checkout.buyer_id,
-            buyer_phone=checkout.buyer_phone,
-            buyer_email=checkout.buyer_email,
+            buyer_phone=contacts.phone,
+            buyer_email=contacts.email,
             device_id=(draft.device_id if draft else None) or checkout.device_id,
             account_created_at=checkout.account_created_at,
         )

@@ -39,7 +39,7 @@ _NAMES: dict[type[Record], str] = {
     Charge: "charges",
     Dispute: "disputes",
     Refund: "refunds",
-    RefundAttempt: "refund_tries",
+    RefundAttempt: "refund_attempts",
     Deduction: DEDUCTIONS.name,
     Reversal: "reversals",
 }

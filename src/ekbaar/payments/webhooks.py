@@ -48,7 +48,7 @@ class Webhooks:
             applied = await apply(Payment, attempt_id, Cause.WEBHOOK, _apply_and_save, update, message)
         except asyncpg.UniqueViolationError as error:
             # Each of these tables is unique on the aggregator's id.
-            if getattr(error, "table_name", None) not in ("refund_tries", "disputes"):
+            if getattr(error, "table_name", None) not in ("refund_attempts", "disputes"):
                 raise
             raise WebhookParseError("the refund or dispute that it names belongs to another order") from error
         if not applied.result:

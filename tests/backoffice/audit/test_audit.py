@@ -36,7 +36,7 @@ async def test_the_audit_names_each_kind_of_damage(market):
         "DELETE FROM journals WHERE kind = 'refund_done'": "should have 1 such journals, and has 0",
         "DELETE FROM payments WHERE status = 'SUCCEEDED'": "should have 0 such journals, and has 1",
         "DELETE FROM refunds": "should have 0 such journals, and has 1",
-        "UPDATE refund_tries SET amount_paise = 1": "in buyer_payable, not",
+        "UPDATE refund_attempts SET amount_paise = 1": "in buyer_payable, not",
         "UPDATE seller_orders SET seller_id = 'wool'": "in seller_held:wool, not",
         "DELETE FROM events": "said so 0 times",
         """

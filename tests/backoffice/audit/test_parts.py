@@ -62,7 +62,7 @@ async def test_the_parts_show_the_same_faults_as_the_whole(market, small_parts):
             BEGIN; SET LOCAL session_replication_role = replica;
             DELETE FROM checkouts WHERE id = (SELECT max(id) FROM checkouts);
             UPDATE payments SET checkout_id = '' WHERE id = (SELECT min(id) FROM payments);
-            UPDATE refund_tries SET amount_paise = 1;
+            UPDATE refund_attempts SET amount_paise = 1;
             DELETE FROM journals WHERE id = (SELECT max(id) FROM journals);
             UPDATE entries SET amount_paise = 7 WHERE journal_id = (SELECT min(id) FROM journals) AND line = 1
             """

@@ -1,9 +1,12 @@
 import json
+from base64 import b64decode
 from hashlib import sha256
 
 import pytest
 
 from ekbaar.backoffice.retention import buyer_search, erasures
+from ekbaar.payments.contacts import contacts_of
+from ekbaar.payments.records import Checkout
 from ekbaar.providers.redaction import redact_contacts
 from tests.backoffice.recon.conftest import Finance
 from tests.market import BUYER, DAY, HOUR, bearer, cart
@@ -38,6 +41,12 @@ async def columns_containing(market, traces):
                         value = [part async for part in services.source_files.content(connection, row[0])]
                 if table == "inbox" and column == "ciphertext":
                     value = await services.inbox.content(row["id"])
+                if column in ("contacts_ciphertext", "ciphertext") and isinstance(value, bytes):
+                    value = services.vault.decrypt_bulk(value, row["id"])
+                if column == "handover" and (
+                    ciphertext := json.loads(value or "{}").get("fields_ciphertext")
+                ):
+                    value = services.vault.decrypt_bulk(b64decode(ciphertext), row["id"])
                 if any(trace in str(value).lower() for trace in traces):
                     columns.add(f"{table}.{column}")
     return columns
@@ -50,7 +59,13 @@ async def erase(market, **known_by):
 
 
 async def phones(market):
-    return [phone for (phone,) in await market.sql("SELECT buyer_phone FROM checkouts ORDER BY id")]
+    services = market.stack.services
+    return [
+        contacts_of(
+            services.vault, (await services.attempts.unit_of_work.read(Checkout, each)).checkout
+        ).phone
+        for (each,) in await market.sql("SELECT id FROM checkouts ORDER BY id")
+    ]
 
 
 def direct_payment(**more):
@@ -73,12 +88,15 @@ async def test_nothing_of_an_erased_buyer_is_left_and_their_money_still_moves(so
     await solo.skip(6 * DAY)
     await solo.stack.services.recon.run_now()
     assert await columns_containing(solo, TRACES) >= {
-        "checkouts.buyer_phone",
-        "dispute_evidence.content",
+        "checkouts.contacts_ciphertext",
+        "dispute_evidence.ciphertext",
         "disputes.answer",
         "events.body",
         "inbox.ciphertext",
     }
+    for (table,) in await solo.sql("SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"):
+        as_stored = str([tuple(row) for row in await solo.sql(f"TABLE {table}")])
+        assert not any(each in as_stored for each in ("9845067123", "leaving.buyer", "%PDF")), table
 
     erasure = await erase(solo, buyer_id=ERASED_BUYER["id"])
     assert (erasure["status"], erasure["checkouts_erased"]) == ("DONE", 3)

@@ -5,7 +5,7 @@ from tests.backoffice.recon.conftest import Finance
 from tests.market import BUYER, DAY
 
 BOOKS = """
-    journals entries seals trail checkouts seller_orders payments charges refunds refund_tries reversals deductions
+    journals entries seals trail checkouts seller_orders payments charges refunds refund_attempts reversals deductions
     payouts bank_accounts source_files source_file_parts batches settlement_lines bank_lines
 """.split()  # noqa: SIM905
 

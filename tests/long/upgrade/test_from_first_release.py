@@ -247,7 +247,7 @@ async def check_nothing_changed(market, left):
         "code"
     ] == "idempotency_key_reused"
     async with market.database.connection() as connection:
-        assert len(await search(connection, PHONE)) == 2  # the two card payments
+        assert len(await search(connection, market.stack.services.vault, PHONE)) == 2  # the two card payments
 
 
 async def check_work_finishes_once(market, left):

@@ -18,7 +18,7 @@ from ekbaar.core.money import format_paise, rupees_from_paise
 
 _LOCALE = "en_IN"
 _OUR_ID = re.compile(
-    r"\b((?:chk|pmt|ref|dsp|sor|pyt|run|bfl|apr|case|evt|msg|src)_[0-9a-v]{28}|bln_[0-9]+)\b"
+    r"\b((?:chk|pmt|ref|dsp|sor|pyt|run|bfl|apr|case|evt|msg|src)_[0-9a-z]{28}|bln_[0-9]+)\b"
 )
 _FIELD_FIRST = re.compile(r"([a-z_]+(?:\[\d+\])?(?:\.[a-z_]+)?): (.*)", re.S)
 

@@ -19,6 +19,7 @@ from ekbaar.core.errors import ApiError, Invalid, TooManyRequests, Unavailable
 from ekbaar.core.methods import Method
 from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.buyer_messages import buyer_message
+from ekbaar.payments.contacts import next_action_of
 from ekbaar.payments.errors import RequestInProgress
 from ekbaar.payments.records import Payment
 from ekbaar.payments.requests import PayRequest
@@ -102,7 +103,9 @@ async def launch_hosted_page(request: ApiRequest) -> Response[Any]:
         "screen": screen,
         "back": _link(request, aggregate, payment=payment.id),
     }
-    return render(request, "launch.html", context, next_action=payment.next_action)
+    return render(
+        request, "launch.html", context, next_action=next_action_of(request.services.vault, payment)
+    )
 
 
 @route("/back", http_method=[HttpMethod.GET, HttpMethod.POST])
@@ -177,9 +180,11 @@ async def _context(request: ApiRequest, aggregate: CheckoutAggregate, screen: Sc
 
 def _app_links(request: ApiRequest, screen: Screen) -> dict[str, str]:
     """For iOS only. Android shows its own app chooser."""
-    next_action = screen.payment.next_action if screen.payment and screen.stage is Stage.UPI_APP else None
     is_ios = _IOS.search(request.headers.get("user-agent", ""))
-    return app_links(next_action) if next_action and is_ios else {}
+    if not (is_ios and screen.payment and screen.stage is Stage.UPI_APP):
+        return {}
+    next_action = next_action_of(request.services.vault, screen.payment)
+    return app_links(next_action) if next_action else {}
 
 
 def _sandbox_link(request: ApiRequest, aggregate: CheckoutAggregate, screen: Screen) -> str | None:

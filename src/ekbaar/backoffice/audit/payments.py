@@ -48,7 +48,7 @@ _EXPECTED = f"""
         ('buyer_payable', -amount_paise)
     ) AS lines (account, paise) WHERE {_IN_PART} AND status <> 'CANCELLED' AND source NOT IN ('surplus', 'dispute')
     UNION ALL
-    SELECT checkout_id, account, paise FROM refund_tries, LATERAL (VALUES
+    SELECT checkout_id, account, paise FROM refund_attempts, LATERAL (VALUES
         ('buyer_payable', amount_paise),
         ('provider_receivable:' || provider, -amount_paise)
     ) AS lines (account, paise)
@@ -97,7 +97,7 @@ INVARIANTS = [
         "Each surplus payment has one surplus journal, and each surplus journal its payment",
         CHECKOUTS,
         one_journal_each(
-            f"""SELECT id FROM payments WHERE {_IN_PART} AND history @> '[{{"status": "SURPLUS"}}]'""",
+            f"SELECT id FROM payments WHERE {_IN_PART} AND 'SURPLUS' IN (SELECT status FROM unnest(history))",
             f"SELECT cause_id, 1 FROM journals WHERE {_IN_PART} AND kind = 'surplus'",
         ),
     ),
@@ -120,7 +120,7 @@ INVARIANTS = [
         one_journal_each(
             f"""
             SELECT refunds.id FROM refunds LEFT JOIN LATERAL (
-                SELECT state FROM refund_tries
+                SELECT state FROM refund_attempts
                 WHERE checkout_id = refunds.checkout_id AND refund_id = refunds.id AND state = 'SUCCEEDED' OFFSET 0
             ) AS paid ON true
             WHERE {_IN_PART} AND source <> 'dispute'

@@ -102,7 +102,7 @@ async def list_disputes(connection: Connection, cursor: str | None, status: str 
 
 async def list_evidence(connection: Connection, dispute_id: str) -> list[EvidenceRow]:
     query = """
-        SELECT id, kind, filename, length(content) AS size_bytes FROM dispute_evidence
+        SELECT id, kind, filename, size_bytes FROM dispute_evidence
         WHERE dispute_id = $1 ORDER BY id
     """
     return await fetch_records(connection, EvidenceRow, query, dispute_id)

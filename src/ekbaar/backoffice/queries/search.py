@@ -6,7 +6,9 @@ from datetime import datetime
 from msgspec import Struct
 
 from ekbaar.backoffice.queries.listing import fetch_records
+from ekbaar.core.vault import Vault
 from ekbaar.infra.db.pool import Connection
+from ekbaar.payments.contacts import hash_phone
 
 _MAX_HITS = 50  # of each kind
 
@@ -26,7 +28,7 @@ class Hit(Struct, frozen=True):
     at: datetime | None = None
 
 
-# $1 is the text, $2 the same in capitals, and $3 its ten digits if it is a phone number.
+# $1 is the text, $2 the same in capitals, and $3 its hash if it is a phone number.
 _PAYMENTS = f"""
     SELECT DISTINCT ON (payment.id) 'payment' AS kind, payment.id, matched, amount_paise, status, created_at AS at,
            (SELECT order_id FROM checkouts WHERE id = payment.checkout_id) AS title
@@ -37,7 +39,7 @@ _PAYMENTS = f"""
         UNION ALL (SELECT checkout_id, attempt_id, id, 'UTR' FROM charges WHERE utr IN ($1, $2) LIMIT {_MAX_HITS})
         UNION ALL (
             SELECT id, NULL, NULL, 'Buyer''s phone' FROM checkouts
-            WHERE buyer_phone = $3 ORDER BY id DESC LIMIT {_MAX_HITS}
+            WHERE phone_hash = $3 ORDER BY created_at DESC LIMIT {_MAX_HITS}
         )
     ) AS wanted, LATERAL (
         SELECT * FROM payments WHERE checkout_id = wanted.checkout_id
@@ -55,9 +57,9 @@ _OTHERS = f"""
     ))
     UNION ALL SELECT 'refund', id, id, 'Refund id or ARN', amount_paise, status, created_at
     FROM refunds WHERE id = ANY(ARRAY(
-        SELECT $1 UNION ALL SELECT refund_id FROM refund_tries WHERE reference = $1
-        UNION ALL SELECT refund_id FROM refund_tries WHERE provider_refund_id = $1
-        UNION ALL (SELECT refund_id FROM refund_tries WHERE arn = $1 LIMIT {_MAX_HITS})
+        SELECT $1 UNION ALL SELECT refund_id FROM refund_attempts WHERE reference = $1
+        UNION ALL SELECT refund_id FROM refund_attempts WHERE provider_refund_id = $1
+        UNION ALL (SELECT refund_id FROM refund_attempts WHERE arn = $1 LIMIT {_MAX_HITS})
     ))
     UNION ALL SELECT 'dispute', id, id, 'Dispute id', amount_paise, status, created_at
     FROM disputes WHERE id = $1 OR provider_dispute_id = $1
@@ -94,13 +96,15 @@ _OTHERS = f"""
 """
 
 
-async def search(connection: Connection, text: str, *, references_only: bool = False) -> list[Hit]:
+async def search(
+    connection: Connection, vault: Vault, text: str, *, references_only: bool = False
+) -> list[Hit]:
     """`references_only` leaves out buyers' phones and sellers' names."""
     text, utr = text.strip(), normalize_utr(text)
     phone = None if references_only else _PHONE.fullmatch(_PHONE_SPACING.sub("", text))
     name = None if references_only else name_query(text)
     return [
-        *await fetch_records(connection, Hit, _PAYMENTS, text, utr, phone and phone[1]),
+        *await fetch_records(connection, Hit, _PAYMENTS, text, utr, phone and hash_phone(vault, phone[1])),
         *await fetch_records(connection, Hit, _OTHERS, text, utr, name),
     ]
 

@@ -31,7 +31,7 @@ from ekbaar.providers.interface.gateway import (
     OrderUpdate,
 )
 
-_PAYMENT_ID = re.compile(r"pmt_[0-9a-v]{28}")
+_PAYMENT_ID = re.compile(r"pmt_[0-9a-z]{28}")
 # Time for people to find out, over a weekend, whether an order was shipped.
 _LATE_DECISION = timedelta(days=3)
 # An item is deferred until the list's last page, since any page may show that it was refunded.
@@ -45,8 +45,8 @@ _ATTEMPT = f"""
 """
 _BOOKED = """
     SELECT ARRAY(SELECT charge_id FROM payments WHERE provider = $1 AND charge_id = ANY($2)),
-           ARRAY(SELECT reference FROM refund_tries WHERE reference = ANY($3) AND provider_refund_id IS NOT NULL),
-           ARRAY(SELECT reference FROM refund_tries WHERE reference = ANY($3))
+           ARRAY(SELECT reference FROM refund_attempts WHERE reference = ANY($3) AND provider_refund_id IS NOT NULL),
+           ARRAY(SELECT reference FROM refund_attempts WHERE reference = ANY($3))
 """
 _ABOUT_TO_EXPIRE = """
     SELECT DISTINCT provider_order_id FROM payments

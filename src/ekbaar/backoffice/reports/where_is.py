@@ -46,7 +46,7 @@ _LINE_STATES = {
 
 async def _read(ctx: ReportContext) -> Parts:
     # The argument appears in URLs, file names and the audit log, so it must not be a buyer's phone.
-    hits = await search(ctx.connection, ctx[FIND], references_only=True)
+    hits = await search(ctx.connection, ctx.vault, ctx[FIND], references_only=True)
 
     def ids(*kinds: str) -> list[str]:
         return sorted(hit.id for hit in hits if hit.kind in kinds)

@@ -4,7 +4,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from enum import StrEnum
 
+from ekbaar.core.vault import Vault
 from ekbaar.infra.db.pool import Connection
+from ekbaar.payments.contacts import hash_email, hash_phone
 from ekbaar.payments.requests import normalize_phone
 
 # Past either limit, the key is not one buyer's but a placeholder that a shop gives all its guests.
@@ -21,27 +23,26 @@ class KnownBy(StrEnum):
     ORDER_ID = "order_id"
 
 
-INDEXED = {KnownBy.PHONE: "buyer_phone = $1", KnownBy.ORDER_ID: "order_id = $1"}
+INDEXED = {KnownBy.PHONE: "phone_hash = $1", KnownBy.ORDER_ID: "order_id = $1"}
 
 _SCAN = """
-    SELECT count(*), max(id), array_agg(ARRAY[id, buyer_id, email]) FILTER (WHERE buyer_id = ANY($3) OR email = ANY($4))
-    FROM (
-        SELECT id, buyer_id, lower(buyer_email COLLATE "C") AS email FROM checkouts WHERE id > $1 ORDER BY id LIMIT $2
-    ) AS batch
+    SELECT count(*), max(id), array_agg((id, buyer_id, email_hash)) FILTER (WHERE buyer_id = ANY($3) OR email_hash = ANY($4))
+    FROM (SELECT id, buyer_id, email_hash FROM checkouts WHERE id > $1 ORDER BY id LIMIT $2) AS batch
 """
 
 
 @dataclass(frozen=True, slots=True)
 class BuyerKey:
     known_by: KnownBy
-    value: str
+    value: str | int  # as a checkout holds it
 
     @staticmethod
-    def of(known_by: KnownBy, given: str) -> "BuyerKey":
-        """Normalised for comparison. Only ASCII letters are lower-cased, as in the "C" collation."""
+    def of(vault: Vault, known_by: KnownBy, given: str) -> "BuyerKey":
         if known_by is KnownBy.EMAIL:
-            return BuyerKey(known_by, given.encode().lower().decode())
-        return BuyerKey(known_by, normalize_phone(given) if known_by is KnownBy.PHONE else given)
+            return BuyerKey(known_by, hash_email(vault, given))
+        return BuyerKey(
+            known_by, hash_phone(vault, normalize_phone(given)) if known_by is KnownBy.PHONE else given
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,5 +71,5 @@ async def scan_batch(connection: Connection, after: str, keys: Collection[BuyerK
 async def matches_too_many(connection: Connection, checkout_ids: list[str]) -> bool:
     if len(checkout_ids) > MAX_CHECKOUTS:
         return True
-    query = "SELECT count(DISTINCT (buyer_phone, lower(buyer_email))) FROM checkouts WHERE id = ANY($1)"
+    query = "SELECT count(DISTINCT (phone_hash, email_hash)) FROM checkouts WHERE id = ANY($1)"
     return bool(await connection.fetchval(query, checkout_ids) > MAX_CONTACTS)

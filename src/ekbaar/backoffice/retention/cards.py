@@ -15,7 +15,7 @@ _MARK = (
 _OF_CHECKOUTS = """
     id = ANY(ARRAY(
         SELECT customers.id FROM checkouts JOIN customers USING (buyer_id)
-        WHERE checkouts.id = ANY($1) AND buyer_phone <> ''
+        WHERE checkouts.id = ANY($1) AND phone_hash IS NOT NULL
           AND (customers.account_created_at = checkouts.account_created_at OR customers.account_created_at IS NULL)
     ))
 """

@@ -114,14 +114,14 @@ class ErasureService:
     cards: SavedCards
 
     async def create(self, actor: str, request: ErasureRequest) -> ErasureView:
-        given = [BuyerKey.of(KnownBy(name), value) for name, value in asdict(request).items() if value]
+        given = [(KnownBy(name), value) for name, value in asdict(request).items() if value]
         if len(given) != 1:
             raise Invalid("body", f"give exactly one of {', '.join(KnownBy)}")
-        now = self.runtime.now()
+        now, ((known_by, value),) = self.runtime.now(), given
         erasure = _Erasure(
             id=self.runtime.new_id("ers"),
-            known_by=given[0].known_by,
-            encrypted_value=self.vault.encrypt(given[0].value),
+            known_by=known_by,
+            encrypted_value=self.vault.encrypt(value),
             created_at=now,
             due_at=now,
         )
@@ -209,7 +209,7 @@ class ErasureService:
         return replace(erasure, done_through="", due_at=now + _RETRY_AFTER)
 
     def _buyer_key(self, erasure: _Erasure) -> BuyerKey:
-        return BuyerKey(erasure.known_by, self.vault.decrypt(erasure.encrypted_value or ""))
+        return BuyerKey.of(self.vault, erasure.known_by, self.vault.decrypt(erasure.encrypted_value or ""))
 
     async def _record_matches(
         self, connection: Connection, erasure: _Erasure, found: list[str], through: str | None, now: datetime
@@ -221,7 +221,7 @@ class ErasureService:
         if through:
             return erasure
         if erasure.known_by is KnownBy.BUYER_ID:  # Their orders may all have been erased already, one by one.
-            cards, buyer_id = CardEraser(self.runtime, self.cards.vaults), self._buyer_key(erasure).value
+            cards, buyer_id = CardEraser(self.runtime, self.cards.vaults), str(self._buyer_key(erasure).value)
             erasure = replace(erasure, customer_ids=await cards.mark_buyer(connection, buyer_id))
         return replace(erasure, status=ErasureStatus.ERASING, encrypted_value=None)
 

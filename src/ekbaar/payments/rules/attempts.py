@@ -13,13 +13,22 @@ from ekbaar.core.methods import Method
 from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.change import CheckoutChange
 from ekbaar.payments.errors import CheckoutExpired, KeyReused, NotAdmitted, TooMany, WrongTotal
-from ekbaar.payments.records import Cause, Checkout, CheckoutStatus, OrderState, Payment, PaymentStatus, Step
+from ekbaar.payments.records import (
+    Cause,
+    Checkout,
+    CheckoutStatus,
+    IssuedAction,
+    OrderState,
+    Payment,
+    PaymentStatus,
+    Step,
+)
 from ekbaar.payments.requests import PayRequest
 from ekbaar.payments.rules import call_outcomes, check_schedule
 from ekbaar.payments.rules.checkouts import require_not_paid_or_cancelled, require_same_order
 from ekbaar.providers.circuit_breaker import AttemptOutcome, CallOutcome
 from ekbaar.providers.interface.errors import BadCredentials, ProviderError, Rejected
-from ekbaar.providers.interface.gateway import GatewayNextAction, Order
+from ekbaar.providers.interface.gateway import Order
 
 # Far more than a persistent buyer makes, even if every one fails over.
 MAX_ATTEMPTS = 100
@@ -81,7 +90,7 @@ def start_direct(
 
 
 def record_next_action(
-    change: CheckoutChange, attempt: Payment, order: Order, next_action: GatewayNextAction
+    change: CheckoutChange, attempt: Payment, order: Order, next_action: IssuedAction
 ) -> None:
     attempt = change.update(attempt, provider_order_id=order.id)
     call_outcomes.sample_for_breaker(change, attempt, CallOutcome.WORKED)
@@ -139,7 +148,7 @@ def close_superseded_orders(change: CheckoutChange) -> None:
 
 
 def _create(change: CheckoutChange, method: Method, provider: str) -> Payment:
-    payment_id = change.runtime.new_id("pmt")
+    payment_id = change.new_id("pmt")
     timeout_seconds = change.settings.providers[provider].timeout_seconds
     return change.add(
         Payment(

@@ -8,7 +8,14 @@ from ekbaar.payments import postings
 from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.change import CaseType, CheckoutChange
 from ekbaar.payments.errors import Disputed, NotLate, RefundBegun
-from ekbaar.payments.records import Charge, CheckoutStatus, Payment, PaymentStatus, SurplusReason
+from ekbaar.payments.records import (
+    Charge,
+    CheckoutStatus,
+    IssuedAction,
+    Payment,
+    PaymentStatus,
+    SurplusReason,
+)
 from ekbaar.payments.rules import call_outcomes, withholding
 from ekbaar.payments.rules.checkouts import require_not_paid_or_cancelled
 from ekbaar.providers.circuit_breaker import AttemptOutcome
@@ -27,6 +34,7 @@ def capture(change: CheckoutChange, attempt: Payment, charge: Charge) -> None:
         surplus_reason=reason,
         pending_reason=None,
         failure_reason=None,
+        next_action=payment.next_action and IssuedAction(payment.next_action.kind),
     )
     if reason:
         _hold_for_buyer(change, payment)
@@ -102,7 +110,7 @@ def _hold_for_buyer(change: CheckoutChange, payment: Payment) -> None:
 def _second_capture(change: CheckoutChange, attempt: Payment) -> Payment:
     return change.add(
         Payment(
-            id=change.runtime.new_id("pmt"),
+            id=change.new_id("pmt"),
             checkout_id=attempt.checkout_id,
             attempt_id=attempt.id,
             method=attempt.method,

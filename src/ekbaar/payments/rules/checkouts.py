@@ -7,11 +7,13 @@ from msgspec.structs import replace
 
 from ekbaar.core.errors import Invalid
 from ekbaar.core.money import MAX_AMOUNT_PAISE, MIN_TRANSFER_PAISE, format_paise, share, split
-from ekbaar.core.runtime import Runtime
+from ekbaar.core.runtime import Runtime, shard_of
 from ekbaar.core.settings import Settings
+from ekbaar.core.vault import Vault
 from ekbaar.infra.events.outbox import EventType
 from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.change import CheckoutChange
+from ekbaar.payments.contacts import Contacts, encrypt_contacts, hash_email, hash_phone
 from ekbaar.payments.errors import CheckoutCancelled, CheckoutExpired, CheckoutPaid, OrderIdReused
 from ekbaar.payments.records import Charge, Checkout, CheckoutStatus, SellerOrder
 from ekbaar.payments.requests import (
@@ -33,7 +35,11 @@ _OLDEST_ACCOUNT = datetime(1990, 1, 1, tzinfo=UTC)
 
 
 def draft(
-    request: CheckoutRequest, sellers: Mapping[str, Seller], runtime: Runtime, settings: Settings
+    request: CheckoutRequest,
+    sellers: Mapping[str, Seller],
+    runtime: Runtime,
+    settings: Settings,
+    vault: Vault,
 ) -> CheckoutAggregate:
     """The checkout that this request opens, unless its order has one already."""
     prices = [order.amount_paise - order.discount_paise for order in request.seller_orders]
@@ -47,7 +53,13 @@ def draft(
     _require_payable_total("seller_orders", amount_paise)
 
     checkout = _checkout(
-        request, fingerprint(without_buyer(request)), amount_paise, request.ship_to_state, runtime, settings
+        request,
+        fingerprint(without_buyer(request)),
+        amount_paise,
+        request.ship_to_state,
+        runtime,
+        settings,
+        vault,
     )
     orders = [
         _seller_order(order, f"seller_orders[{index}]", checkout, spread[index], sellers, runtime)
@@ -55,19 +67,28 @@ def draft(
     ]
     fees = [
         SellerOrder(
-            id=runtime.new_id("fee"), checkout_id=checkout.id, kind=fee.kind, amount_paise=fee.amount_paise
+            id=runtime.new_id("fee", shard_of(checkout.id)),
+            checkout_id=checkout.id,
+            kind=fee.kind,
+            amount_paise=fee.amount_paise,
         )
         for fee in request.fees
     ]
     return CheckoutAggregate.of([checkout, *orders, *fees])
 
 
-def draft_own_goods(request: DirectPayRequest, runtime: Runtime, settings: Settings) -> CheckoutAggregate:
+def draft_own_goods(
+    request: DirectPayRequest, runtime: Runtime, settings: Settings, vault: Vault
+) -> CheckoutAggregate:
     _require_payable_total("amount_paise", request.amount_paise)
     # Without the method, so that the buyer can try another for the same order.
     details = fingerprint(request.amount_paise, request.return_url)
-    checkout = _checkout(request, details, request.amount_paise, None, runtime, settings)
-    order = SellerOrder(id=runtime.new_id("sor"), checkout_id=checkout.id, amount_paise=request.amount_paise)
+    checkout = _checkout(request, details, request.amount_paise, None, runtime, settings, vault)
+    order = SellerOrder(
+        id=runtime.new_id("sor", shard_of(checkout.id)),
+        checkout_id=checkout.id,
+        amount_paise=request.amount_paise,
+    )
     return CheckoutAggregate.of([checkout, order])
 
 
@@ -128,16 +149,19 @@ def _checkout(
     ship_to_state: str | None,
     runtime: Runtime,
     settings: Settings,
+    vault: Vault,
 ) -> Checkout:
-    now = runtime.now()
+    now, checkout_id = runtime.now(), runtime.new_id("chk")
+    contacts = Contacts(normalize_phone(request.buyer.phone), request.buyer.email)
     return Checkout(
-        id=runtime.new_id("chk"),
+        id=checkout_id,
         order_id=request.order_id,
         fingerprint=details,
         amount_paise=amount_paise,
         buyer_id=request.buyer.id,
-        buyer_phone=normalize_phone(request.buyer.phone),
-        buyer_email=request.buyer.email,
+        phone_hash=hash_phone(vault, contacts.phone),
+        email_hash=hash_email(vault, contacts.email),
+        contacts_ciphertext=encrypt_contacts(vault, checkout_id, contacts),
         device_id=request.buyer.device_id,
         account_created_at=_account_created_at(request.buyer, now),
         ship_to_state=ship_to_state,
@@ -182,7 +206,7 @@ def _seller_order(
     if commission_paise > request.amount_paise:
         raise Invalid(f"{field}.commission_paise", "is more than amount_paise")
     return SellerOrder(
-        id=runtime.new_id("sor"),
+        id=runtime.new_id("sor", shard_of(checkout.id)),
         checkout_id=checkout.id,
         seller_id=seller.id,
         tax_profile=TaxProfile(

@@ -106,7 +106,7 @@ def _open(change: CheckoutChange, payment: Payment, update: DisputeUpdate) -> Di
     """As OPEN, whatever the update says, so that the money is held from this instant."""
     dispute = change.add(
         Dispute(
-            id=change.runtime.new_id("dsp"),
+            id=change.new_id("dsp"),
             checkout_id=payment.checkout_id,
             payment_id=payment.id,
             provider=payment.provider,

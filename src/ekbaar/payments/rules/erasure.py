@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from ekbaar.payments.change import CheckoutChange
-from ekbaar.payments.records import Checkout, CheckoutStatus, Dispute, Payment
+from ekbaar.payments.records import Checkout, CheckoutStatus, Dispute, IssuedAction, Payment
 
 ERASED = "(erased)"
 
@@ -14,13 +14,17 @@ def erase_buyer(change: CheckoutChange, checkout: Checkout) -> bool:
     if checkout.status is CheckoutStatus.OPEN or any(each.is_undecided for each in aggregate.all(Dispute)):
         return False
     change.update(
-        checkout, buyer_id=ERASED, buyer_phone="", buyer_email="", device_id=None, account_created_at=None
+        checkout,
+        buyer_id=ERASED,
+        phone_hash=None,
+        email_hash=None,
+        contacts_ciphertext=None,
+        device_id=None,
+        account_created_at=None,
     )
     for payment in aggregate.all(Payment):
-        if (
-            payment.next_action
-        ):  # Its fields fill in the aggregator's page, which a closed checkout never opens.
-            change.update(payment, next_action=replace(payment.next_action, fields={}))
+        if payment.next_action:  # It fills in the aggregator's page, which a closed checkout never opens.
+            change.update(payment, next_action=IssuedAction(payment.next_action.kind))
     for dispute in aggregate.all(Dispute):
         if dispute.answer and dispute.answer.action == "contest":
             change.update(dispute, answer=replace(dispute.answer, summary=ERASED))

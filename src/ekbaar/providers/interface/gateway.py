@@ -190,7 +190,7 @@ class VerifiedWebhook(Struct, frozen=True, kw_only=True):
     # From the signed part, or None. If it is None or over 48 hours old, the webhook only prompts a status check.
     signed_at: datetime | None
     event_id: str | None  # unsigned, so used only for tracing
-    signature_headers: dict[str, str]  # all that `verify_webhook` needs to verify this body again
+    signature_headers: dict[str, str] = {}  # all that `verify_webhook` needs to verify this body again
 
 
 class SavedCard(Struct, frozen=True, kw_only=True):

@@ -14,6 +14,7 @@ from ekbaar.core.bodies import build_request
 from ekbaar.core.clock import day_of
 from ekbaar.core.methods import Method
 from ekbaar.infra.access.operators import Role
+from ekbaar.payments.contacts import contacts_of
 from ekbaar.payments.records import Payment
 from ekbaar.payments.requests import HoldRequest
 from ekbaar.payments.views import checkout_view
@@ -61,6 +62,7 @@ async def show(ctx: RequestContext) -> Template:
         "payment.html",
         checkout=checkout,
         buyer=aggregate.checkout,
+        phone_ending=contacts_of(ctx.services.vault, aggregate.checkout).phone[-4:],
         payment=next((each for each in checkout.payments if payment and each.id == payment.id), None),
         failed_debits=[debit, *earlier] if debit else earlier,
         summary_for_support=payment and summary_for_support(trace, payment, debit),

@@ -66,7 +66,7 @@ async def find(ctx: RequestContext) -> Template | Response[Any]:
 
 async def _results(ctx: RequestContext, text: str) -> Template | Response[Any]:
     async with ctx.connection() as connection:
-        hits = await search(connection, text)
+        hits = await search(connection, ctx.services.vault, text)
     if len(hits) == 1:
         return redirect(_page_of(hits[0]))
     return Template("search.html", searched=text, hits=[(hit, _page_of(hit)) for hit in hits])

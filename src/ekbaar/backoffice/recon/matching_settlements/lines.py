@@ -90,7 +90,7 @@ _CLASSIFY = f"""
             WHEN kind = 'payment' THEN CASE WHEN {IS_CAPTURED} THEN 'duplicate' ELSE 'unconfirmed' END
             WHEN sum(amount_paise) OVER alike = 0 THEN 'undone'
             WHEN kind = 'refund' AND -sum(amount_paise) OVER alike <= (
-                SELECT sum(amount_paise) FROM refund_tries
+                SELECT sum(amount_paise) FROM refund_attempts
                 WHERE checkout_id = line.checkout_id AND state = 'PENDING' AND sent_at IS NOT NULL
                   AND amount_paise = -line.amount_paise
             ) THEN 'early'

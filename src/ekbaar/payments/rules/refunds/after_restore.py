@@ -22,8 +22,8 @@ from ekbaar.payments.requests import RefundRequest
 # A recovered refund's reason, until somebody asks for it again.
 RECOVERED_REASON = "Found at the aggregator after the database was restored."
 
-_REFERENCE = re.compile(r"(ref_[0-9a-v]{28})(?:r([0-9]{1,2}))?")
-_DIGEST_LENGTH = 16  # all of an id that is not its time
+_REFERENCE = re.compile(r"(ref_[0-9a-z]{28})(?:r([0-9]{1,2}))?")
+_DIGEST_LENGTH = 16  # all of an id that is not its time and shard
 # The suffix of an automatic refund's id. Nothing else at the aggregator shows that a payment was surplus.
 _SURPLUS = "surplus"
 # As long as a key is kept, and so as long as a shop may repeat a request.
@@ -43,12 +43,12 @@ def parse_reference(reference: str | None) -> ParsedReference | None:
 
 
 def new_refund_id(change: CheckoutChange) -> str:
-    refund_id, digest = change.runtime.new_id("ref"), _key_digest(change)
+    refund_id, digest = change.new_id("ref"), _key_digest(change)
     return refund_id[:-_DIGEST_LENGTH] + digest if digest else refund_id
 
 
 def new_surplus_refund_id(change: CheckoutChange) -> str:
-    return change.runtime.new_id("ref")[: -len(_SURPLUS)] + _SURPLUS
+    return change.new_id("ref")[: -len(_SURPLUS)] + _SURPLUS
 
 
 def is_surplus_reference(reference: str | None) -> bool:

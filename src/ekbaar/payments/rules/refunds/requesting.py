@@ -73,7 +73,7 @@ def create(
     """It is due at once, which puts it on the refund worker's queue."""
     return change.add(
         Refund(
-            id=refund_id or change.runtime.new_id("ref"),
+            id=refund_id or change.new_id("ref"),
             checkout_id=payment.checkout_id,
             payment_id=payment.id,
             provider=payment.provider,

@@ -163,7 +163,7 @@ def _resume(change: CheckoutChange, refund: Refund, why: str) -> None:
 
 
 def _leave_to_aggregator(change: CheckoutChange, refund: Refund, deadline: datetime) -> None:
-    """The `ours_to_send` trigger on `refund_tries` then refuses any attempt of ours at this refund."""
+    """The `ours_to_send` trigger on `refund_attempts` then refuses any attempt of ours at this refund."""
     requesting.abandon_attempt(change, refund)
     due_at = _POLLING.next_check(change.now - refund.created_at, change.now, change.runtime)
     refund = change.update(

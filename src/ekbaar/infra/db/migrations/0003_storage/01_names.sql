@@ -26,6 +26,7 @@ BEGIN
         ('originals',           'source_files'),
         ('provider_conditions', 'provider_health'),
         ('pulse',               'heartbeat'),
+        ('refund_tries',        'refund_attempts'),
         ('rehearsals',          'dry_runs'),
         ('sign_in_tries',       'sign_in_attempts')
     LOOP
@@ -61,6 +62,10 @@ ALTER TABLE recovery_items RENAME clue TO evidence;
 ALTER TABLE recovery_items RENAME is_stray TO is_orphan;
 ALTER INDEX leads_stray RENAME TO recovery_items_orphaned;
 ALTER INDEX leads_due RENAME TO recovery_items_due;
+
+ALTER TABLE charges RENAME first_heard_at TO first_seen_at;
+ALTER INDEX refund_tries_by_checkout RENAME TO refund_attempts_by_checkout;
+ALTER INDEX refund_tries_by_arn RENAME TO refund_attempts_by_arn;
 
 ALTER TABLE provider_health RENAME condition TO health;
 ALTER TABLE sign_in_attempts RENAME tries TO attempts;
