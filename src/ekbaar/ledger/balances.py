@@ -5,7 +5,6 @@ one statement, so it cannot miss or double count a change that is being compacte
 """
 
 from collections.abc import Sequence
-from datetime import datetime
 
 from msgspec import Struct
 
@@ -108,18 +107,10 @@ async def list_balances(connection: Connection, prefix: str, cursor: str | None,
     return to_page([_balance(*row) for row in rows], limit, lambda each: each.account)
 
 
-async def total_balance(connection: Connection, account: str, at: datetime | None = None) -> int:
-    """The normal balance of an account and all under it, at an instant or at present.
-
-    It subtracts later entries from the cache, so a recent day is quick however old the ledger is.
-    """
+async def total_balance(connection: Connection, account: str) -> int:
+    """The normal balance of an account and all under it."""
     debit_paise = await connection.fetchval(
-        f"""
-        SELECT (SELECT coalesce(sum(amount_paise), 0) FROM {BALANCE_CACHE} AS cache WHERE {IS_UNDER})
-             - (SELECT coalesce(sum(amount_paise), 0) FROM entries WHERE {IS_UNDER} AND posted_at >= $2)
-        """,
-        account,
-        at,
+        f"SELECT coalesce(sum(amount_paise), 0) FROM {BALANCE_CACHE} AS cache WHERE {IS_UNDER}", account
     )
     return nature_of(account).normal_balance(int(debit_paise))
 

@@ -93,9 +93,9 @@ _POST = """
 async def post(connection: Connection, journals: Sequence[Journal]) -> None:
     """Call it inside the transaction that makes the change which the journals record.
 
-    The trigger `post_entries`, in `24_posting.sql`, does the rest. It checks the journals and records their keys. It appends
-    to `balance_changes` and the rollups, and lists what an aggregator owes in `receivables`, what a bank should show in
-    `bank_items`, and what the gate must count in `entries_after_checkpoint`.
+    The trigger `post_entries`, in `24_posting.sql`, does the rest. It checks the journals and records their keys.
+    It appends to `balance_changes` and the rollups, and lists what an aggregator owes in `receivables`, what a bank
+    should show in `bank_items`, and what the gate must count in `entries_after_checkpoint`.
     """
     if not journals:
         return

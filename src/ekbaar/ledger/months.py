@@ -8,6 +8,7 @@ from msgspec import Struct
 from ekbaar.core.clock import next_month, start_of_day
 from ekbaar.infra.db.pool import Connection, advisory_lock
 from ekbaar.infra.db.rows import Table
+from ekbaar.ledger.balances import BALANCE_CACHE
 
 
 class MonthLock(Struct, frozen=True, kw_only=True):
@@ -19,6 +20,30 @@ class MonthLock(Struct, frozen=True, kw_only=True):
 
 
 _LOCKS = Table("month_locks", MonthLock)
+
+
+def balances_at_sql(instant: str) -> str:
+    """A FROM item whose `amount_paise` add up to each `account`'s balance at an instant, which is SQL too.
+
+    It works back from the next locked month's closing balances, or else from the present ones.
+    """
+    next_lock = f"""
+        FROM month_locks WHERE ends_at >= {instant}
+            AND (SELECT true FROM closing_balances WHERE month_id = id ORDER BY account LIMIT 1)
+        ORDER BY id LIMIT 1
+    """
+    return f"""(
+        SELECT account, amount_paise FROM closing_balances WHERE month_id = (SELECT id {next_lock})
+        UNION ALL SELECT account, amount_paise FROM {BALANCE_CACHE} AS cache WHERE (SELECT id {next_lock}) IS NULL
+        UNION ALL SELECT account, -amount_paise FROM entries
+        WHERE posted_at >= {instant} AND posted_at < coalesce((SELECT ends_at {next_lock}), 'infinity')
+    )"""
+
+
+_STORE_CLOSING_BALANCES = f"""
+    INSERT INTO closing_balances SELECT $1, account, sum(amount_paise) FROM {balances_at_sql("$2")} AS closing
+    GROUP BY account HAVING sum(amount_paise) <> 0
+"""
 
 
 async def lock_month(
@@ -34,6 +59,7 @@ async def lock_month(
     )
     await advisory_lock(connection, "months")
     await _LOCKS.insert(connection, [lock])
+    await connection.execute(_STORE_CLOSING_BALANCES, lock.id, lock.ends_at)
     (stored,) = await _LOCKS.select(connection, "WHERE id = $1", lock.id)
     return stored
 

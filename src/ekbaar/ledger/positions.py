@@ -22,10 +22,10 @@ class Position(NamedTuple):
         return f"({self.posted_at}, {self.journal_id}, {self.line})"
 
     def entries(self, operator: Literal["<", "<=", ">"]) -> str:
-        """A condition on entries. Its first part picks the years, its second a range of the index, and its last is exact."""
-        or_equal = f"{operator[0]}="
+        """A condition on entries. Its first part picks the years, and its second a range of the index."""
+        or_equal, group = f"{operator[0]}=", f"{self.journal_id}::bigint / {_JOURNALS_PER_GROUP}"
         return f"""(
             posted_at {or_equal} {self.posted_at}
-            AND (posted_at, {JOURNAL_GROUP}) {or_equal} ({self.posted_at}, {self.journal_id}::bigint / {_JOURNALS_PER_GROUP})
+            AND (posted_at, {JOURNAL_GROUP}) {or_equal} ({self.posted_at}, {group})
             AND (posted_at, journal_id, line) {operator} {self}
         )"""

@@ -11,7 +11,7 @@ from msgspec import Struct
 from ekbaar.core.clock import end_of_day, start_of_day
 from ekbaar.core.errors import Invalid
 from ekbaar.core.paging import InvalidCursor, Page, parse_cursor, to_page
-from ekbaar.infra.db.pool import Connection
+from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.ledger.accounts import nature_of, require_account
 from ekbaar.ledger.positions import JOURNAL_GROUP, Position
 from ekbaar.ledger.running_balances import balance_at_sql
@@ -103,6 +103,11 @@ async def stream_statement(
             )
 
 
+async def balance_before(connection: Connection, account: str, instant: datetime) -> int:
+    """One account's normal balance, from its nearest running balance. So it is as quick for any day in history."""
+    return nature_of(account).normal_balance(await connection.fetchval(_BALANCE_AT, account, instant, 0, 0))
+
+
 async def statement_page(
     connection: Connection,
     account: str,
@@ -120,6 +125,17 @@ async def statement_page(
         if len(lines) > limit:
             break
     return to_page(lines, limit, lambda line: line.id)
+
+
+async def whole_statement(database: Database, account: str, period: Period) -> AsyncIterator[StatementLine]:
+    """A page to a transaction, so that a slow reader holds no snapshot open."""
+    cursor: str | None = ""
+    while cursor is not None:
+        async with database.snapshot_by_key() as connection:
+            page = await statement_page(connection, account, period, cursor or None, _BATCH_ROWS)
+        for line in page.items:
+            yield line
+        cursor = page.next_cursor
 
 
 def _bounds(period: Period) -> tuple[datetime, datetime]:

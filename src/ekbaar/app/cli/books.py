@@ -20,6 +20,7 @@ from ekbaar.core.money import format_paise
 from ekbaar.core.runtime import Runtime
 from ekbaar.infra.db.pool import Database
 from ekbaar.ledger import balances, running_balances, statements
+from ekbaar.ledger.accounts import require_account
 from ekbaar.payouts.pauses import HOW_TO_RESUME, WHO_RESUMES
 
 app = typer.Typer()
@@ -114,10 +115,11 @@ async def list_balances(
     as_json: AsJson = False,
 ) -> None:
     """Each account's balance. With --json, one object a line."""
-    async with find_installation().database() as database, database.snapshot() as connection:
+    async with find_installation().database() as database:
         cursor: str | None = ""
         while cursor is not None:
-            page = await balances.list_balances(connection, prefix, cursor, _PAGE_SIZE)
+            async with database.connection() as connection:
+                page = await balances.list_balances(connection, prefix, cursor, _PAGE_SIZE)
             for each in page.items:
                 if as_json:
                     print_json(each)
@@ -138,11 +140,11 @@ async def statement(
 ) -> None:
     """An account's entries, oldest first, each with the balance after it. With --json, one object a line."""
     period = statements.Period(first and first.date(), last and last.date())
-    async with find_installation().database() as database, database.snapshot_by_key() as connection:
-        await balances.read_balances(connection, [account])
+    require_account(account)
+    async with find_installation().database() as database:
         if not as_json:
             typer.echo(_statement_line("Time (IST)", "Journal", "Debit", "Credit", "Balance"))
-        async for line in statements.stream_statement(connection, account, period):
+        async for line in statements.whole_statement(database, account, period):
             if as_json:
                 print_json(line)
                 continue

@@ -10,7 +10,7 @@ from ekbaar.core.errors import Conflict, Invalid
 from ekbaar.core.money import format_paise
 from ekbaar.infra.access.operators import Role
 from ekbaar.ledger import accounts
-from ekbaar.ledger.balances import total_balance
+from ekbaar.ledger.statements import balance_before
 
 # $3 is the day from which the two are compared. What the ledger had before it is the opening balance.
 _ONLY_IN_LEDGER = """
@@ -51,7 +51,7 @@ async def _read(ctx: ReportContext) -> Parts:
     if bank_paise is None:
         raise NoStatement(f"No statement of {name} up to {day} shows a balance. Import one that does.")
 
-    ledger_paise, between_paise = await total_balance(connection, accounts.bank(name), end_of_day(day)), 0
+    ledger_paise, between_paise = await balance_before(connection, accounts.bank(name), end_of_day(day)), 0
     yield "Balance in the ledger", day, accounts.bank(name), None, ledger_paise
     for section, query in ("Not yet at the bank", _ONLY_IN_LEDGER), ("Not yet in the ledger", _ONLY_AT_BANK):
         async for item_day, what, utr, paise in ctx.stream(query, name, day, first_day):

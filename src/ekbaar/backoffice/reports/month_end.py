@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 
 from ekbaar.backoffice.reports.parameters import MONTH
-from ekbaar.backoffice.reports.summary_journal import store_closing_balances
 from ekbaar.core.clock import next_month, start_of_day
 from ekbaar.core.errors import Conflict
 from ekbaar.core.fields import Note, Request
@@ -61,9 +60,7 @@ class MonthEndService:
                 raise MonthNotReady(month, loose_ends)
             # The month's tax must be in the month's ledger, or its returns would never tie.
             await true_up(connection, self.runtime)
-            lock = await lock_month(connection, month, now, loose_ends, request.despite)
-            await store_closing_balances(connection, lock)
-            return lock
+            return await lock_month(connection, month, now, loose_ends, request.despite)
 
     async def _loose_ends(self, connection: Connection, last_day: date) -> list[str]:
         """Missing statements and settlements, whose journals a lock would push into the next month."""

@@ -152,7 +152,9 @@ async def _trade(ctx: ReportContext, day: date) -> AsyncIterator[Item]:
     rows = await ctx.connection.fetch(
         """
         SELECT kind, count(*), sum(amount_paise)::bigint
-        FROM entries, LATERAL (SELECT kind FROM journals WHERE id = journal_id LIMIT 1) AS journal
+        FROM entries, LATERAL (
+            SELECT kind FROM journals WHERE id = journal_id AND posted_at = entries.posted_at LIMIT 1
+        ) AS journal
         WHERE account = ANY($1) AND posted_at >= $2 AND posted_at < $3 GROUP BY kind
         """,
         list(map(accounts.provider_receivable, ctx.settings.providers)),

@@ -11,7 +11,8 @@ from ekbaar.backoffice.reports.tie_out import Working, tie_to_sum
 from ekbaar.core.clock import end_of_day, start_of_day
 from ekbaar.core.errors import Invalid, NotFound
 from ekbaar.ledger.accounts import SELLER_FAMILIES, seller_accounts
-from ekbaar.ledger.balances import BALANCE_CACHE, total_balance
+from ekbaar.ledger.months import balances_at_sql
+from ekbaar.ledger.statements import balance_before
 
 _WITHHELD_LABELS = ("Commission", "GST on commission", "TCS", "TDS")
 _WITHHELD = """
@@ -45,16 +46,18 @@ _MOVEMENTS = f"""
            ) WHEN 'tax_true_up' THEN 0 ELSE moved - commission - gst - tcs - tds END::bigint,
            commission, gst, tcs, tds
     FROM (
-        SELECT journal_id, -sum(amount_paise) AS moved FROM entries
-        WHERE account = ANY($2) AND posted_at >= $3 AND posted_at < $4 GROUP BY 1 HAVING sum(amount_paise) <> 0
+        SELECT journal_id, posted_at AS moved_at, -sum(amount_paise) AS moved FROM entries
+        WHERE account = ANY($2) AND posted_at >= $3 AND posted_at < $4 GROUP BY 1, 2 HAVING sum(amount_paise) <> 0
     ) AS moves
-    CROSS JOIN LATERAL (SELECT * FROM journals WHERE id = journal_id LIMIT 1) AS journal
+    CROSS JOIN LATERAL (SELECT * FROM journals WHERE id = journal_id AND posted_at = moved_at LIMIT 1) AS journal
     CROSS JOIN LATERAL (
         SELECT {_WITHHELD} FROM (
             SELECT head, paise FROM tax_postings
             WHERE checkout_id = journal.checkout_id AND cause_id = journal.cause_id AND seller_id = $1
               AND (paise > 0) = (journal.kind IN ('capture', 'refund_cancelled'))
-            UNION ALL SELECT head, paise FROM tax_postings WHERE assessment_id = replace(key, 'tax_true_up:', '')
+            UNION ALL SELECT head, paise FROM tax_postings
+            WHERE checkout_id IS NULL AND cause_id = journal.cause_id AND seller_id = $1
+              AND assessment_id = replace(key, 'tax_true_up:', '')
         ) AS its_own
     ) AS withheld
     WHERE kind <> 'fees' ORDER BY posted_at, journal_id
@@ -63,27 +66,34 @@ _MOVEMENTS = f"""
 _IS_SELLERS = "(account ^@ 'seller_' OR account ^@ 'payout_in_transit:')"
 _ALL_SELLERS = f"""
     WITH owed AS (
-        SELECT split_part(account, ':', 2) AS id, -sum(amount_paise) AS now FROM {BALANCE_CACHE} AS cache
-        WHERE {_IS_SELLERS} GROUP BY 1
+        SELECT split_part(account, ':', 2) AS id, -sum(amount_paise) AS opening
+        FROM {balances_at_sql("$1")} AS then_owed WHERE {_IS_SELLERS} GROUP BY 1
     ), moved AS (
-        SELECT split_part(account, ':', 2) AS id, -sum(amount_paise) AS since,
+        SELECT split_part(account, ':', 2) AS id,
                -sum(amount_paise) FILTER (WHERE sort = 'capture') AS sales,
                -sum(amount_paise) FILTER (WHERE sort = 'refund') AS refunds,
                -sum(amount_paise) FILTER (WHERE sort = 'chargeback') AS chargebacks,
                -sum(amount_paise) FILTER (WHERE sort = 'payout') AS payouts,
                -sum(amount_paise) FILTER (WHERE sort IN ('adjustment', 'opening')) AS other
-        FROM entries JOIN journals ON journals.id = journal_id,
-             LATERAL (SELECT CASE WHEN entries.posted_at < $2 THEN split_part(kind, '_', 1) END AS sort) AS sorted
-        WHERE {_IS_SELLERS} AND entries.posted_at >= $1 GROUP BY 1
+        FROM entries JOIN (
+            SELECT id, split_part(kind, '_', 1) AS sort FROM journals WHERE posted_at >= $1 AND posted_at < $2
+        ) AS journal ON id = journal_id
+        WHERE {_IS_SELLERS} AND posted_at >= $1 AND posted_at < $2 GROUP BY 1
     ), withheld AS (
         SELECT seller_id AS id, {_WITHHELD}, -sum(paise) FILTER (WHERE kind = 'refund') AS given_back
         FROM tax_postings WHERE day >= ist_day($1) AND day < ist_day($2) AND kind <> 'opening' GROUP BY 1
     )
     SELECT id, name, ARRAY[
-        coalesce(now, 0) - coalesce(since, 0), sales, coalesce(refunds, 0) - coalesce(given_back, 0), chargebacks,
+        opening, sales, coalesce(refunds, 0) - coalesce(given_back, 0), chargebacks,
         commission, gst, tcs, tds, payouts, other
     ]::bigint[]
     FROM sellers LEFT JOIN owed USING (id) LEFT JOIN moved USING (id) LEFT JOIN withheld USING (id) ORDER BY id
+"""
+
+# The colon in `_IS_SELLERS` leaves out `payout_in_transit` itself, which is the buyers'.
+_CLOSING_BY_FAMILY = f"""
+    SELECT split_part(account, ':', 1), -sum(amount_paise)::bigint FROM {balances_at_sql("$1")} AS closing
+    WHERE {_IS_SELLERS} GROUP BY 1
 """
 
 
@@ -94,7 +104,7 @@ async def _read_one(ctx: ReportContext) -> Parts:
     own_accounts = seller_accounts(seller_id)
     no_amounts = (None,) * (len(_WITHHELD_LABELS) + 2)
 
-    owed_paise = sum([await total_balance(connection, account, start) for account in own_accounts])
+    owed_paise = sum([await balance_before(connection, account, start) for account in own_accounts])
     yield ctx[FROM], "Opening balance", None, None, *no_amounts, owed_paise
     async for day, own_day, kind, cause_id, order_id, utr, *paise in ctx.stream(
         _MOVEMENTS, seller_id, own_accounts, start, end
@@ -105,7 +115,7 @@ async def _read_one(ctx: ReportContext) -> Parts:
         yield day, label, order_id, utr or cause_id, *paise, sum(paise), owed_paise
     yield ctx[TO], "Closing balance", None, None, *no_amounts, owed_paise
 
-    workings = [Working(account, await total_balance(connection, account, end)) for account in own_accounts]
+    workings = [Working(account, await balance_before(connection, account, end)) for account in own_accounts]
     yield tie_to_sum("The closing balance, to the seller's accounts", owed_paise, workings)
 
 
@@ -116,10 +126,8 @@ async def _read_all(ctx: ReportContext) -> Parts:
         if any(paise := [each or 0 for each in figures]):
             closing_paise += sum(paise)
             yield seller_id, name, *paise, sum(paise)
-    # The colon leaves out `payout_in_transit` itself, which is the buyers'.
-    workings = [
-        Working(each, await total_balance(ctx.connection, f"{each}:", end)) for each in SELLER_FAMILIES
-    ]
+    by_family = {row[0]: row[1] for row in await ctx.connection.fetch(_CLOSING_BY_FAMILY, end)}
+    workings = [Working(each, by_family.get(each, 0)) for each in SELLER_FAMILIES]
     yield tie_to_sum("Closing balances, to the sellers' accounts", closing_paise, workings)
 
 

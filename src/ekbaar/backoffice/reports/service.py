@@ -103,7 +103,7 @@ class ReportService:
 
     async def journal(self) -> AsyncGenerator[str, None]:
         """The whole ledger, for hledger."""
-        async with self._context({}) as ctx, aclosing(hledger_journal(ctx)) as pieces:
+        async with aclosing(hledger_journal(lambda: self._context({}))) as pieces:
             async for piece in pieces:
                 yield piece
 

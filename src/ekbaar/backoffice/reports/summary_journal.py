@@ -7,31 +7,19 @@ from ekbaar.backoffice.reports.model import Column, Kind, Parts, Remark, Report,
 from ekbaar.backoffice.reports.parameters import MONTH
 from ekbaar.backoffice.reports.tie_out import Working, tie_to_sum
 from ekbaar.core.clock import next_month, start_of_day
-from ekbaar.infra.db.pool import Connection
 from ekbaar.ledger.accounts import ROLLED_UP_ACCOUNT, nature_of
-from ekbaar.ledger.balances import BALANCE_CACHE
-from ekbaar.ledger.months import MonthLock
+from ekbaar.ledger.months import balances_at_sql
 
-# OFFSET keeps PostgreSQL from finding the least id by walking the primary key from the first entry.
-_JOURNAL_IDS = """
-    SELECT min(journal_id), max(journal_id)
-    FROM (SELECT journal_id FROM entries WHERE posted_at >= $1 AND posted_at < $2 OFFSET 0) AS month
-"""
 _VOUCHERS = f"""
     SELECT kind, {ROLLED_UP_ACCOUNT}, sum(amount_paise)::bigint FROM entries JOIN journals ON id = journal_id
-    WHERE entries.posted_at >= $1 AND entries.posted_at < $2 AND id BETWEEN $3 AND $4
+    WHERE entries.posted_at >= $1 AND entries.posted_at < $2 AND journals.posted_at >= $1 AND journals.posted_at < $2
     GROUP BY 1, 2 HAVING sum(amount_paise) <> 0 ORDER BY 1, sum(amount_paise) < 0, 2
 """
-# The balances at the instant $2: the present ones, less later entries.
-_CLOSING = f"""(
-    SELECT account, amount_paise FROM {BALANCE_CACHE} AS cache
-    UNION ALL SELECT account, -amount_paise FROM entries WHERE posted_at >= $2
-) AS closing"""
 _LAST_LOCK = "SELECT max(id), max(ends_at) FROM month_locks WHERE ends_at <= $1"
 # The opening balance is summed forward from the last lock, $3, which ended at $4, or else from the first entry.
 _OPENING_AND_CLOSING = f"""
     SELECT {ROLLED_UP_ACCOUNT}, sum(opening)::bigint, sum(closing)::bigint FROM (
-        SELECT account, 0 AS opening, amount_paise AS closing FROM {_CLOSING}
+        SELECT account, 0 AS opening, amount_paise AS closing FROM {balances_at_sql("$2")} AS closing
         UNION ALL SELECT account, amount_paise, 0 FROM closing_balances WHERE month_id = $3
         UNION ALL SELECT account, amount_paise, 0 FROM entries
                   WHERE posted_at >= coalesce($4::timestamptz, '-infinity') AND posted_at < $1
@@ -39,27 +27,19 @@ _OPENING_AND_CLOSING = f"""
 """
 
 
-async def store_closing_balances(connection: Connection, lock: MonthLock) -> None:
-    """Call it in the transaction that locks the month, after which the balances cannot change."""
-    await connection.execute(
-        f"INSERT INTO closing_balances SELECT $1, {ROLLED_UP_ACCOUNT}, sum(amount_paise) FROM {_CLOSING} GROUP BY 2",
-        lock.id,
-        lock.ends_at,
-    )
-
-
 async def _read(ctx: ReportContext) -> Parts:
     month = ctx[MONTH]
     period = start_of_day(month), start_of_day(next_month(month))
     last_day = next_month(month) - timedelta(days=1)
     moved: Counter[str] = Counter()
-    (journal_ids,) = await ctx.connection.fetch(_JOURNAL_IDS, *period)
     (last_lock,) = await ctx.connection.fetch(_LAST_LOCK, period[0])
-    async for kind, account, paise in ctx.stream(_VOUCHERS, *period, *journal_ids):
+    async for kind, account, paise in ctx.stream(_VOUCHERS, *period):
         moved[account] += paise
         debit, credit = (paise, None) if paise > 0 else (None, -paise)
         yield last_day, f"{month:%Y-%m} {kind}", account, nature_of(account).value, debit, credit
-    for account, opening, closing in await ctx.connection.fetch(_OPENING_AND_CLOSING, *period, *last_lock):
+    rows = await ctx.connection.fetch(_OPENING_AND_CLOSING, *period, *last_lock)
+    ends = dict.fromkeys(moved, (0, 0)) | {account: (opening, closing) for account, opening, closing in rows}
+    for account, (opening, closing) in sorted(ends.items()):
         normal = nature_of(account).normal_balance
         workings = Working("Closing balance", normal(closing)), Working("Less opening", -normal(opening))
         yield tie_to_sum(f"The vouchers, to {account}", normal(moved[account]), workings)

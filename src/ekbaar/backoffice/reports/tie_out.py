@@ -11,9 +11,17 @@ from msgspec import Struct
 from ekbaar.infra.db.pool import Connection
 from ekbaar.ledger.accounts import nature_of
 from ekbaar.ledger.balances import IS_UNDER, total_balance
+from ekbaar.ledger.statements import balance_before
 
-# Manual journals, which no sale, batch or payout is behind.
-_IS_MANUAL = "(key ^@ 'adjustment:' OR key ^@ 'tax_deposit:' OR key ^@ 'opening:')"
+# Journals that no sale, batch or payout is behind. Each kind's keys are one range of an index.
+_MANUAL = """
+    unnest('{adjustment,tax_deposit,opening}'::text[]) AS manual, LATERAL (
+        SELECT journal_id, posted_at FROM journal_keys
+        WHERE key >= manual || ':' AND key < manual || ';' AND tstzrange($2, $3) @> posted_at OFFSET 0
+    ) AS found,
+    LATERAL (SELECT * FROM journals WHERE (id, posted_at) = (found.journal_id, found.posted_at) OFFSET 0) AS journal,
+    LATERAL (SELECT * FROM entries WHERE (journal_id, posted_at) = (journal.id, journal.posted_at) OFFSET 0) AS entry
+"""
 
 
 class Working(Struct, frozen=True):
@@ -45,8 +53,8 @@ async def tie_to_movement(
 ) -> Tie:
     """Tie a figure to the account's movement in a period, excluding tax deposits and other manual journals."""
     workings = [
-        Working(f"Closing balance of {account}", await total_balance(connection, account, end)),
-        Working("Less its opening balance", -await total_balance(connection, account, start)),
+        Working(f"Closing balance of {account}", await balance_before(connection, account, end)),
+        Working("Less its opening balance", -await balance_before(connection, account, start)),
     ]
     return tie_to_sum(claim, report_paise, [*workings, *await _less_manual(connection, account, start, end)])
 
@@ -61,9 +69,7 @@ async def _less_manual(
             WHEN 'opening' THEN 'Less what was brought in on moving in'
             ELSE 'Less adjustments'
         END, sum(amount_paise)::bigint
-        FROM journals JOIN entries ON journal_id = id
-        WHERE {_IS_MANUAL} AND {IS_UNDER} AND tstzrange($2, $3) @> journals.posted_at
-        GROUP BY 1 ORDER BY 1
+        FROM {_MANUAL} WHERE {IS_UNDER} GROUP BY 1 ORDER BY 1
         """,
         account,
         start,

@@ -12,6 +12,7 @@ ALTER TABLE journals_first
 
 CREATE INDEX journals_by_checkout ON journals (checkout_id) WHERE checkout_id IS NOT NULL;
 CREATE INDEX journals_by_cause ON journals (cause_id) WHERE checkout_id IS NULL;
+CREATE INDEX journals_by_time ON journals USING brin (posted_at) WITH (autosummarize = on);
 
 CREATE TRIGGER append_only BEFORE UPDATE OR DELETE ON journals FOR EACH STATEMENT EXECUTE FUNCTION refuse_change();
 CREATE TRIGGER no_truncate BEFORE TRUNCATE ON journals FOR EACH STATEMENT EXECUTE FUNCTION refuse_change();
