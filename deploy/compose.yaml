@@ -64,6 +64,7 @@ services:
   migrate:
     <<: *ekbaar
     command: migrate
+    env_file: ${SETTINGS_FOLDER:-/etc/ekbaar}/ekbaar.env  # An upgrade may encrypt stored rows.
     environment:
       EKBAAR_DATABASE_URL: postgresql://ekbaar@database/ekbaar?sslmode=disable
       PGPASSWORD: ${OWNER_PASSWORD:?}

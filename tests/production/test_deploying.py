@@ -31,6 +31,11 @@ UNITS = sorted((ROOT / "deploy" / "systemd").iterdir())
 COMPOSE = yaml.safe_load((ROOT / "deploy" / "compose.yaml").read_text())["services"]
 INSTALLED = "/opt/ekbaar/bin/ekbaar"
 
+REFUSE_WAL_FUNCTIONS = """
+    REVOKE ALL ON FUNCTION pg_current_wal_lsn, pg_current_wal_flush_lsn, pg_current_wal_insert_lsn, pg_walfile_name,
+        pg_last_wal_replay_lsn, pg_last_wal_receive_lsn FROM PUBLIC
+"""
+
 
 def line_of(unit, name):
     return re.search(rf"^{name}=(.*)", (ROOT / "deploy" / "systemd" / unit).read_text(), re.M)[1].replace(
@@ -90,9 +95,14 @@ async def test_the_units_take_a_payment_on_the_shipped_roles_and_documented_sett
     with Clusters() as clusters, Installation(tmp_path) as installation:
         port = bare_server(clusters)
         psql = [clusters.binaries / "psql", f"postgresql://postgres:{PASSWORD}@127.0.0.1:{port}/postgres"]
-        roles = ["--file", ROOT / "deploy" / "roles.sql"]
-        assert installation.run(*roles, command=psql, OWNER_PASSWORD=owner).returncode != 0
-        installation.output(*roles, command=psql, OWNER_PASSWORD=owner, SERVICE_PASSWORD=service)
+        # As on a managed host, whose administrator is no superuser, and which may refuse positions in the WAL.
+        installation.output(
+            "--command", f"CREATE ROLE admin LOGIN CREATEROLE CREATEDB PASSWORD '{PASSWORD}'", command=psql
+        )
+        roles = [psql[1].replace("//postgres", "//admin"), "--file", ROOT / "deploy" / "roles.sql"]
+        assert installation.run(*roles, command=psql[:1], OWNER_PASSWORD=owner).returncode != 0
+        installation.output(*roles, command=psql[:1], OWNER_PASSWORD=owner, SERVICE_PASSWORD=service)
+        installation.output("--command", r"\connect ekbaar", "--command", REFUSE_WAL_FUNCTIONS, command=psql)
         migrate = COMPOSE["migrate"]
         url = migrate["environment"]["EKBAAR_DATABASE_URL"].replace("@database", f"@127.0.0.1:{port}")
         installation.output(migrate["command"], EKBAAR_DATABASE_URL=url, PGPASSWORD=owner)

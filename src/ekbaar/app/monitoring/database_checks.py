@@ -156,6 +156,10 @@ async def _freeze(database: Database, check: str) -> CheckResult:
     )
 
 
+def _how_to_turn_on(setting: str) -> str:
+    return f"In your host's parameters, or as a superuser: ALTER SYSTEM SET {setting} = on; SELECT pg_reload_conf();"
+
+
 async def _is_on(database: Database, setting: str, *, harm: str) -> CheckResult:
     if (value := await _setting(database, setting)) != "off":
         return CheckResult(setting, "ok", f"It is {value}.")
@@ -163,7 +167,7 @@ async def _is_on(database: Database, setting: str, *, harm: str) -> CheckResult:
         setting,
         "failed",
         f"It is off, so {harm}.",
-        f"As a superuser: ALTER SYSTEM SET {setting} = on; SELECT pg_reload_conf();",
+        _how_to_turn_on(setting),
     )
 
 
@@ -175,7 +179,7 @@ async def _synchronous_commit(database: Database, check: str) -> CheckResult:
         check,
         "advice",
         f"It is {default}. Ekbaar turns it on for its own commits, but what is done in psql could be lost.",
-        "As a superuser: ALTER SYSTEM SET synchronous_commit = on; SELECT pg_reload_conf();",
+        _how_to_turn_on(check),
     )
 
 
@@ -185,7 +189,7 @@ async def _log_error_verbosity(database: Database, check: str) -> CheckResult:
     return CheckResult(
         check,
         "advice",
-        f"It is {value}, so PostgreSQL's log can quote a whole row, with a buyer's contacts.",
+        f"It is {value}, so PostgreSQL's log can quote a whole row, with a buyer's id and device.",
         "As a superuser, or in your host's parameters, set log_error_verbosity = terse.",
     )
 
@@ -197,7 +201,7 @@ async def _standby(database: Database, check: str) -> CheckResult:
             check,
             "advice",
             "There is no synchronous standby, so losing this machine loses the latest payments.",
-            "Add one, and name it in synchronous_standby_names.",
+            "Add one, and name it in synchronous_standby_names, unless your host replicates below PostgreSQL.",
         )
     return CheckResult(check, "ok", "Each commit waits for a synchronous standby.")
 

@@ -26,6 +26,7 @@ from ekbaar.core.errors import Unavailable
 from ekbaar.core.runtime import Runtime
 from ekbaar.infra.access.audit_log import SYSTEM_ACTOR, set_actor
 from ekbaar.infra.db.batching import Batcher
+from ekbaar.infra.db.host_selection import TIMELINE
 from ekbaar.infra.db.pool import Connection, Database, advisory_lock
 from ekbaar.infra.db.witness_registry import registered_witness
 from ekbaar.payouts.id_series import ensure_seed, record_witnessed_counts
@@ -43,13 +44,12 @@ _KEPT = timedelta(days=90)
 # How far back to search if the start of the loss is unknown: as long as an aggregator retries a webhook.
 _UNKNOWN_LOSS = timedelta(days=1)
 
-_TIMELINE = "('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::int"
 _WRITE_MARKER = f"""
     INSERT INTO commit_markers VALUES ($1, $2, NOT EXISTS (SELECT FROM restore_signals), $3, clock_timestamp())
     ON CONFLICT (witness) DO UPDATE SET
         number = excluded.number, is_sure = excluded.is_sure,
         made_at = excluded.made_at, written_at = excluded.written_at
-    RETURNING witness, number, is_sure, made_at, written_at, {_TIMELINE} AS timeline,
+    RETURNING witness, number, is_sure, made_at, written_at, {TIMELINE} AS timeline,
               current_setting('synchronous_standby_names') <> '' AS is_synchronous
 """
 _IS_LOST = """
@@ -69,7 +69,7 @@ _CLEAR_SIGNAL = f"""
     WHERE written_by = xmin AND database_oid = (SELECT oid FROM pg_database WHERE datname = current_database())
       AND NOT EXISTS (SELECT FROM outside_signals)
       AND NOT EXISTS (SELECT FROM commit_markers WHERE is_sure AND written_at > $2)
-      AND ({_TIMELINE} = $3 OR ({_TIMELINE} > $3 AND $4))
+      AND ({TIMELINE} = $3 OR ({TIMELINE} > $3 AND $4))
       AND ($5 OR $6 > clock_timestamp() OR server_started_at <> pg_postmaster_start_time())
 """
 # A heartbeat that raises a signal stopped where the lost time began, and so did the witness's own row.

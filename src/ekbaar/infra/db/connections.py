@@ -112,7 +112,7 @@ class PoolerConnection(DirectConnection):
     async def set_up(self, *, for_writing: bool) -> None:
         if for_writing:
             # This fails on a standby, which the server behind a pooler may become while we stay connected.
-            self._preamble += ", pg_current_wal_lsn()"
+            self._preamble += ", CASE WHEN pg_is_in_recovery() THEN pg_current_xact_id() END"
 
     def begin(self, mode: str = "", then: str = "") -> Awaitable[str]:
         return super().execute(f"BEGIN {mode}; {self._preamble}; {then}")

@@ -35,9 +35,14 @@ _STANDBY_SECONDS = 2
 # How long the other hosts get once one has passed: many round trips within a region, and all that a hung host costs.
 _GRACE_SECONDS = 0.25
 
-_SERVER_STATE = """
+# A primary's timeline. Aurora refuses the functions that give a position in the WAL, so this reads the control file.
+# From a promotion until its first checkpoint, the new timeline is only in the second place.
+TIMELINE = """greatest(
+    (pg_control_checkpoint()).timeline_id, (pg_control_recovery()).min_recovery_end_timeline
+)"""
+_SERVER_STATE = f"""
     SELECT pg_postmaster_start_time(), current_setting('transaction_read_only') = 'on',
-           CASE WHEN NOT pg_is_in_recovery() THEN left(pg_walfile_name(pg_current_wal_lsn()), 8) ELSE '' END
+           CASE WHEN NOT pg_is_in_recovery() THEN {TIMELINE} ELSE 0 END
 """
 
 
@@ -49,7 +54,7 @@ class CommitUnconfirmed(Exception):
 class _Candidate:
     connection: DirectConnection
     started_at: datetime  # identifies the server, whatever address, proxy or pooler leads to it
-    timeline: str  # in hex of a fixed width
+    timeline: int  # 0 for a standby
 
 
 class HostSelector:

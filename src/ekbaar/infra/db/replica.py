@@ -69,13 +69,15 @@ class Replica:
 
 
 async def find_replica_problem(replica: Database, primary: Database) -> str | None:
-    ((identity, position),) = await primary.fetch(_CURRENT_POSITION)
     problem = "cannot be reached"
     try:
+        ((identity, position),) = await primary.fetch(_CURRENT_POSITION)
         async with asyncio.timeout(_CATCH_UP_SECONDS), replica.connection() as connection:
             while (has_replayed := await connection.fetchval(_HAS_REPLAYED, identity, position)) is False:
                 problem = "is behind"
                 await asyncio.sleep(_POLL_SECONDS)
     except (DatabaseUnavailable, TimeoutError):
         return problem
+    except (asyncpg.InsufficientPrivilegeError, asyncpg.FeatureNotSupportedError):
+        return "cannot be checked, since this host refuses to give positions in the WAL"
     return None if has_replayed else "is not a standby of this database"
