@@ -52,6 +52,8 @@ NAMES: dict[type[Record], str] = {
 # A key of one field is that field, and a longer one is a tuple.
 _KEY_GETTERS = {kind: attrgetter(*names) for kind, names in KEYS.items()}
 
+_charge_id_of = attrgetter("charge_id")
+
 
 def key_of(record: Record) -> Any:
     return _KEY_GETTERS[type(record)](record)
@@ -71,7 +73,8 @@ class Remainder(Struct, frozen=True):
         return self.refundable_paise + self.discount_paise - self.fees_paise
 
 
-_EMPTY: dict[type[Record], dict[object, Record]] = {kind: {} for kind in KEYS}
+_Records = dict[type[Record], dict[object, Record]]
+_EMPTY: _Records = {kind: {} for kind in KEYS}
 
 
 class CheckoutAggregate:
@@ -81,9 +84,9 @@ class CheckoutAggregate:
 
     checkout: Checkout
 
-    def __init__(self, version: str | None = None) -> None:
+    def __init__(self, version: str | None = None, records: _Records = _EMPTY) -> None:
         self.version = version  # of the stored checkout that it comes from, or None for a draft
-        self._records = _EMPTY.copy()
+        self._records = records.copy()
         self._unshared: set[type[Record]] = set()
 
     @staticmethod
@@ -94,8 +97,7 @@ class CheckoutAggregate:
         return aggregate
 
     def copy(self) -> "CheckoutAggregate":
-        copy = CheckoutAggregate(self.version)
-        copy._records.update(self._records)
+        copy = CheckoutAggregate(self.version, self._records)
         copy.checkout = self.checkout
         self._unshared.clear()
         return copy
@@ -120,7 +122,7 @@ class CheckoutAggregate:
 
     def all(self, kind: type[R]) -> list[R]:
         """Oldest first."""
-        return list(self._records[kind].values())  # type: ignore[arg-type]
+        return [*self._records[kind].values()]  # type: ignore[list-item]
 
     def keys(self, kind: type[Record]) -> Iterable[Any]:
         return self._records[kind].keys()
@@ -142,6 +144,11 @@ class CheckoutAggregate:
     @property
     def successful_payment(self) -> Payment | None:
         return next((each for each in self.all(Payment) if each.status is PaymentStatus.SUCCEEDED), None)
+
+    @property
+    def has_capture(self) -> bool:
+        """Without one there is no money to refund, dispute or release."""
+        return any(map(_charge_id_of, self._records[Payment].values()))
 
     def final_attempt(self, payment_id: str) -> Payment:
         """The attempt that a request ended on, after any failovers."""

@@ -52,15 +52,16 @@ _Outcome = tuple[Any, CheckoutChange] | Exception
 def run_follow_up_steps(change: CheckoutChange) -> None:
     """These run after every rule, in the same transaction. Each acts only if the checkout's state calls for it."""
     attempts.close_superseded_orders(change)
-    captures.end_late_decisions(change)
-    dispute_links.match(change)
-    requesting.refund_surplus(change)
-    if change.aggregate.has(Refund) or change.aggregate.has(Dispute):
-        sending.resume_held(change)
-        chargebacks.rebalance(change)
-        chargebacks.flag_excess(change)
-    releases.release_due(change)
-    releases.close_undelivered_cases(change)
+    if change.aggregate.has_capture:
+        captures.end_late_decisions(change)
+        dispute_links.match(change)
+        requesting.refund_surplus(change)
+        if change.aggregate.has(Refund) or change.aggregate.has(Dispute):
+            sending.resume_held(change)
+            chargebacks.rebalance(change)
+            chargebacks.flag_excess(change)
+        releases.release_due(change)
+        releases.close_undelivered_cases(change)
     timers.schedule_next(change)
 
 

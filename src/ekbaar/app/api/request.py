@@ -2,12 +2,14 @@
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import cached_property
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Annotated, Any, TypeVar, cast
 
 from litestar import Request, Response
 from litestar.params import HeaderParameter, QueryParameter
+from multidict import CIMultiDict
 
 from ekbaar.app.api.signatures import signature_of
 from ekbaar.app.services import Services
@@ -68,6 +70,19 @@ class ApiRequest(Request[None, ApiKey, Any]):
                 file.write(chunk)
             file.flush()
             yield Path(file.name)
+
+    @cached_property
+    def headers(self) -> CIMultiDict[str]:  # type: ignore[override]
+        """Litestar's would copy them twice more."""
+        return CIMultiDict(
+            [(name.decode("latin-1"), value.decode("latin-1")) for name, value in self.scope["headers"]]
+        )
+
+    async def body(self) -> bytes:
+        whole = cast(bytearray | None, self.scope.get("whole_body"))
+        if whole and len(whole) <= (self.route_handler.resolve_request_max_body_size() or 0):
+            return bytes(whole)
+        return await super().body()
 
     async def json(self) -> Any:
         """The handler's `data`, parsed strictly. Litestar's own parsing would accept "100" and 100.0 for 100."""

@@ -7,7 +7,7 @@ take a socket that is already listening.
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any, cast
@@ -29,8 +29,14 @@ _KEEPALIVE_SECONDS = 75
 async def running_uvicorn(
     app: ASGIApp, listener: socket.socket, *, lame_duck_seconds: int, grace_seconds: int
 ) -> AsyncIterator[None]:
+    def with_whole_body(scope: Any, receive: Any, send: Any) -> Awaitable[None]:
+        """Most bodies arrive with their headers. `ApiRequest.body` then takes it from here, with nothing to await."""
+        if not (cycle := receive.__self__).more_body:
+            scope["whole_body"] = cycle.body
+        return app(scope, receive, send)
+
     config = uvicorn.Config(
-        app,
+        with_whole_body,
         interface="asgi3",
         http="httptools",
         ws="none",

@@ -12,7 +12,7 @@ _NO_TIME = "evt_" + "0" * _TIME_LENGTH
 
 def event_id(event_type: str, dated_by: str | None, *facts: object) -> str:
     """`dated_by` is an id that a restore cannot change. Its time keeps new events together in an index."""
-    digest = b32hexencode(sha256(repr((str(event_type), dated_by, *map(str, facts))).encode()).digest())
+    digest = b32hexencode(sha256(repr((str(event_type), dated_by, *map(str, facts))).encode()).digest()[:15])
     time = (dated_by or _NO_TIME)[_PREFIX_LENGTH:][:_TIME_LENGTH]
     return f"evt_{time}{digest.decode().lower()[:_DIGEST_LENGTH]}"
 

@@ -1,5 +1,6 @@
 """When to make the next status check of a payment attempt."""
 
+from bisect import bisect
 from datetime import datetime, timedelta
 
 from ekbaar.payments.change import CheckoutChange
@@ -18,7 +19,7 @@ _BEFORE_EXPIRY = timedelta(seconds=60)
 
 
 def schedule_next(change: CheckoutChange, attempt: Payment) -> None:
-    times = [time for time in _times(change, attempt) if time > change.now]
+    times = [time for time in _times(change, attempt) if time and time > change.now]
     change.update(attempt, due_at=change.jittered(min(times) - change.now) if times else None)
 
 
@@ -35,19 +36,23 @@ def are_quick_checks_over(change: CheckoutChange, since: datetime) -> bool:
     return change.now >= since + timedelta(seconds=_QUICK[-1])
 
 
-def _times(change: CheckoutChange, attempt: Payment) -> list[datetime]:
+def _times(change: CheckoutChange, attempt: Payment) -> list[datetime | None]:
     attempt = change.aggregate.get(Payment, attempt.id)
     is_undecided = attempt.status is PaymentStatus.PENDING or change.aggregate.seems_debited(attempt)
     could_be_paid = attempt.next_action_issued and attempt.order_state is not OrderState.CLOSED
     if is_undecided:
-        quick = _after(attempt.unsure_since, _QUICK + _DAILY) if attempt.unsure_since else []
-        is_payable = change.aggregate.is_payable(attempt)
-        before_expiry = [change.checkout.expires_at - _BEFORE_EXPIRY] if is_payable else []
-        return quick + before_expiry + _after(attempt.created_at, _WHILE_PENDING + (() if quick else _DAILY))
+        unsure_since = attempt.unsure_since
+        return [
+            unsure_since and _next_after(change, unsure_since, _QUICK + _DAILY),
+            change.checkout.expires_at - _BEFORE_EXPIRY if change.aggregate.is_payable(attempt) else None,
+            _next_after(change, attempt.created_at, _WHILE_PENDING + (() if unsure_since else _DAILY)),
+        ]
     if attempt.status is PaymentStatus.FAILED and could_be_paid:
-        return _after(attempt.created_at, _DAILY)
+        return [_next_after(change, attempt.created_at, _DAILY)]
     return []
 
 
-def _after(start: datetime, offsets_seconds: tuple[int, ...]) -> list[datetime]:
-    return [start + timedelta(seconds=seconds) for seconds in offsets_seconds]
+def _next_after(change: CheckoutChange, start: datetime, offsets_seconds: tuple[int, ...]) -> datetime | None:
+    """The first of these times that is still to come."""
+    index = bisect(offsets_seconds, (change.now - start).total_seconds())
+    return start + timedelta(seconds=offsets_seconds[index]) if index < len(offsets_seconds) else None

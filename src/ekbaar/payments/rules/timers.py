@@ -1,7 +1,7 @@
 """A checkout's timer. The checkout's `due_at` is the earliest of its deadlines, when a worker runs `run_timers`."""
 
 from ekbaar.payments.change import CheckoutChange
-from ekbaar.payments.records import Checkout, Payment
+from ekbaar.payments.records import Checkout, CheckoutStatus, Payment
 from ekbaar.payments.rules import captures, checkouts, releases
 
 
@@ -15,9 +15,9 @@ def run_timers(change: CheckoutChange, checkout: Checkout) -> None:
 
 def schedule_next(change: CheckoutChange) -> None:
     aggregate = change.aggregate
-    deadlines = [
-        checkouts.expiry_of(aggregate),
-        *(payment.decide_by for payment in aggregate.all(Payment)),
-        *releases.deadlines(change),
-    ]
-    change.update(aggregate.checkout, due_at=min(filter(None, deadlines), default=None))
+    deadlines = [checkouts.expiry_of(aggregate)]
+    if aggregate.checkout.status is not CheckoutStatus.OPEN:
+        deadlines += [payment.decide_by for payment in aggregate.all(Payment)]
+        deadlines += releases.deadlines(change)
+    if (due_at := min(filter(None, deadlines), default=None)) != aggregate.checkout.due_at:
+        change.update(aggregate.checkout, due_at=due_at)

@@ -1,6 +1,6 @@
 """Compressing one webhook by itself. Most of it is its provider's field names, which a preset dictionary supplies."""
 
-import zlib
+import zstandard
 
 # Stored messages point into this, counting from its end. So add text only at its start, and change none.
 _DICTIONARY = (
@@ -36,16 +36,8 @@ _DICTIONARY = (
     b'"error_code":null,"error_description":null,"error_source":null,"error_step":null,"error_reason":null,'
     b'"acquirer_data":{"rrn":""},"created_at":}}},"created_at":'
 )
-# Setting up the default window and hash table would take longer than compressing a kilobyte. Negative means no header.
-_WINDOW_BITS = -13
-_MEMORY_LEVEL = 4
-
-
-def compress(data: bytes) -> bytes:
-    compressor = zlib.compressobj(wbits=_WINDOW_BITS, memLevel=_MEMORY_LEVEL, zdict=_DICTIONARY)
-    return compressor.compress(data) + compressor.flush()
-
-
-def decompress(data: bytes) -> bytes:
-    """It also reads raw deflate that was made with no dictionary, as an upgrade's is."""
-    return zlib.decompressobj(wbits=-zlib.MAX_WBITS, zdict=_DICTIONARY).decompress(data)
+_RAW = zstandard.ZstdCompressionDict(_DICTIONARY, dict_type=zstandard.DICT_TYPE_RAWCONTENT)
+# Each keeps its tables from one message to the next, and so is only for the event loop's thread.
+compress = zstandard.ZstdCompressor(dict_data=_RAW).compress
+# It also reads what was compressed with no dictionary, as an upgrade's messages are.
+decompress = zstandard.ZstdDecompressor(dict_data=_RAW).decompress

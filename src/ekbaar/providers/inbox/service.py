@@ -52,7 +52,7 @@ class Signature(StrEnum):
     """The result of verifying a stored webhook again."""
 
     VALID = "valid"
-    NO_MATCHING_SECRET = "no_matching_secret"  # noqa: S105
+    NO_MATCHING_SECRET = "no_matching_secret"
     NOT_KEPT = "not_kept"
 
 

@@ -31,8 +31,8 @@ _INSERT = f"""
 _UPDATE = f"""
     {_INSERT_GIVEN}
     ON CONFLICT (id, week) DO UPDATE SET
-        subject_id = coalesce(excluded.subject_id, inbox.subject_id), outcome = excluded.outcome, tries = excluded.tries,
-        is_redacted = inbox.is_redacted OR excluded.is_redacted,
+        subject_id = coalesce(excluded.subject_id, inbox.subject_id), outcome = excluded.outcome,
+        tries = excluded.tries, is_redacted = inbox.is_redacted OR excluded.is_redacted,
         ciphertext = CASE WHEN excluded.is_redacted THEN excluded.ciphertext ELSE inbox.ciphertext END
 """
 # A repeat was not stored, so it is not found.

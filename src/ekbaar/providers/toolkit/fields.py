@@ -58,14 +58,16 @@ def id_text(value: Id) -> str:
 
 def text(value: object) -> str | None:
     """A string or a whole number as text that is safe to store, or None if that leaves nothing."""
-    if isinstance(value, bool) or not isinstance(value, str | int):
+    if not isinstance(value, str) and type(value) is not int:
         return None
     return _CONTROL_CHARACTERS.sub(" ", str(value)[:_MAX_TEXT_LENGTH]).strip() or None
 
 
 def code(value: object) -> str | None:
     """As a short snake_case code. Aggregators send "NA" for no value."""
-    snake_case = "_".join(re.findall(r"[a-z0-9]+", (text(value) or "").lower()))[:_MAX_CODE_LENGTH]
+    if (words := text(value)) is None:
+        return None
+    snake_case = "_".join(re.findall(r"[a-z0-9]+", words.lower()))[:_MAX_CODE_LENGTH]
     return None if snake_case in ("", "na") else snake_case
 
 

@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
+from functools import lru_cache
 from typing import TypeVar
 
 from pydantic import SecretStr
@@ -34,11 +35,17 @@ def require_signature(headers: Mapping[str, str], header: str, good_signatures: 
         raise BadSignature(header)
 
 
+@lru_cache(maxsize=1)
+def parse_event_json(body: bytes) -> object:
+    """A webhook is verified and then at once parsed, and both need its JSON. Neither may change the result."""
+    return parse_json(body)
+
+
 def parse_by_type(body: bytes, parse: Callable[[str, object], T], *, type_key: str, content_key: str) -> T:
     """Call `parse` with the event's type and content. Malformed JSON is raised as `WebhookParseError`."""
     kind = "webhook"
     try:
-        event = parse_json(body)
+        event = parse_event_json(body)
         kind = text(pick(event, type_key)) or "(none)"
         return parse(kind, pick(event, content_key))
     except MalformedJson as error:

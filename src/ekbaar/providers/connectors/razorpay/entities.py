@@ -100,22 +100,26 @@ class Payment(Struct, frozen=True):
 
     def to_update(self) -> ChargeUpdate:
         # A payment that failed and then succeeded can still carry its old error.
-        reason = (code(self.error_reason) or "payment_failed") if self.state is ChargeState.FAILED else None
+        state = self.state or ChargeState.PENDING
+        reason = (code(self.error_reason) or "payment_failed") if state is ChargeState.FAILED else None
+        return ChargeUpdate(
+            id=id_text(self.id),
+            state=state,
+            amount_paise=self.amount,
+            utr=_first_text(self.acquirer_data, "rrn", "bank_transaction_id", "transaction_id", "auth_code"),
+            card=self._card() if self.card or self.token_id else None,
+            failure_reason=reason,
+            is_outage=reason in _OUTAGE_REASONS
+            or (reason in _VAGUE_REASONS and code(self.error_source) in _OUTAGE_SOURCES),
+        )
+
+    def _card(self) -> Card | None:
         card = Card(
             network=code(pick(self.card, "network")),
             last4=last_four(pick(self.card, "last4")),
             token=text(self.token_id),
         )
-        return ChargeUpdate(
-            id=id_text(self.id),
-            state=self.state or ChargeState.PENDING,
-            amount_paise=self.amount,
-            utr=_first_text(self.acquirer_data, "rrn", "bank_transaction_id", "transaction_id", "auth_code"),
-            card=None if card == Card() else card,
-            failure_reason=reason,
-            is_outage=reason in _OUTAGE_REASONS
-            or (reason in _VAGUE_REASONS and code(self.error_source) in _OUTAGE_SOURCES),
-        )
+        return None if card == Card() else card
 
 
 class Refund(Struct, frozen=True):

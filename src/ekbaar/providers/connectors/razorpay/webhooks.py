@@ -11,8 +11,12 @@ from ekbaar.providers.connectors.razorpay.entities import Dispute, Payment, Refu
 from ekbaar.providers.interface.errors import WebhookParseError
 from ekbaar.providers.interface.gateway import ChargeState, OrderUpdate, VerifiedWebhook
 from ekbaar.providers.toolkit.fields import MalformedJson, convert, pick, text, unix_time
-from ekbaar.providers.toolkit.transport import parse_json
-from ekbaar.providers.toolkit.webhooks import JsonObject, redact_card_details, require_signature
+from ekbaar.providers.toolkit.webhooks import (
+    JsonObject,
+    parse_event_json,
+    redact_card_details,
+    require_signature,
+)
 
 _PAYMENT_EVENTS = {"payment.authorized", "payment.captured", "payment.failed", "order.paid"}
 _REFUND_EVENTS = {"refund.created", "refund.processed", "refund.failed", "refund.speed_changed"}
@@ -52,7 +56,7 @@ def verify_event(secrets: Sequence[bytes], headers: Mapping[str, str], body: byt
     require_signature(headers, "x-razorpay-signature", signatures)
     signed_at = None
     with suppress(MalformedJson):
-        signed_at = unix_time(pick(parse_json(body), "created_at"))
+        signed_at = unix_time(pick(parse_event_json(body), "created_at"))
     return VerifiedWebhook(
         body=redact_card_details(body, _redact_card) if _MAY_HAVE_CARD.search(body) else body,
         signed_at=signed_at,

@@ -1,8 +1,7 @@
 """Encrypt the stored webhooks. They had lost their contacts and signatures before they were stored."""
 
-import zlib
-
 import msgspec
+import zstandard
 
 from ekbaar.core.vault import Vault
 from ekbaar.infra.db.key_checks import require_keys_within
@@ -40,4 +39,4 @@ async def backfill(connection: Connection, after: str, vault: Vault) -> tuple[st
 
 def _packed(body: bytes) -> bytes:
     """As `providers.inbox.messages.Content`, with no signature."""
-    return zlib.compress(msgspec.msgpack.encode(({}, body)), wbits=-13)
+    return zstandard.compress(msgspec.msgpack.encode(({}, body)))
