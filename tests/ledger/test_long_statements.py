@@ -42,7 +42,7 @@ async def rows_read(connection):
     return await connection.fetchval(
         """
         SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class
-        WHERE pg_partition_root(coalesce((SELECT indrelid FROM pg_index WHERE indexrelid = oid), oid)) = 'entries'::regclass
+        WHERE pg_partition_root(coalesce((SELECT indrelid FROM pg_index WHERE indexrelid = oid), oid))::text = 'entries'
         """
     )
 

@@ -34,7 +34,7 @@ ADD_A_YEAR = """
 
 def journal(name, year):
     at = start_of_day(date(year, 3, 15))
-    lines = (debit("provider_receivable:x", 1), credit(PAYABLE, 1))
+    lines = (debit(f"provider_receivable:x{year}", 1), credit(PAYABLE, 1))
     return Journal(
         key=f"capture:{name}",
         kind="capture",
@@ -83,7 +83,7 @@ async def test_earlier_years_add_nothing_to_posting_or_the_gate_and_little_to_a_
                 }
                 pages = {what: await pages_read(connection, call) for what, call in calls.items()}
             for _ in ("to make the plans", "counted"):
-                page = statement_page(connection, PAYABLE, march, None, 10)
+                page = statement_page(connection, f"provider_receivable:x{year}", march, None, 10)
                 pages["a statement"] = await pages_read(connection, page)
         return pages
 
@@ -95,7 +95,6 @@ async def test_earlier_years_add_nothing_to_posting_or_the_gate_and_little_to_a_
             await post(connection, a_years_trade(year))
         assert await connection.fetchval("SELECT count(DISTINCT tableoid) FROM entries") >= 9
     tenth = await costs(YEARS[-1])
-    print(first, tenth)
     # An index of these is two pages deep. What knows its journal's time reads one year only.
     probes = {"posting": 0, "the gate": 0, "by id": 1, "by checkout": 1, "a statement": 2}
     for what, each_year in probes.items():

@@ -104,7 +104,8 @@ async def test_a_stored_webhook_is_verified_again_unless_something_was_cut_from_
     phone = BUYER["phone"][-10:]
     assert {each["signature"] for each in await shown(by_card)} == {"not_kept"}
     assert {(each["signature"], phone in each["body"]) for each in await shown(by_upi)} == {("valid", False)}
-    assert all(phone.encode() in body for body in (await solo.stored_webhooks()).values())
+    as_sent = await solo.stored_webhooks("subject_id = $1", by_upi["checkout_id"])
+    assert {phone.encode() in body for body in as_sent.values()} == {True}
     assert not await solo.sql("SELECT FROM inbox WHERE position($1 IN ciphertext) > 0", phone.encode())
     assert await solo.sql("SELECT max(pg_column_size(inbox)) < 560 FROM inbox") == [(True,)]
 

@@ -79,7 +79,6 @@ async def test_no_scrape_reads_a_whole_table_that_grows_with_payments(database):
     assert set(re.findall(r"(?:using|Index Scan on) (pay\w+)", plans)) == {
         "payments_in_doubt",
         "payments_due",
-        "payouts_awaited",
         "payouts_due",
-        "payouts_unsent",
+        "payouts_pending",
     }

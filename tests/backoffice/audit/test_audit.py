@@ -55,6 +55,7 @@ async def test_each_invariant_of_tax_and_payouts_can_fail(open_market):
     await market.earn("wool", 6_00_000_00)
     await market.approved("payout", seller_id="silks", amount_paise=1_00)
     await market.run_payouts()
+    await market.earn("wool", 100_00)  # which no true-up has counted
     sale, refund = (f"seller_id = 'silks' AND kind = '{kind}'" for kind in ("sale", "refund"))
     damages = {
         f"UPDATE deductions SET tds_base_paise = 118000 WHERE {sale}": "has 100 for 118000 at 10 bps",

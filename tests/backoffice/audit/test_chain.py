@@ -247,19 +247,21 @@ async def test_a_trigger_or_constraint_that_is_missing_disabled_or_altered_is_na
         "DROP TRIGGER append_only ON entries": "trigger append_only on entries is missing",
         "ALTER TABLE journals DISABLE TRIGGER balanced": "trigger balanced on journals is disabled",
         "ALTER TABLE journals ENABLE REPLICA TRIGGER balanced": "trigger balanced on journals is disabled",
+        "ALTER TABLE journals_first DISABLE TRIGGER balanced": "trigger balanced on journals_first is not one of ours",
         "ALTER TABLE trail ENABLE TRIGGER append_only": "trigger append_only on trail has been altered",
         """
         CREATE OR REPLACE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON seals
         WHEN (false) EXECUTE FUNCTION refuse_change()
         """: "trigger append_only on seals has been altered",
         """
-        CREATE OR REPLACE FUNCTION check_journal_has_lines() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END'
+        CREATE OR REPLACE FUNCTION check_journal_has_lines() RETURNS trigger LANGUAGE plpgsql
+        AS 'BEGIN RETURN NULL; END'
         """: "trigger balanced on journals has been altered",
         "CREATE TRIGGER skim BEFORE INSERT ON entries EXECUTE FUNCTION refuse_change()": (
             "trigger skim on entries is not one of ours"
         ),
         """
-        CREATE OR REPLACE FUNCTION booked_for(payout payouts) RETURNS bigint LANGUAGE sql AS 'SELECT payout.amount_paise'
+        CREATE OR REPLACE FUNCTION booked_for(payout payouts) RETURNS bigint LANGUAGE sql AS 'SELECT 1'
         """: "function booked_for(payouts) has been altered",
         "CREATE OR REPLACE FUNCTION line_kind_of(journal_kind text) RETURNS text RETURN NULL": (
             "function line_kind_of(text) has been altered"

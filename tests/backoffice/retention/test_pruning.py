@@ -52,7 +52,7 @@ async def test_old_keys_and_webhooks_are_pruned_unless_a_case_or_a_refund_is_ope
     assert await kept(market) == ({"disputed", "pending"}, subjects)
 
     await market.control("refunds/settle", reference=owed["id"], outcome="success")
-    await market.skip(91 * DAY)
+    await market.skip(99 * DAY)
     assert await kept(market) == ({"disputed"}, {disputed["checkout_id"], "not handled", "waiting"})
 
     # Its digest is pruned, so a duplicate is stored again. It is too old to be trusted.

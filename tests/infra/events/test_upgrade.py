@@ -19,7 +19,8 @@ __all__ = ["old_url"]
 UPGRADE_SQL = Path(__file__).parents[3] / "deploy" / "debezium" / "upgrade.sql"
 IN_FLIGHT = """
     DELETE FROM subscribers;
-    INSERT INTO subscribers VALUES ('sub_1', 'shop', 'url', '{payout.returned,checkout.expired}', false, 'secret', now());
+    INSERT INTO subscribers
+    SELECT 'sub_1', 'shop', 'url', '{payout.returned,checkout.expired}', false, sealed_key, now() FROM hashing_key;
     SELECT nextval('event_positions');  -- A rollback left this gap.
     INSERT INTO events (id, position, type, created_at, key, body)
     SELECT id, CASE WHEN id <> 'evt_unpublished' THEN nextval('event_positions') END, 'payout.returned', now(), '', '{}'

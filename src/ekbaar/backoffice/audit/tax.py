@@ -4,7 +4,7 @@ from ekbaar.backoffice.audit.invariant import Invariant, same_amounts
 from ekbaar.backoffice.audit.subjects import CAUSES, CHECKOUTS, TAX_COUNTS, TAX_MONTHS
 from ekbaar.tax import totals
 
-# A row for each head. Not the view `tax_postings`, since the schema fingerprints would not show that it had been replaced.
+# A row for each head. Not the view `tax_postings`, since no fingerprint would show that it had been replaced.
 DEDUCTIONS = """deductions CROSS JOIN LATERAL (VALUES
     ('commission', 'commission', commission_base_paise, NULL, commission_paise, commission_paise),
     ('cgst', 'gst_payable:cgst', gst_base_paise, gst_rate_id, cgst_paise, cgst_paise),
@@ -54,9 +54,11 @@ INVARIANTS = [
             head, checkout_id, number, due_paise, base_paise, coalesce(value, 0), day
         )
         FROM {DEDUCTIONS} LEFT JOIN rate USING (rate_id)
-        WHERE {_IN_PART} AND kind = 'sale' AND seller_id IS NOT NULL AND head <> 'commission' AND paise IS NOT NULL AND (
+        WHERE {_IN_PART} AND kind = 'sale' AND seller_id IS NOT NULL AND head <> 'commission' AND due_paise IS NOT NULL
+        AND (
             due_paise <> round(
-                base_paise::numeric * coalesce(value, 0) / CASE WHEN head LIKE '%cgst' OR head LIKE '%sgst' THEN 20000 ELSE 10000 END
+                base_paise::numeric * coalesce(value, 0)
+                / CASE WHEN right(head, 4) IN ('cgst', 'sgst') THEN 20000 ELSE 10000 END
             )
             OR NOT name ^@ CASE WHEN head ^@ 't' THEN left(head, 3) ELSE 'gst' END
             -- On the day of a change, both rates were.
@@ -106,7 +108,8 @@ INVARIANTS = [
         TAX_MONTHS,
         f"""
         SELECT format('a tax total for %s does not equal its postings', to_char(month, 'YYYY-MM')) FROM (
-            SELECT month, {totals.CHECKSUM} AS checksum FROM tax_totals WHERE {TAX_MONTHS.in_part("month")} GROUP BY month
+            SELECT month, {totals.CHECKSUM} AS checksum FROM tax_totals
+            WHERE {TAX_MONTHS.in_part("month")} GROUP BY month
             UNION ALL SELECT month, -checksum FROM counted_deductions WHERE {TAX_MONTHS.in_part("month")}
         ) AS each_side GROUP BY month HAVING sum(checksum) <> 0
         """,

@@ -92,7 +92,8 @@ _OTHERS = f"""
     UNION ALL SELECT 'subscriber', id, name, 'Subscriber id', NULL, NULL, created_at FROM subscribers WHERE id = $1
     UNION ALL SELECT 'file', id, name, 'File id', NULL, NULL, given_at FROM source_files WHERE id = $1
     UNION ALL SELECT 'recon_run', id, id, 'Run id', NULL, NULL, started_at FROM recon_runs WHERE id = $1
-    UNION ALL SELECT 'journal', journal_id::text, key, 'Journal key', NULL, NULL, posted_at FROM journal_keys WHERE key = $1
+    UNION ALL SELECT 'journal', journal_id::text, key, 'Journal key', NULL, NULL, posted_at
+        FROM journal_keys WHERE key = $1
 """
 
 

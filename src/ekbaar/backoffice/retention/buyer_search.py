@@ -26,7 +26,8 @@ class KnownBy(StrEnum):
 INDEXED = {KnownBy.PHONE: "phone_hash = $1", KnownBy.ORDER_ID: "order_id = $1"}
 
 _SCAN = """
-    SELECT count(*), max(id), array_agg((id, buyer_id, email_hash)) FILTER (WHERE buyer_id = ANY($3) OR email_hash = ANY($4))
+    SELECT count(*), max(id),
+           array_agg((id, buyer_id, email_hash)) FILTER (WHERE buyer_id = ANY($3) OR email_hash = ANY($4))
     FROM (SELECT id, buyer_id, email_hash FROM checkouts WHERE id > $1 ORDER BY id LIMIT $2) AS batch
 """
 

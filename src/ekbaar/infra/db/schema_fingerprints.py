@@ -26,7 +26,7 @@ CURRENT_FINGERPRINTS = rf"""
     FROM pg_trigger JOIN pg_class ON pg_class.oid = tgrelid JOIN pg_proc ON pg_proc.oid = tgfoid
     WHERE relnamespace = current_schema()::regnamespace AND NOT tgisinternal
         AND NOT (relispartition AND tgname IN {_PARTITION_GUARDS})
-        AND (tgparentid = 0 OR tgenabled IN ('D', 'R'))
+        AND tgenabled IS DISTINCT FROM (SELECT tgenabled FROM pg_trigger AS parent WHERE oid = pg_trigger.tgparentid)
     UNION ALL
     SELECT format('partitioning of %s', parent.relname), encode(sha256(convert_to(concat(
         array_agg(bounds[1] ORDER BY bounds[1]) FILTER (WHERE bounds[1] <> 'MINVALUE')

@@ -23,7 +23,7 @@ CREATE TABLE event_positions (
     type       text COLLATE "C" NOT NULL,
     PRIMARY KEY (position, created_at)
 ) PARTITION BY RANGE (created_at);
-CREATE INDEX event_positions_by_type ON event_positions (type, position);
+CREATE INDEX event_positions_by_type ON event_positions (type, position) WHERE type IS NOT NULL;
 -- From an event to its position. An index of ids would be thrice the size, and be written all over.
 CREATE INDEX event_positions_by_written ON event_positions (written);
 
