@@ -7,7 +7,7 @@ from typing import Annotated
 import msgspec
 import typer
 
-from bench import growth, ledger, payments, payouts, recon
+from bench import audit, growth, ledger, payments, payouts, recon
 from bench.rig import progress_note
 from ekbaar.app.cli.output import AsJson, print_json
 from ekbaar.app.cli.runner import asynchronous
@@ -54,6 +54,13 @@ async def bench_overload(
 ) -> None:
     """Three times as many buyers as can be served, and then half as many."""
     _show(await payments.overload(payments.Plan(seconds, 0, processes)), as_json)
+
+
+@app.command("audit")
+@asynchronous
+async def bench_audit(day: Size = 5000, seconds: Seconds = 60, as_json: AsJson = False) -> None:
+    """The nightly audit's reads at ten times the history, and a payment's cost during a full audit."""
+    _show(await audit.measure(day, seconds), as_json)
 
 
 @app.command("ledger")

@@ -18,7 +18,7 @@ from ekbaar.backoffice.audit.run import audit
 PROVIDER_SECONDS = 0.1
 _CALLS_TO_PAY = 2  # an order, and then its UPI link
 
-_BUYERS_PER_SERVER = 1200
+BUYERS_PER_SERVER = 1200
 _WARM_UP_SECONDS = 5
 _SAMPLES = 10
 _MINUTE = 60
@@ -69,6 +69,7 @@ class Figures(Struct, frozen=True, kw_only=True):
     yardstick_before_and_after: tuple[int, int]
     times_yardstick: float
     bytes_a_payment: int
+    bytes_a_payment_once_pruned: int  # without the partitions of webhooks and events
     peak: Peak
     at_half: Latency
     with_stored: WithStored | None
@@ -87,12 +88,12 @@ class Overload(Struct, frozen=True, kw_only=True):
 
 
 async def measure(plan: Plan, stored: int) -> Figures:
-    async with open_rig(with_standby=plan.with_standby) as rig, _load_test(rig, plan) as test:
+    async with open_rig(with_standby=plan.with_standby) as rig, load_test(rig, plan) as test:
         await rig.warm_up()
         before = await rig.yardstick(plan.yardstick_seconds)
-        empty_bytes = await _database_bytes(rig)
+        empty_bytes, empty_kept_bytes = await _database_bytes(rig)
         peak = await test.peak(plan.seconds)
-        bytes_a_payment = (await _database_bytes(rig) - empty_bytes) // test.buyers.total_paid
+        (all_bytes, kept_bytes), paid = await _database_bytes(rig), test.buyers.total_paid
         after = await rig.yardstick(plan.yardstick_seconds)
         yardstick = (before + after) // 2
         progress_note(f"The yardstick made {yardstick:,} a second, and Ekbaar {peak.per_second:,}.")
@@ -103,19 +104,20 @@ async def measure(plan: Plan, stored: int) -> Figures:
             yardstick_per_second=yardstick,
             yardstick_before_and_after=(before, after),
             times_yardstick=round(peak.per_second / yardstick, 2),
-            bytes_a_payment=bytes_a_payment,
+            bytes_a_payment=(all_bytes - empty_bytes) // paid,
+            bytes_a_payment_once_pruned=(kept_bytes - empty_kept_bytes) // paid,
             peak=peak,
             at_half=at_half,
             with_stored=await _against_empty(test, stored) if stored else None,
         )
 
 
-async def _against_empty(full: "_LoadTest", stored: int) -> WithStored:
+async def _against_empty(full: "LoadTest", stored: int) -> WithStored:
     """The two databases alternate, so that a machine whose speed drifts favours neither."""
     payments = await history.grow(full.rig.database, full.buyers.total_paid, stored)
     await full.rig.vacuum_and_checkpoint()
     seconds = max(min(full.plan.seconds, _MINUTE) // 2, 1)
-    async with full.rig.second_database() as rig, _load_test(rig, full.plan) as empty:
+    async with full.rig.second_database() as rig, load_test(rig, full.plan) as empty:
         first, *fulls, last = [await each.peak(seconds) for each in (empty, full, full, empty)]
     empties = [first, last]
     return WithStored(
@@ -129,7 +131,7 @@ async def _against_empty(full: "_LoadTest", stored: int) -> WithStored:
 
 
 async def overload(plan: Plan) -> Overload:
-    async with open_rig() as rig, _load_test(rig, plan) as test:
+    async with open_rig() as rig, load_test(rig, plan) as test:
         await rig.warm_up()
         peak = (await test.peak(plan.seconds)).per_second
         progress_note(f"{_OVERLOAD} times that many arrive.")
@@ -152,7 +154,7 @@ async def overload(plan: Plan) -> Overload:
 
 
 @dataclass(frozen=True, slots=True)
-class _LoadTest:
+class LoadTest:
     rig: Rig
     plan: Plan
     installation: Installation
@@ -161,7 +163,7 @@ class _LoadTest:
     async def peak(self, held_seconds: int) -> Peak:
         progress_note("Finding the peak.")
         await self.rig.vacuum_and_checkpoint()
-        async with self.buyers.closed_loop(_BUYERS_PER_SERVER * self.plan.processes):
+        async with self.buyers.closed_loop(BUYERS_PER_SERVER * self.plan.processes):
             await asyncio.sleep(_WARM_UP_SECONDS)
             paid_before, cpu_before, began = (
                 self.buyers.total_paid,
@@ -235,19 +237,25 @@ class _LoadTest:
 
 
 @asynccontextmanager
-async def _load_test(rig: Rig, plan: Plan) -> AsyncIterator[_LoadTest]:
+async def load_test(rig: Rig, plan: Plan) -> AsyncIterator[LoadTest]:
     async with (
         install(rig, plan.processes, is_rate_limited=plan.is_rate_limited) as installation,
         open_shop(installation) as buyers,
     ):
         # That leaves payment.authorized and payment.captured, as the manual advises.
         await installation.sandbox.call("POST", "/events-off", ["order.paid"])
-        yield _LoadTest(rig, plan, installation, buyers)
+        yield LoadTest(rig, plan, installation, buyers)
 
 
-async def _database_bytes(rig: Rig) -> int:
-    async with rig.database.connection() as connection:
-        return int(await connection.fetchval("SELECT pg_database_size(current_database())"))
+async def _database_bytes(rig: Rig) -> tuple[int, int]:
+    """In all, and without the weekly partitions."""
+    ((all_bytes, weekly_bytes),) = await rig.database.fetch(
+        """
+        SELECT pg_database_size(current_database()), sum(pg_total_relation_size(partition))::bigint
+        FROM partitions JOIN partitioned_tables USING (parent) WHERE period = 'week'
+        """
+    )
+    return all_bytes, all_bytes - weekly_bytes
 
 
 def _p99_ms(seconds: list[float]) -> int:

@@ -194,7 +194,10 @@ async def note_everything(market, left):
             left.replies[page(path, 1000, cursor)] = await market.get(page(path, 1000, cursor))
     for table in TABLES:
         [(columns,)] = await market.sql(
-            "SELECT string_agg(quote_ident(column_name), ', ') FROM information_schema.columns WHERE table_name = $1",
+            """
+            SELECT string_agg(quote_ident(column_name), ', ') FROM information_schema.columns
+            WHERE table_name = $1 AND column_name <> 'position'  -- which the order of the feed shows
+            """,
             table,
         )
         query = f"SELECT ROW({columns})::text FROM {table} ORDER BY 1"
