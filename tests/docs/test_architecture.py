@@ -60,7 +60,7 @@ def test_each_trigger_is_defined_in_its_file():
 
 
 def test_the_glossary_names_real_tables_and_columns():
-    defined = set(re.findall(r"(?:CREATE TABLE|^   ) (\w+) ", SCHEMA, re.M))
+    defined = set(re.findall(r"(?:CREATE TABLE|^   |^ {8}\('\w+', +) ?'?(\w+)['  ]", SCHEMA, re.M))
     assert {name for row in rows_of_tables("In the schema") for name in quoted(row[-1])} - defined == set()
 
 

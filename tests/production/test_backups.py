@@ -168,7 +168,8 @@ async def test_a_dump_restores_to_another_server_with_its_grants_and_triggers(
 
         run_example(clusters, "pg_restore", RESTORED_OWNER_URL=new.url)
         grants = """
-            SELECT relname, relacl FROM pg_class WHERE relnamespace = 'public'::regnamespace AND relacl IS NOT NULL
+            SELECT relname, relacl FROM pg_class
+            WHERE relnamespace = 'public'::regnamespace AND relacl <> acldefault('r', relowner)
             UNION ALL SELECT proname, proacl FROM pg_proc WHERE pronamespace = 'public'::regnamespace ORDER BY 1
         """
         assert new.sql(grants) == old.sql(grants)

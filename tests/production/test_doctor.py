@@ -62,7 +62,7 @@ async def test_each_check_passes_and_fails_and_no_failure_hides_another(market, 
         found = await run_checks(
             settings.model_copy(update=changes), lambda: nullcontext(url), clock, is_dev=is_dev
         )
-        assert len(found) == 22 + len({"replica_url", "kafka"} & changes.keys())
+        assert len(found) == 23 + len({"replica_url", "kafka"} & changes.keys())
         assert all(each.mend for each in found if each.result in ("failed", "advice"))
         for secret in (WRONG.get_secret_value(), "sample-", "owner-password", "926020000000101"):
             assert secret not in str(found)
@@ -150,7 +150,7 @@ async def test_each_check_passes_and_fails_and_no_failure_hides_another(market, 
         assert "ALTER SYSTEM SET full_page_writes = on" in result.stdout
         await asyncio.to_thread(change, primary, full_page_writes="on")
         report = json.loads(await asyncio.to_thread(installation.output, "doctor", "--json"))
-        assert (report["is_fit"], len(report["checks"])) == (True, 22)
+        assert (report["is_fit"], len(report["checks"])) == (True, 23)
         result = await asyncio.to_thread(installation.run, "doctor", "--json", EKBAAR_HOME_STATE="Goa")
         assert (result.returncode, "home_state" in json.loads(result.stdout)["checks"][0]["detail"]) == (
             1,

@@ -276,11 +276,12 @@ async def test_a_stopping_process_is_not_ready_and_finishes_all_it_began_and_the
         "request /v1/checkouts/{checkout_id}/payments 201",
         "delivery failed",
     }
-    # The shop's other calls keep their own ids, and are found by the checkout's.
+    # The shop's and the aggregator's other calls keep their own ids, and are found by the checkout's.
     whole = await asyncio.to_thread(_follow, installation, checkout["id"])
     assert {line["route"] for line in whole if "route" in line and line["request_id"] != "shop-7"} == {
         "/v1/checkouts",
         "/v1/payments/{payment_id}/refunds",
+        "/v1/webhooks/{provider}",
     }
 
 

@@ -26,7 +26,7 @@ from msgspec import Struct, field
 from ekbaar.core.errors import NotFound
 from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
-from ekbaar.core.tracing import current_request_id, trace_checkout
+from ekbaar.core.tracing import current_request_id, trace, trace_checkout, trace_scope
 from ekbaar.infra.db.batching import Batcher
 from ekbaar.infra.db.pool import Connection, Database, DatabaseBusy, await_standby
 from ekbaar.ledger.journals import Journal
@@ -184,8 +184,15 @@ class CheckoutUnitOfWork:
         result, change = await self._run_until_saved(task, held, wait)
         # It is committed by now, and this runs in the caller's task, which has the request's log context.
         aggregate, record = change.aggregate, task.record_in(change.aggregate)
-        trace_checkout(aggregate.checkout.id, request_id_of(aggregate, record))
-        log_transitions(change)
+        request_id = request_id_of(aggregate, record)
+        trace_checkout(aggregate.checkout.id, request_id)
+        if task.cause is Cause.WEBHOOK and request_id:
+            # Under the call that began the payment, as a worker would, and not the aggregator's call.
+            with trace_scope():
+                trace(request_id=request_id)
+                log_transitions(change)
+        else:
+            log_transitions(change)
         if change.breaker_samples:
             await self._router.record_samples(change.breaker_samples)
         return Decided(result, record, aggregate)

@@ -91,7 +91,7 @@ async def test_totals_agree_with_the_rows_before_and_after_compaction(open_marke
     async with market.database.connection() as connection:
         await connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ")
         # An uncommitted change, which no worker can compact, and which flips the sign of a balance.
-        await connection.execute("INSERT INTO balance_changes VALUES (DEFAULT, 'seller_held:silks', 99900)")
+        await connection.execute("INSERT INTO balance_changes VALUES ('seller_held:silks', 99900)")
         by_family = await connection.fetch(
             f"""
             SELECT split_part(account, ':', 1), sum(greatest(paise, 0)), sum(greatest(-paise, 0))

@@ -11,7 +11,7 @@ Files are imported at any time. `runs.py` then does these steps, in order:
 
 `withdrawing/` undoes an import. `statements/` parses the banks' file formats.
 
-No Python code adds our side of a match. The trigger `to_be_matched` on `entries` (`11_recon.sql`) copies each entry on
+No Python code adds our side of a match. The trigger `post_entries` on `entries` copies each entry on
 a `bank:` account to `bank_items`, and each checkout's entry on a `provider_receivable:` account to `receivables`.
 
 The opening day is the day of the opening balances, on which the books begin. A batch or line from before it is

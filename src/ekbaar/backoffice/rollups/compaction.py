@@ -1,7 +1,7 @@
 """Compacting the rollups, which the schema calls tallies.
 
-No Python writes the changes. Triggers in `13_tallies.sql` do: `tally_begun` and `tally_ended` on `payments`, and
-`in_tallies` on the ledger's `entries`.
+No Python writes the changes. Triggers do: `tally_begun` and `tally_ended` on `payments`, and
+`post_entries` on the ledger's `entries`.
 """
 
 from ekbaar.infra.db.pool import Database

@@ -3,7 +3,7 @@
 Only a reference makes a match. An equal amount on a nearby day is just a suggestion for an operator. Whatever is left
 goes to suspense, so the ledger always has every line of the statement.
 
-Our side is `bank_items`, which the trigger `to_be_matched` on `entries` fills from every entry on a `bank:` account,
+Our side is `bank_items`, which the trigger `post_entries` on `entries` fills from every entry on a `bank:` account,
 including those that this module posts.
 
 A line's `outcome` is the kind of thing that explains it, and `about` is which one: a batch's id, a payout, a bank

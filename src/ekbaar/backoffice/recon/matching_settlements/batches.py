@@ -75,7 +75,7 @@ class BatchView(Struct, frozen=True, kw_only=True):
 BATCHES = Table("batches", Batch, key=("number",))
 
 # What a reversed batch had settled is owed to us again, and may come in another batch. This is the only insert into
-# `receivables` outside the trigger `to_be_matched` on `entries`.
+# `receivables` outside the trigger `post_entries` on `entries`.
 _UNWIND = """
     WITH void AS (
         UPDATE batches SET opening_paise = 0 WHERE number = $1 RETURNING provider

@@ -3,7 +3,7 @@
 Nearly every line is a payment with our id and our amount, and one join matches all of those. The rest become breaks,
 which each run tries again, since a later journal or line may explain one.
 
-Our side is `receivables`, which the trigger `to_be_matched` on `entries` fills. A match moves a row from there to
+Our side is `receivables`, which the trigger `post_entries` on `entries` fills. A match moves a row from there to
 `settled`. A line's `handle` is the aggregator's id for its order, or else for its payment.
 """
 

@@ -10,7 +10,7 @@ from ekbaar.ledger.reversals import list_unreversed_journals, reversal_of
 
 AT_ONCE = 5000
 
-# The trigger `to_be_matched` on `entries` puts both a journal and its reversal in `bank_items`. The bank saw neither,
+# The trigger `post_entries` on `entries` puts both a journal and its reversal in `bank_items`. The bank saw neither,
 # so they clear each other on the day of the reversal.
 _CLEAR_PAIRS = f"""
     UPDATE bank_items SET cleared_on = pair.day FROM (

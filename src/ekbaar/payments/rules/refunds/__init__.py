@@ -9,7 +9,7 @@ The usual path, from the request to the bank:
 2. The worker runs `sending.prepare_send`, which commits an attempt, and then calls the connector's `send_refund`.
 3. The reply, a webhook or a status check reaches `provider_results.apply_update`. `booking.book_attempt` posts
    `refund_done`, and `refund.succeeded` is emitted.
-4. The aggregator pays the buyer and deducts the refund from a settlement. The `to_be_matched` trigger on `entries` has
+4. The aggregator pays the buyer and deducts the refund from a settlement. The `post_entries` trigger on `entries` has
    listed the journal in `receivables`, where `backoffice/recon` matches it to the settlement's line, and then the
    settlement to the bank's statement.
 
