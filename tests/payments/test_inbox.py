@@ -94,6 +94,22 @@ async def test_a_webhook_that_cannot_be_applied_at_once_is_acknowledged_and_appl
     assert await market.sql("TABLE inbox_queue") == []
 
 
+async def test_a_busy_server_leaves_further_webhooks_to_the_workers(market, monkeypatch):
+    monkeypatch.setattr(inbox, "_MAX_APPLYING", 1)
+    captures = [await captured_without_webhook(market) for _ in range(3)]
+    sent = [market.webhook("razorpay", json.dumps(event).encode()) for _, event in captures]
+    monkeypatch.setattr(inbox, "_APPLY_AT_ONCE_SECONDS", 3600)
+    async with market.database.transaction() as connection:
+        await connection.execute("LOCK charges")
+        together = [asyncio.ensure_future(each) for each in sent[:2]]
+        answered, _ = await asyncio.wait(together, timeout=30, return_when=asyncio.FIRST_COMPLETED)
+        assert len(answered) == len(await market.sql("TABLE inbox_queue")) == 1
+    assert [each.status for each in [*await asyncio.gather(*together), await sent[2]]] == [200] * 3
+    await market.wait(2)
+    assert await market.sql("SELECT tries FROM inbox ORDER BY 1") == [(0,), (0,), (1,)]
+    assert [await market.journals(payment) for payment, _ in captures] == [["capture", "fees"]] * 3
+
+
 async def test_a_stored_webhook_is_verified_again_unless_something_was_cut_from_it(solo, monkeypatch):
     by_upi, by_card = await solo.paid(), await solo.finish(await solo.pay(method="card"), method="card")
 

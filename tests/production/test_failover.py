@@ -2,7 +2,8 @@ import pytest
 
 from ekbaar.infra.db.migrate import migrate
 from ekbaar.infra.db.pool import open_database
-from tests.clusters import Clusters, url_of, wait_for
+from tests.clusters import Clusters, url_of
+from tests.processes.installation import wait_for
 from tests.production.failovers import PAYING, PAYING_OUT, run_with_failovers
 
 

@@ -36,6 +36,8 @@ log = structlog.get_logger()
 _CASE_KIND = "message_not_handled"
 # Providers wait five seconds for an answer. This leaves time to queue the message instead.
 _APPLY_AT_ONCE_SECONDS = 2
+# With this many in hand, a server is short of time. Its buyers come first, and workers take the other messages.
+_MAX_APPLYING = 100
 _MESSAGES_AT_ONCE = 512
 # Workers are behind once this many messages have waited this long. A restart at a quiet time stays well short of it.
 _BACKLOG_SIZE = 500
@@ -94,6 +96,7 @@ class Inbox:
             database, scheduler, "inbox_queue", also_set=", tries = tries + 1", returning="id, tries"
         )
         self._channels = channels
+        self._applying = 0
         self._arrivals = Batcher(self._store_arrivals)
         self._tries = Batcher(self._record_tries)
 
@@ -103,16 +106,20 @@ class Inbox:
         verified = self._channels[channel].verify(headers, body)
         trace(subject_id=(message_id := self._runtime.new_id("msg")))
         row = new_row(self._vault, message_id, channel, verified, body, self._runtime.now())
-        unsaved: MessageRow | None = row
-        try:
-            async with asyncio.timeout(_APPLY_AT_ONCE_SECONDS):
-                unsaved = await self._apply(Message(row, verified.body, self._vault))
-        except (Deferred, WebhookParseError, DatabaseBusy, TimeoutError):
-            pass  # The row has no outcome, so it is queued.
-        except Unavailable:
-            raise
-        except Exception:
-            log.exception("message not handled", message_id=message_id)
+        unsaved: MessageRow | None = row  # With no outcome, it is queued.
+        if self._applying < _MAX_APPLYING:
+            self._applying += 1
+            try:
+                async with asyncio.timeout(_APPLY_AT_ONCE_SECONDS):
+                    unsaved = await self._apply(Message(row, verified.body, self._vault))
+            except (Deferred, WebhookParseError, DatabaseBusy, TimeoutError):
+                pass
+            except Unavailable:
+                raise
+            except Exception:
+                log.exception("message not handled", message_id=message_id)
+            finally:
+                self._applying -= 1
         if unsaved:
             await self._arrivals.submit(unsaved)
 
