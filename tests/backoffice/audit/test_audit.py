@@ -106,7 +106,7 @@ async def test_the_database_enforces_the_payment_rules_too(market):
         "UPDATE payments SET status = 'SUCCEEDED', surplus_reason = NULL WHERE status = 'SURPLUS'",
         "UPDATE payments SET status = 'FAILED', charge_id = NULL WHERE status = 'SUCCEEDED'",
         "UPDATE payments SET amount_paise = 1",
-        "UPDATE payments SET history = '[]'",
+        "UPDATE payments SET history = '{}'",
         """
         INSERT INTO refunds (
             id, checkout_id, payment_id, provider, status, amount_paise, origin, source, errors, created_at

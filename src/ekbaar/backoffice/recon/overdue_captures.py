@@ -30,7 +30,8 @@ _STALE_ORDERS = f"""
         FROM receivables
         LEFT JOIN unsettled AS own USING (journal_id)
         LEFT JOIN unsettled AS grouped ON (grouped.owner, grouped.day) = (provider, receivables.day)
-        WHERE kind = 'payment' AND reopened_from IS NULL AND coalesce(own.case_id, grouped.case_id) IS NOT NULL
+        WHERE EXISTS (TABLE unsettled) AND kind = 'payment' AND reopened_from IS NULL
+          AND coalesce(own.case_id, grouped.case_id) IS NOT NULL
     ), wanted AS (
         SELECT case_id, unnest(ARRAY(
             SELECT id FROM seller_orders

@@ -28,11 +28,14 @@ IS_CAPTURED = (
     "(SELECT id FROM payments WHERE provider = line.provider AND charge_id = line.reference) IS NOT NULL"
 )
 
-# A payment that is listed twice is settled by its first line.
+# A payment that is listed twice is settled by its first line. OFFSET keeps the join order, so that the day's lines are
+# hashed, and not the several days of receivables.
 _MATCH_PAYMENTS = f"""
     WITH matched AS (
         SELECT DISTINCT ON (journal_id) journal_id, line.id AS line_id, batch, ours.ctid AS place
-        FROM receivables AS ours JOIN {NEW_LINES} AS line USING (provider, kind, reference, amount_paise)
+        FROM receivables AS ours JOIN (
+            SELECT id, batch, provider, reference, amount_paise FROM {NEW_LINES} AS line WHERE kind = 'payment' OFFSET 0
+        ) AS line USING (provider, reference, amount_paise)
         WHERE kind = 'payment' ORDER BY journal_id, batch, line.id
     ), cleared AS (
         DELETE FROM receivables WHERE ctid = ANY(ARRAY(SELECT place FROM matched))
