@@ -123,7 +123,8 @@ async def test_a_stored_webhook_is_verified_again_unless_something_was_cut_from_
     as_sent = await solo.stored_webhooks("subject_id = $1", by_upi["checkout_id"])
     assert {phone.encode() in body for body in as_sent.values()} == {True}
     assert not await solo.sql("SELECT FROM inbox WHERE position($1 IN ciphertext) > 0", phone.encode())
-    assert await solo.sql("SELECT max(pg_column_size(inbox)) < 560 FROM inbox") == [(True,)]
+    sizes = dict(await solo.sql("SELECT id, length(ciphertext) FROM inbox"))
+    assert all(sizes[message_id] < len(body) / 2 for message_id, body in as_sent.items())
 
     monkeypatch.setattr(solo.stack.services.router.connectors[solo.provider], "_webhook_secrets", [b"new"])
     assert {each["signature"] for each in await shown(by_upi)} == {"no_matching_secret"}

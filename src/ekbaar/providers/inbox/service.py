@@ -37,7 +37,7 @@ _CASE_KIND = "message_not_handled"
 # Providers wait five seconds for an answer. This leaves time to queue the message instead.
 _APPLY_AT_ONCE_SECONDS = 2
 # With this many in hand, a server is short of time. Its buyers come first, and workers take the other messages.
-_MAX_APPLYING = 100
+_MAX_APPLYING = 250
 _MESSAGES_AT_ONCE = 512
 # Workers are behind once this many messages have waited this long. A restart at a quiet time stays well short of it.
 _BACKLOG_SIZE = 500
