@@ -5,7 +5,7 @@ from datetime import date, timedelta
 
 from ekbaar.core.clock import start_of_day
 from ekbaar.ledger import running_balances
-from ekbaar.ledger.statements import Period, statement_page
+from ekbaar.ledger.statements import Period, statement_page, whole_statement
 from tests.market import eventually
 
 ACCOUNT, FIRST_DAY = "commission", date(2025, 1, 1)
@@ -29,6 +29,17 @@ async def post_many(database, name, count, seconds_apart):
             start_of_day(FIRST_DAY),
             timedelta(seconds=seconds_apart),
         )
+
+
+async def test_a_whole_statement_adds_up_though_entries_arrive_while_it_is_read(database):
+    await post_many(database, "before", 1100, 1)
+    lines = []
+    async for line in whole_statement(database, ACCOUNT, Period()):
+        lines.append(line)
+        if len(lines) == 5:
+            await post_many(database, "meanwhile", 3, 400)
+    assert len(lines) == 1100
+    assert lines[-1].balance_paise == sum(line.credit_paise for line in lines)
 
 
 async def catch_up(database, final_through="SELECT max(id) FROM journals"):

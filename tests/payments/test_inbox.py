@@ -47,6 +47,43 @@ async def test_an_event_is_stored_once_whatever_its_unsigned_id(solo):
     assert await solo.sql("SELECT id FROM inbox ORDER BY id") == stored
 
 
+async def test_a_repeat_of_a_failure_does_not_undo_the_refund_that_was_paid_since(open_market):
+    market = await open_market(only="razorpay")
+    payment = await market.paid()
+    await market.control("refunds/mode", provider="razorpay", outcome="pending")
+    refund = await market.reload(await market.refund(payment, 40_00))
+    event = await market.razorpay_event(payment, "refund.failed")
+    failed = {"id": refund["provider_refund_id"], "amount": 40_00, "currency": "INR", "status": "failed"}
+    event["payload"]["refund"] = {"entity": failed | {"payment_id": payment["provider_payment_id"]}}
+    await market.webhook("razorpay", json.dumps(event).encode())
+    await market.control("refunds/settle", reference=payment["id"], outcome="success")
+    await market.wait(2 * HOUR)
+    assert (await market.reload(refund))["status"] == "SUCCEEDED"
+
+    before = await market.table_hashes()
+    assert (await market.webhook("razorpay", json.dumps(event).encode())).status == 200
+    await market.wait()
+    assert await market.table_hashes() == before
+
+
+async def test_what_tells_a_repeat_gives_away_nothing_of_the_buyers_contacts(market):
+    _, event = await captured_without_webhook(market)
+    for phone in ("+919000000001", "+919000000002"):
+        event["payload"]["payment"]["entity"]["contact"] = phone
+        await market.webhook("razorpay", json.dumps(event).encode())
+    assert len(await market.stored_webhooks()) == 1
+
+
+async def test_a_queued_webhook_that_cannot_be_decrypted_becomes_a_case(market, monkeypatch):
+    monkeypatch.setattr(inbox.log, "exception", lambda *_, **__: None)
+    await market.webhook("razorpay", b'{"event": "invoice.paid"}')
+    await market.sql("UPDATE inbox SET ciphertext = sha256(ciphertext), is_redacted = false")
+    await market.queue_webhooks_as_unread(market.now())
+    await market.wait(2 * HOUR)
+    assert await market.case_kinds() == ["message_not_handled"]
+    assert await market.sql("TABLE inbox_queue") == []
+
+
 async def test_a_retry_that_runs_into_the_next_week_is_stored_once(market):
     today = day_of(market.now())
     monday = start_of_day(today + timedelta(days=14 - today.weekday()))

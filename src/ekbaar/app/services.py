@@ -13,7 +13,7 @@ from ekbaar.backoffice.approvals.actions import Actions
 from ekbaar.backoffice.approvals.bank_files import BankFileActions
 from ekbaar.backoffice.approvals.service import Approvals
 from ekbaar.backoffice.audit.nightly import NightlyAudit
-from ekbaar.backoffice.audit.sealing import Sealer, final_through
+from ekbaar.backoffice.audit.sealing import Sealer
 from ekbaar.backoffice.opening_balances.service import OpeningBalanceService
 from ekbaar.backoffice.recon.confirming import Confirmer
 from ekbaar.backoffice.recon.importing.bank_responses import BankResponses
@@ -55,6 +55,7 @@ from ekbaar.infra.jobs.queues import Scheduler
 from ekbaar.ledger.balances import balance_compaction_task
 from ekbaar.ledger.checkpoints import checkpoint_task
 from ekbaar.ledger.running_balances import running_balance_task
+from ekbaar.ledger.watermarks import final_through
 from ekbaar.payments.attempts import Attempts
 from ekbaar.payments.checkouts import Checkouts
 from ekbaar.payments.customers import Customers

@@ -27,11 +27,7 @@ def balances_at_sql(instant: str) -> str:
 
     It works back from the next locked month's closing balances, or else from the present ones.
     """
-    next_lock = f"""
-        FROM month_locks WHERE ends_at >= {instant}
-            AND (SELECT true FROM closing_balances WHERE month_id = id ORDER BY account LIMIT 1)
-        ORDER BY id LIMIT 1
-    """
+    next_lock = f"FROM month_locks WHERE ends_at >= {instant} ORDER BY id LIMIT 1"
     return f"""(
         SELECT account, amount_paise FROM closing_balances WHERE month_id = (SELECT id {next_lock})
         UNION ALL SELECT account, amount_paise FROM {BALANCE_CACHE} AS cache WHERE (SELECT id {next_lock}) IS NULL
@@ -40,16 +36,10 @@ def balances_at_sql(instant: str) -> str:
     )"""
 
 
-_STORE_CLOSING_BALANCES = f"""
-    INSERT INTO closing_balances SELECT $1, account, sum(amount_paise) FROM {balances_at_sql("$2")} AS closing
-    GROUP BY account HAVING sum(amount_paise) <> 0
-"""
-
-
 async def lock_month(
     connection: Connection, month: date, now: datetime, loose_ends: Sequence[str], despite: str | None
 ) -> MonthLock:
-    """It locks every earlier month too, and cannot be undone."""
+    """It locks every earlier month too, and cannot be undone. The trigger `with_closing_balances` stores those."""
     lock = MonthLock(
         id=f"{month:%Y-%m}",
         ends_at=start_of_day(next_month(month)),
@@ -59,7 +49,7 @@ async def lock_month(
     )
     await advisory_lock(connection, "months")
     await _LOCKS.insert(connection, [lock])
-    await connection.execute(_STORE_CLOSING_BALANCES, lock.id, lock.ends_at)
+
     (stored,) = await _LOCKS.select(connection, "WHERE id = $1", lock.id)
     return stored
 

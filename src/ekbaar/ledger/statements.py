@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 from datetime import UTC, date, datetime
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ekbaar.core.clock import end_of_day, start_of_day
 from ekbaar.core.errors import Invalid
@@ -15,6 +16,7 @@ from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.ledger.accounts import nature_of, require_account
 from ekbaar.ledger.positions import JOURNAL_GROUP, Position
 from ekbaar.ledger.running_balances import balance_at_sql
+from ekbaar.ledger.watermarks import COMMITTED_JOURNAL_IDS
 
 _FIRST_DAY = date(2000, 1, 1)
 _LAST_DAY = date(2999, 12, 31)
@@ -128,14 +130,20 @@ async def statement_page(
 
 
 async def whole_statement(database: Database, account: str, period: Period) -> AsyncIterator[StatementLine]:
-    """A page to a transaction, so that a slow reader holds no snapshot open."""
-    cursor: str | None = ""
-    while cursor is not None:
-        async with database.snapshot_by_key() as connection:
-            page = await statement_page(connection, account, period, cursor or None, _BATCH_ROWS)
+    """As it stood when it began. It reads a page to a transaction, so that a slow reader holds no snapshot open."""
+    async with database.snapshot_by_key() as connection:
+        page = await statement_page(connection, account, period, None, _BATCH_ROWS)
+        committed = await connection.fetchval(f"SELECT {COMMITTED_JOURNAL_IDS}")
+        balance_paise = await balance_before(connection, account, _bounds(period)[0])
+    while True:
         for line in page.items:
-            yield line
-        cursor = page.next_cursor
+            if any((ids.lower or 0) <= line.journal_id < ids.upper for ids in committed):
+                balance_paise += nature_of(account).normal_balance(line.debit_paise - line.credit_paise)
+                yield replace(line, balance_paise=balance_paise)
+        if page.next_cursor is None:
+            return
+        async with database.snapshot_by_key() as connection:
+            page = await statement_page(connection, account, period, page.next_cursor, _BATCH_ROWS)
 
 
 def _bounds(period: Period) -> tuple[datetime, datetime]:

@@ -69,7 +69,8 @@ def _apply_and_save(change: CheckoutChange, attempt: Payment, update: OrderUpdat
         check_schedule.request_full_check(change, attempt)
     elif not results.apply_webhook(change, attempt, ReceivedUpdate(update)):
         return False
-    change.also_write(store.save, message.applied_to(change.checkout.id, is_erased=change.checkout.is_erased))
+    row = message.applied_to(change.checkout.id, without_contacts=change.checkout.is_erased)
+    change.also_write(store.save, row)
     return True
 
 

@@ -106,7 +106,7 @@ class PayoutSender:
         await self._unit_of_work.apply(
             found[0].id, results.apply_webhook, update, is_trusted=message.is_trusted
         )
-        return Applied(found[0].id)
+        return Applied(found[0].id, is_about_buyer=found[0].refund_id is not None)
 
     async def _alarm_if_not_issued(self, provider: str, reference: str) -> None:
         """A payout is committed before it is sent, so a webhook for an id not yet issued proves that data was lost."""

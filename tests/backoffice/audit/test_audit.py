@@ -39,6 +39,8 @@ async def test_the_audit_names_each_kind_of_damage(market):
         "UPDATE refund_attempts SET amount_paise = 1": "in buyer_payable, not",
         "UPDATE seller_orders SET seller_id = 'wool'": "in seller_held:wool, not",
         "DELETE FROM events": "said so 0 times",
+        "DELETE FROM journal_keys WHERE key ^@ 'fees'": "could be booked again",
+        "UPDATE journal_keys SET key = 'another' WHERE key ^@ 'fees'": "could be booked again",
         """
         DROP INDEX one_success_per_checkout;
         UPDATE payments SET status = 'SUCCEEDED', surplus_reason = NULL
@@ -73,8 +75,15 @@ async def test_each_invariant_of_tax_and_payouts_can_fail(open_market):
         "UPDATE tax_totals SET pan_key = 'another' WHERE seller_id = 'wool'": "does not equal its postings",
         "UPDATE tax_totals SET due_paise = waivable_paise, waivable_paise = due_paise": "does not equal its postings",
         "DELETE FROM tax_totals; UPDATE counted_deductions SET checksum = 0": "does not equal its postings",
-        "DELETE FROM tax_totals; DELETE FROM counted_deductions": "will never be in its tax totals",
-        "DELETE FROM uncounted_deductions": "will never be in its tax totals",
+        "DELETE FROM tax_totals; DELETE FROM counted_deductions": "counts 0 times in its tax totals",
+        "DELETE FROM uncounted_deductions": "counts 0 times in its tax totals",
+        """
+        WITH hidden AS (DELETE FROM uncounted_deductions RETURNING ids)
+        INSERT INTO counted_deductions (ids, checksum) SELECT ids, 0 FROM hidden
+        """: "counts 0 times in its tax totals",
+        """
+        INSERT INTO uncounted_deductions SELECT DISTINCT lower(ids), 1, ids FROM counted_deductions
+        """: "counts 2 times in its tax totals",
         "UPDATE payouts SET status = 'RETURNED'": "in seller_payable:silks, not 0",
         "DELETE FROM journals WHERE kind = 'payout_fee'": "has 0 in gst_input, not 36",
         "UPDATE bank_accounts SET hold_until = 'infinity'": "went to ban_",
@@ -114,6 +123,8 @@ async def test_the_database_enforces_the_payment_rules_too(market):
         SELECT 'x', checkout_id, id, provider, 'PENDING', 9001, 'shop', 'sale', 0, now()
         FROM payments WHERE status = 'SUCCEEDED'
         """,
+        "INSERT INTO deductions (checkout_id, number, day, is_waivable, is_late, kind, cause_id) "
+        "SELECT checkout_id, number, day, false, false, kind, cause_id FROM deductions",
         "INSERT INTO reversals SELECT checkout_id, 9, id, 'x', 9001, 0, 0, 0 FROM seller_orders",
         "INSERT INTO reversals SELECT checkout_id, 9, id, 'x', 0, 0, 0, 8101 FROM seller_orders",
         "INSERT INTO events (id, type, checkout_id, created_at, key, body) "

@@ -8,10 +8,13 @@ import pytest
 from ekbaar.backoffice.audit import tasks
 from ekbaar.backoffice.audit.run import audit, audit_incrementally
 from ekbaar.backoffice.audit.sealing import Sealer
+from ekbaar.core.clock import day_of
 from ekbaar.core.runtime import Runtime
 from ekbaar.infra.db.pool import open_database
 from ekbaar.infra.db.roles import service_url
+from ekbaar.ledger.balances import rebuild_cache
 from ekbaar.ledger.journals import Journal, credit, debit, post
+from ekbaar.ledger.months import lock_month
 from tests.backoffice.audit.faults import OneTransaction, faults_in
 
 # Rows and index entries of the tables that grow with each payment.
@@ -61,6 +64,44 @@ async def sealed_journals(service, keys):
 async def as_superuser(database, statement):
     async with database.transaction() as connection:
         await connection.execute(f"SET LOCAL session_replication_role = replica; {statement}")
+
+
+async def test_closing_balances_come_from_the_entries_and_are_audited(database, service):
+    await sealed_journals(service, ["a", "b"])
+    await service.execute("INSERT INTO balance_changes VALUES ('commission', -7)")
+    async with service.transaction() as connection:
+        await lock_month(connection, day_of(Runtime().now()).replace(day=1), Runtime().now(), [], None)
+    await rebuild_cache(service)
+    await Sealer(service, Runtime()).seal()
+    closing = "SELECT account, amount_paise FROM closing_balances ORDER BY 1"
+    assert await service.fetch(closing) == [("commission", -1000), ("promotions", 1000)]
+    assert faults_in(await audit(service)) == []
+
+    with pytest.raises(asyncpg.InsufficientPrivilegeError):
+        await service.execute("INSERT INTO closing_balances SELECT id, 'rounding', 1 FROM month_locks")
+    await as_superuser(database, "UPDATE closing_balances SET amount_paise = amount_paise / 2")
+    assert "commission closed" in " ".join(faults_in(await audit(service)))
+    await as_superuser(database, "DELETE FROM closing_balances WHERE account = 'commission'")
+    assert "sum to 500" in " ".join(faults_in(await audit(service)))
+
+
+async def test_a_new_payout_with_no_journal_is_found_the_next_night(market, service):
+    await market.add_bank_account("silks")
+    await sealed_journals(service, ["x", "y", "z"])
+    assert await nightly(service) == []
+    await market.sql(
+        """
+        INSERT INTO payouts (
+            id, run_id, seller_id, bank_account_id, provider, paid_from, amount_paise, rail, status,
+            fee_paise, fee_gst_paise, fee_journals, errors, created_at, changed_at
+        )
+        SELECT 'xa', (SELECT min(id) FROM payout_runs), seller_id, id, 'razorpay', 'main', 100, 'IMPS', 'PENDING',
+               0, 0, 0, 0, now(), now()
+        FROM bank_accounts
+        """
+    )
+    assert "payout xa has 0 in seller_payable:silks, not 100" in await nightly(service)
+    await as_superuser(market.database, "DELETE FROM payouts")
 
 
 async def test_it_reads_no_more_with_ten_times_the_history(market, service):

@@ -146,6 +146,19 @@ async def test_a_migration_does_not_begin_with_another_key_or_over_an_altered_gu
     await require_current_schema(database)
 
 
+async def test_a_migration_does_not_begin_without_keys_if_there_is_anything_to_encrypt(database, later):
+    await database.execute(
+        "INSERT INTO inbox (received_at, week, tries, is_redacted, id, channel, digest, ciphertext) "
+        "VALUES (now(), now(), 0, true, '', '', '', '')"
+    )
+    later.add("9000_notes/1.sql", NOTES)
+    later.add("9000_notes/2.backfill.py", ENCRYPT)
+
+    with pytest.raises(SetupError, match="same EKBAAR_ENCRYPTION_KEYS"):
+        await later.run(migrate, database, keys=[])
+    await require_current_schema(database)
+
+
 async def test_payments_go_on_during_an_online_migration_that_waits_for_a_lock_and_is_killed(
     market, database, database_url, later, tmp_path
 ):

@@ -104,6 +104,12 @@ async def test_partitions_are_made_a_week_ahead_and_begin_at_midnight_in_india(r
     assert [tuple(row) for row in await roles.owner.fetch(settings)] == [(["fillfactor=70"], 0)]
 
 
+async def test_a_table_that_is_never_pruned_gains_few_partitions(roles):
+    for week in range(5 * 52):
+        await make(roles, START + week * WEEK)
+    assert 26 < len(await ends(roles, "notes")) < 50
+
+
 async def test_no_row_is_refused_or_lost_while_no_worker_runs(roles):
     await make(roles, START)
     times = [START - 500 * WEEK, START + 3 * WEEK, START + 5 * WEEK]

@@ -2,8 +2,18 @@
 
 from ekbaar.backoffice.audit.entry_sums import ENTRY_SUMS
 from ekbaar.backoffice.audit.invariant import Invariant
-from ekbaar.backoffice.audit.subjects import ACCOUNTS, JOURNALS, RUNNING_BALANCES, WHOLE
+from ekbaar.backoffice.audit.subjects import (
+    ACCOUNTS,
+    CLOSING_BALANCES,
+    JOURNALS,
+    MONTH_LOCKS,
+    RUNNING_BALANCES,
+    WHOLE,
+)
 from ekbaar.ledger import running_balances
+from ekbaar.ledger.positions import Position
+
+_CLOSED_AS_BOOKED = "Every locked month's closing balances equal its entries"
 
 INVARIANTS = [
     Invariant(
@@ -19,6 +29,17 @@ INVARIANTS = [
             UNION ALL SELECT journal_id, NULL, NULL, amount_paise FROM entries WHERE {JOURNALS.in_part("journal_id")}
         ) AS each_side
         GROUP BY id HAVING count(paise) IS DISTINCT FROM sum(line_count) OR sum(paise) <> 0
+        """,
+    ),
+    Invariant(
+        "Every journal's key is taken, so that it is booked once",
+        JOURNALS,
+        f"""
+        SELECT DISTINCT format('journal #%s is not listed under its key, and could be booked again', id) FROM (
+            SELECT id, key, posted_at FROM journals WHERE {JOURNALS.in_part("id")}
+            UNION ALL SELECT journal_id, key, posted_at FROM journal_keys WHERE {JOURNALS.in_part("journal_id")}
+        ) AS each_side
+        GROUP BY id, key, posted_at HAVING count(*) <> 2
         """,
     ),
     Invariant(
@@ -50,5 +71,24 @@ INVARIANTS = [
         "Every stored running balance equals its entries",
         RUNNING_BALANCES,
         f"{running_balances.FAULTS} AND {RUNNING_BALANCES.in_part('own.journal_id')}",
+    ),
+    Invariant(
+        _CLOSED_AS_BOOKED,
+        CLOSING_BALANCES,
+        f"""
+        SELECT format('%s closed %s at %s, and its entries do not', account, month_id, amount_paise) FROM (
+            SELECT *, (SELECT ends_at FROM month_locks WHERE id = month_id) AS ends_at FROM closing_balances
+            WHERE {CLOSING_BALANCES.in_part(CLOSING_BALANCES.key)} OFFSET 0
+        ) AS closing
+        WHERE amount_paise <> {running_balances.balance_at_sql("closing.account", Position("closing.ends_at", "0", "0"))}
+        """,
+    ),
+    Invariant(
+        _CLOSED_AS_BOOKED,
+        MONTH_LOCKS,
+        f"""
+        SELECT format('the closing balances of %s sum to %s', month_id, sum(amount_paise)) FROM closing_balances
+        WHERE {MONTH_LOCKS.in_part("month_id")} GROUP BY month_id HAVING sum(amount_paise) <> 0
+        """,
     ),
 ]

@@ -25,6 +25,7 @@ from ekbaar.backoffice.audit.chain import (
 from ekbaar.core.runtime import Runtime
 from ekbaar.infra.db.pool import Connection, Database, advisory_lock
 from ekbaar.infra.jobs.definitions import PeriodicTask
+from ekbaar.ledger.watermarks import final_through
 
 log = structlog.get_logger()
 
@@ -38,12 +39,6 @@ def _last_id(subject: SealedTable) -> str:
     """Among ids that the sequence has issued: a forged high id must not make every real one look late."""
     drawn = f"(SELECT pg_sequence_last_value('{subject.table}_id_seq'))"
     return f"(SELECT coalesce(max(id), 0) FROM {subject.table} WHERE id <= {drawn})"
-
-
-def final_through(table: str) -> str:
-    """SQL for the id up to which no more of the table's rows can commit."""
-    last = f"SELECT final_through FROM seals WHERE subject = '{table}' ORDER BY number DESC LIMIT 1"
-    return f"coalesce(({last}), 0)"
 
 
 _HAS_WORK = "SELECT " + ", ".join(

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ekbaar.backoffice.audit.sealing import final_through
 from ekbaar.infra.db.pool import Connection
+from ekbaar.ledger.watermarks import final_through
 
 
 class Part(Struct, frozen=True, omit_defaults=True):
@@ -123,6 +123,10 @@ RUNNING_BALANCES = Subject(
     rows_at_once=100,  # each stands for about 500 entries
     final_key="SELECT counted_through FROM running_balances_progress",
 )
+MONTH_LOCKS = Subject(name="locked months", rows="month_locks", rows_at_once=1)
+CLOSING_BALANCES = Subject(
+    name="closing balances", rows="closing_balances", key="(month_id || ' ' || account)", rows_at_once=500
+)
 
 # These two grow with the number of sellers, and not with history. They rely on `entry_sums.py`.
 ACCOUNTS = Subject(
@@ -144,6 +148,18 @@ _SIGNS_OF_CHANGE = (
             (
                 CHECKOUTS,
                 "SELECT checkout_id FROM events WHERE id = event_id AND created_at = new.created_at LIMIT 1",
+            ),
+        ),
+    ),
+    Subject(
+        name="new payouts",
+        rows="payouts",
+        key="serial",
+        key_type="bigint",
+        changes=(
+            (
+                CAUSES,
+                "SELECT id WHERE NOT EXISTS (SELECT FROM journal_keys WHERE key = 'payout_sent:' || id)",
             ),
         ),
     ),
@@ -182,7 +198,7 @@ SUBJECTS = {
     each.name: each
     for each in (
         *(JOURNALS, TRAIL, SEALS, RUNNING_BALANCES, CHECKOUTS, CAUSES, BATCHES, BANK_FILES, BANK_DAYS),
-        *(TAX_COUNTS, TAX_MONTHS),
+        *(TAX_COUNTS, TAX_MONTHS, MONTH_LOCKS, CLOSING_BALANCES),
         *_SIGNS_OF_CHANGE,
         *(ACCOUNTS, WHOLE),
     )

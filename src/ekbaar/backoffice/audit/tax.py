@@ -26,16 +26,29 @@ _TRUE_UPS = f"""
 _TOTALS_EQUAL_POSTINGS = "Each seller's tax totals equal its postings"
 
 
-def _uncounted(condition: str) -> str:
+def _not_counted_once(condition: str) -> str:
+    """Each must either wait to be counted, or be in one count for its own month."""
     return f"""
-        WITH found AS MATERIALIZED (SELECT id, cause_id FROM deductions WHERE {condition}),
-        span AS (SELECT int8range(min(id), max(id), '[]') AS ids FROM found HAVING count(*) > 0)
-        SELECT format('a deduction of %s will never be in its tax totals', cause_id) FROM found WHERE NOT id <@ (
-            SELECT coalesce(range_agg(ids), '{{}}') FROM (
-                SELECT ids FROM uncounted_deductions WHERE ids && (TABLE span)
-                UNION ALL SELECT ids FROM counted_deductions WHERE ids && (TABLE span)
-            ) AS listed
+        WITH found AS MATERIALIZED (
+            SELECT id, cause_id, date_trunc('month', day::timestamp)::date AS month FROM deductions
+            WHERE {condition} AND seller_id IS NOT NULL
+        ), wanted AS MATERIALIZED (
+            SELECT range_agg(int8range(id, id + 1)) AS ids FROM found
+        ), lists AS (
+            SELECT ids, 'infinity'::date AS month FROM uncounted_deductions WHERE ids && (TABLE wanted)
+            UNION ALL SELECT ids, month FROM counted_deductions WHERE ids && (TABLE wanted)
         )
+        SELECT format('a deduction of %s counts %s times in its tax totals', cause_id, times) FROM (
+            SELECT min(cause_id) AS cause_id,
+                   count(*) FILTER (WHERE listed_for = 'infinity')
+                   + cardinality(array_positions(array_agg(listed_for), min(month))) AS times
+            FROM (
+                SELECT id, cause_id, month, NULL AS listed_for FROM found
+                UNION ALL
+                SELECT generate_series(lower(run), upper(run) - 1), NULL, NULL, month
+                FROM lists, unnest(ids * (TABLE wanted)) AS run
+            ) AS each_side GROUP BY id
+        ) AS counted WHERE times <> 1
     """
 
 
@@ -90,8 +103,8 @@ INVARIANTS = [
         same_amounts("true-up", _TRUE_UPS, "cause_id", f"{_OF_CAUSES} AND kind = 'tax_true_up'"),
     ),
     # In three steps, through the checksums in `counted_deductions`, so that no statement reads a whole month's sales.
-    Invariant(_TOTALS_EQUAL_POSTINGS, CHECKOUTS, _uncounted(_IN_PART)),
-    Invariant(_TOTALS_EQUAL_POSTINGS, CAUSES, _uncounted(_OF_CAUSES)),
+    Invariant(_TOTALS_EQUAL_POSTINGS, CHECKOUTS, _not_counted_once(_IN_PART)),
+    Invariant(_TOTALS_EQUAL_POSTINGS, CAUSES, _not_counted_once(_OF_CAUSES)),
     Invariant(
         _TOTALS_EQUAL_POSTINGS,
         TAX_COUNTS,

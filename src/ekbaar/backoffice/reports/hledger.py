@@ -10,11 +10,11 @@ from datetime import date
 from tempfile import TemporaryFile
 from urllib.parse import quote
 
-from ekbaar.backoffice.audit.sealing import final_through
 from ekbaar.backoffice.reports.model import BATCH_ROWS, ReportContext
 from ekbaar.core.money import rupees_from_paise
 from ekbaar.ledger.accounts import Nature, nature_of
 from ekbaar.ledger.balances import BALANCE_CACHE
+from ekbaar.ledger.watermarks import COMMITTED_JOURNAL_IDS
 
 _TYPES = {
     Nature.ASSET: "A",
@@ -24,13 +24,7 @@ _TYPES = {
     Nature.EXPENSE: "X",
 }
 _BALANCES = f"SELECT account, sum(amount_paise)::bigint FROM {BALANCE_CACHE} AS cache GROUP BY 1 ORDER BY 1"
-# Journals commit out of the order of their ids, so the last few are listed.
-_COUNTED_IDS = f"""
-    SELECT (int8multirange(int8range(NULL, final, '(]')) + coalesce(
-        (SELECT range_agg(int8range(id, id + 1)) FROM journals WHERE id > final), '{{}}'
-    ))::text
-    FROM (SELECT {final_through("journals")} AS final) AS sealed
-"""
+_COUNTED_IDS = f"SELECT {COMMITTED_JOURNAL_IDS}::text"
 _JOURNALS = f"""
     SELECT id, ist_day(posted_at), ist_day(occurred_at), key, kind, checkout_id, reference, ARRAY(
         SELECT (account, amount_paise) FROM entries

@@ -59,6 +59,7 @@ _QUERIES_FOR_A_SECRET = """
     WHERE relnamespace = current_schema()::regnamespace AND relkind IN ('r', 'p') AND NOT relispartition
         AND attname ~ '^(sealed|encrypted)_' AND atttypid = 'text'::regtype
 """
+_HAS_DATA_TO_ENCRYPT = "SELECT EXISTS (TABLE checkouts) OR EXISTS (TABLE inbox)"
 _NEEDS_KEYS = (
     "This upgrade encrypts stored data, so it needs the service's keys. "
     "Run `ekbaar migrate` with the same EKBAAR_ENCRYPTION_KEYS as the service."
@@ -146,6 +147,8 @@ class _Run:
         return _migrations(state.pending)
 
     async def _require_keys(self, connection: Connection) -> None:
+        if not self.keys and await connection.fetchval(_HAS_DATA_TO_ENCRYPT):
+            raise SetupError(_NEEDS_KEYS)
         for (query,) in await connection.fetch(_QUERIES_FOR_A_SECRET):
             secret = await connection.fetchval(query)
             if secret and not (self.keys and can_decrypt(Vault(self.keys), secret)):

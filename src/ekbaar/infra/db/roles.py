@@ -27,7 +27,7 @@ _GRANTS = """
         ), '')
         || string_agg(format('GRANT %s ON %s TO %I', CASE
             WHEN relkind = 'v' OR relname IN (
-                'migrations', 'guards', 'partitioned_tables', 'trail',
+                'migrations', 'guards', 'partitioned_tables', 'trail', 'closing_balances',
                 'journal_keys', 'checkpoints', 'entries_after_checkpoint', 'entry_sums', 'entry_sums_progress'
             ) THEN 'SELECT'
             WHEN EXISTS (SELECT FROM pg_trigger WHERE tgrelid = pg_class.oid AND tgname = 'append_only')
@@ -42,7 +42,7 @@ _GRANTS = """
 _FIRST_EXCESS_PRIVILEGE = """
     WITH protected AS (
         SELECT unnest('{
-            journals, entries, journal_keys, trail, seals, guards, partitioned_tables,
+            journals, entries, journal_keys, trail, seals, guards, partitioned_tables, closing_balances,
             checkpoints, entries_after_checkpoint, entry_sums, entry_sums_progress
         }'::regclass[]) AS oid
     )

@@ -44,15 +44,16 @@ class Message:
         if not self.is_queued:
             raise Deferred("it is left to a worker")
 
-    def applied_to(self, subject_id: str, *, is_erased: bool = False) -> MessageRow:
+    def applied_to(self, subject_id: str, *, without_contacts: bool) -> MessageRow:
         outcome = "applied" if self.is_trusted else "too old: checked"
         row = replace(self.row, outcome=outcome, subject_id=subject_id)
-        return redacted(self.vault, row) if is_erased else row
+        return redacted(self.vault, row) if without_contacts else row
 
 
 class Applied(Struct, frozen=True):
     subject_id: str  # the checkout, payout or settlement that it was about
     is_saved: bool = False  # by `store.save`, in the transaction that applied it
+    is_about_buyer: bool = False  # though its subject is no checkout, so that an erasure would miss it
 
 
 @dataclass(frozen=True, slots=True)

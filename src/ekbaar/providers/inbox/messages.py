@@ -57,7 +57,8 @@ def new_row(
         id=message_id,
         week=day - timedelta(days=day.weekday()),
         channel=channel,
-        digest=vault.hash(channel.encode() + verified.body),
+        # It outlives an erasure, so a guess at the contacts must not be testable against it.
+        digest=vault.hash(channel.encode() + redact_contacts(verified.body)),
         event_id=verified.event_id,
         event_type=event_type[1].decode() if event_type else None,
         signed_at=verified.signed_at,

@@ -9,12 +9,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
 from enum import StrEnum
+from functools import partial
 
 import structlog
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ekbaar.core.errors import NotFound, Unavailable
+from ekbaar.core.errors import NotFound, SetupError, Unavailable
 from ekbaar.core.runtime import Runtime
 from ekbaar.core.tracing import trace
 from ekbaar.core.vault import Vault
@@ -97,6 +98,7 @@ class Inbox:
         )
         self._channels = channels
         self._applying = 0
+        self._repeats = Batcher(partial(store.are_repeats, database))
         self._arrivals = Batcher(self._store_arrivals)
         self._tries = Batcher(self._record_tries)
 
@@ -111,7 +113,9 @@ class Inbox:
             self._applying += 1
             try:
                 async with asyncio.timeout(_APPLY_AT_ONCE_SECONDS):
-                    unsaved = await self._apply(Message(row, verified.body, self._vault))
+                    # Applied again, an old failure could undo the success that has come since.
+                    if not await self._repeats.submit(row):
+                        unsaved = await self._apply(Message(row, verified.body, self._vault))
             except (Deferred, WebhookParseError, DatabaseBusy, TimeoutError):
                 pass
             except Unavailable:
@@ -168,11 +172,15 @@ class Inbox:
         applied = await self._channels[message.row.channel].apply(message)
         if applied is None:
             return self._not_applied(message.row, "ignored")
-        return None if applied.is_saved else message.applied_to(applied.subject_id)
+        if applied.is_saved:
+            return None
+        return message.applied_to(applied.subject_id, without_contacts=applied.is_about_buyer)
 
     def _not_applied(self, row: MessageRow, outcome: str) -> MessageRow:
         """An erasure finds messages by their checkout, so one that ends without a subject keeps no contacts."""
-        return replace(row if row.subject_id else redacted(self._vault, row), outcome=outcome)
+        with suppress(SetupError):  # It cannot be decrypted.
+            row = row if row.subject_id else redacted(self._vault, row)
+        return replace(row, outcome=outcome)
 
     async def _claim(self, at_most: int) -> list[MessageRow]:
         tries = {row["id"]: row["tries"] for row in await self._queue.claim(at_most)}
@@ -180,8 +188,8 @@ class Inbox:
         return sorted((replace(row, tries=tries[row.id]) for row in rows), key=lambda row: row.id)
 
     async def _handle(self, row: MessageRow) -> None:
-        message = Message(row, content_of(self._vault, row).body, self._vault)
         try:
+            message = Message(row, content_of(self._vault, row).body, self._vault)
             outcome = self._done(row, await self._apply(message))
         except WebhookParseError as error:
             outcome = self._give_up(row, str(error))

@@ -27,6 +27,9 @@ _INSERT = f"""
     WHERE NOT EXISTS (SELECT FROM inbox WHERE week = (SELECT $14::date) AND digest = given.digest OFFSET 0)
     ON CONFLICT DO NOTHING
 """
+_REPEATS = """
+    SELECT digest FROM inbox WHERE week = ANY(ARRAY[$2::date, $2::date - 7]) AND digest = ANY((SELECT $1::bytea[])::bytea[])
+"""
 # The row may have been redacted since it was read, which must not be undone.
 _UPDATE = f"""
     {_INSERT_GIVEN}
@@ -61,6 +64,12 @@ async def save(connection: Connection, rows: list[MessageRow]) -> None:
         last_week = max(each.week for each in fresh) - timedelta(weeks=1)
         await connection.execute(_INSERT, *_as_arrays(fresh), last_week)
     await _update(connection, [each for each in rows if each.tries])
+
+
+async def are_repeats(database: Database, rows: list[MessageRow]) -> list[bool]:
+    stored = await database.fetch(_REPEATS, [each.digest for each in rows], max(each.week for each in rows))
+    digests = {digest for (digest,) in stored}
+    return [each.digest in digests for each in rows]
 
 
 async def enqueue(connection: Connection, ids: list[str]) -> None:

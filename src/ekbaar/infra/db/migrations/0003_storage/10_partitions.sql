@@ -98,6 +98,7 @@ BEGIN
 END $$;
 
 -- Ends the last partition with the period that holds `today`, or with the one that holds its rows, and adds a new last.
+-- A statement locks every partition, so a table that has kept half a year of weeks goes on in quarters.
 CREATE PROCEDURE split_last_partition(policy partitioned_tables, last partitions, today date) LANGUAGE plpgsql AS $$
 DECLARE
     split_on date := end_of_period(policy.period, greatest(last.starts_on, today));
@@ -108,6 +109,9 @@ DECLARE
     later regclass;
     later_name text;
 BEGIN
+    IF policy.period = 'week' AND (SELECT count(*) FROM partitions WHERE parent = policy.parent) > 26 THEN
+        split_on := split_on + 12 * 7;
+    END IF;
     EXECUTE format(
         'SELECT day_of_bound(min(%1$I)::text), day_of_bound(max(%1$I)::text) FROM %2$s',
         policy.key_column, last.partition

@@ -40,7 +40,8 @@ CREATE TABLE deductions (
         AND num_nulls(tds_base_paise, tds_paise, tds_due_paise) IN (0, 3)
     )
 ) PARTITION BY RANGE (day);
-CREATE INDEX deductions_by_checkout ON deductions (checkout_id) WHERE checkout_id IS NOT NULL;
+-- Rule: a sale's or a refund's deduction is stored once.
+CREATE UNIQUE INDEX deductions_by_checkout ON deductions (checkout_id, number, day) WHERE checkout_id IS NOT NULL;
 -- Rule: a true-up, or the opening balances, are booked once.
 CREATE UNIQUE INDEX deductions_by_cause ON deductions (cause_id, seller_id, number, day) WHERE checkout_id IS NULL;
 CREATE INDEX deductions_by_age ON deductions USING brin (day, id) WITH (autosummarize = on);

@@ -89,4 +89,21 @@ BEGIN
     DELETE FROM entry_sums WHERE generation > in_use;
 END $$;
 
-REVOKE ALL ON FUNCTION advance_entry_sums, restart_recount FROM PUBLIC;
+-- Closing balances never change, so they come from the entries, and not from a cache that the service can write.
+CREATE FUNCTION store_closing_balances() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER AS $$
+BEGIN
+    INSERT INTO closing_balances
+    SELECT NEW.id, account, sum(paise) FROM (
+        SELECT account, paise FROM entry_sums WHERE generation = (SELECT generation FROM entry_sums_progress)
+        UNION ALL
+        SELECT account COLLATE "C", paise
+        FROM sum_entries((SELECT counted_through FROM entry_sums_progress), 9223372036854775807)
+        UNION ALL
+        SELECT account, -amount_paise FROM entries WHERE posted_at >= NEW.ends_at
+    ) AS parts GROUP BY account HAVING sum(paise) <> 0;
+    RETURN NULL;
+END $$;
+CREATE TRIGGER with_closing_balances AFTER INSERT ON month_locks
+    FOR EACH ROW EXECUTE FUNCTION store_closing_balances();
+
+REVOKE ALL ON FUNCTION advance_entry_sums, restart_recount, store_closing_balances FROM PUBLIC;
