@@ -1,6 +1,7 @@
 """The incremental audit, run as the service's role."""
 
 import asyncio
+from datetime import date
 
 import asyncpg
 import pytest
@@ -8,7 +9,7 @@ import pytest
 from ekbaar.backoffice.audit import tasks
 from ekbaar.backoffice.audit.run import audit, audit_incrementally
 from ekbaar.backoffice.audit.sealing import Sealer
-from ekbaar.core.clock import day_of
+from ekbaar.core.clock import start_of_day
 from ekbaar.core.runtime import Runtime
 from ekbaar.infra.db.pool import open_database
 from ekbaar.infra.db.roles import service_url
@@ -40,8 +41,8 @@ async def nightly(database, recheck_days=90):
     return faults_in(await audit_incrementally(database, recheck_days=recheck_days, runtime=Runtime()))
 
 
-async def post_one(connection, key, checkout_id=None):
-    now, lines = Runtime().now(), (debit("promotions", 500), credit("commission", 500))
+async def post_one(connection, key, checkout_id=None, at=None):
+    now, lines = at or Runtime().now(), (debit("promotions", 500), credit("commission", 500))
     journal = Journal(
         key=key,
         kind="x",
@@ -67,10 +68,11 @@ async def as_superuser(database, statement):
 
 
 async def test_closing_balances_come_from_the_entries_and_are_audited(database, service):
-    await sealed_journals(service, ["a", "b"])
     await service.execute("INSERT INTO balance_changes VALUES ('commission', -7)")
     async with service.transaction() as connection:
-        await lock_month(connection, day_of(Runtime().now()).replace(day=1), Runtime().now(), [], None)
+        for key, day in ("a", date(2025, 4, 1)), ("b", date(2025, 5, 31)), ("c", date(2025, 6, 1)):
+            await post_one(connection, key, at=start_of_day(day))
+        await lock_month(connection, date(2025, 5, 1), Runtime().now(), [], None)
     await rebuild_cache(service)
     await Sealer(service, Runtime()).seal()
     closing = "SELECT account, amount_paise FROM closing_balances ORDER BY 1"

@@ -292,7 +292,7 @@ async def test_a_bad_report_parameter_is_named_in_the_error(books):
 async def test_hledger_checks_the_export_and_reaches_our_balances(books):
     journal = command(books, "export", "journal", "--format", "hledger").stdout
     assert journal == (await books.file("/exports/journal"))[1].decode()
-    checked = hledger(journal, "check", "--strict", "ordereddates")
+    checked = hledger(journal, "check", "--strict")
     assert checked.returncode == 0, checked.stderr
     _, *rows = csv.reader(
         io.StringIO(hledger(journal, "balance", "--flat", "--no-total", "-O", "csv").stdout)

@@ -132,8 +132,8 @@ class _Run:
             # These refuse before the first step, while the old version can still be started again.
             if state.pending and not state.is_new:
                 await require_intact_guards(connection)
-            if any(step.kind is Kind.PYTHON_BACKFILL for step in state.pending):
-                await self._require_keys(connection)
+                if any(step.kind is Kind.PYTHON_BACKFILL for step in state.pending):
+                    await self._require_keys(connection)
         steps = state.pending
         if steps:
             await self.database.execute(_CREATE_TABLE)
