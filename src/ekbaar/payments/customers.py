@@ -34,9 +34,10 @@ class Customer(Struct, frozen=True, kw_only=True):
 
 CUSTOMERS = Table("customers", Customer)
 
-# Not `ORDER BY id LIMIT 1`, for which the planner might walk that index through every buyer.
+# Without the OFFSET, the planner might get the order by walking the primary key through every buyer.
 _FIRST_PROVIDER = """
-    SELECT (array_agg(provider ORDER BY id))[1] FROM customers WHERE buyer_id = $1 AND account_created_at = $2
+    SELECT provider FROM (SELECT * FROM customers WHERE buyer_id = $1 AND account_created_at = $2 OFFSET 0) AS own
+    ORDER BY id LIMIT 1
 """
 
 

@@ -98,8 +98,8 @@ def full_scans(plan, first_columns, parents, table=None, is_limited=False):
     if kind in SCANS and table not in SMALL:
         condition = plan.get("Index Cond", "")
         is_searched = bool(condition) and first_columns[index] in condition
-        if index == "unpublished_events_pkey":
-            is_searched = is_searched or is_limited
+        if index in ("unpublished_events_pkey", "seals_pkey"):
+            is_searched = is_searched or (is_limited and "Filter" not in plan)
         elif index.endswith(("_due", "_unread")):
             is_head = is_limited or "Subplan Name" in plan  # as in EXISTS
             is_searched = is_head or (is_searched and "due_at <" in condition)
