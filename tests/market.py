@@ -233,6 +233,26 @@ class Market:
         """Oldest first."""
         return (await self.get(f"/payouts?{urlencode(filters)}"))["items"][::-1]
 
+    async def every(self, path):
+        """The items of all its pages."""
+        items, cursor = [], ""
+        while cursor is not None:
+            page = await self.get(
+                f"{path}{'&' if '?' in path else '?'}{urlencode({'cursor': cursor} if cursor else {})}"
+            )
+            items, cursor = items + page["items"], page["next_cursor"]
+        return items
+
+    async def set_terms(self, seller_id, **terms):
+        return await self.call_ok("PATCH", f"/sellers/{seller_id}", {"payout_terms": terms})
+
+    async def charge_fee(self, seller_id, amount_paise, kind="logistics", key=None, **more):
+        body = {"kind": kind, "amount_paise": amount_paise, "description": "A pickup", **more}
+        return await self.post(f"/sellers/{seller_id}/fees", body, key=key)
+
+    async def lines_of(self, resource):
+        return (await self.checkout_of(resource))["seller_orders"]
+
     async def seller_balance(self, seller_id):
         """Held, payable, in transit and paid."""
         balance = await self.get(f"/sellers/{seller_id}/balance")

@@ -35,7 +35,11 @@ class RestorableMarket(Market):
             return settings.model_copy(update=kept)
 
         settings = Settings(
-            database_connections=4, reconcile_daily=False, audit_nightly=False, return_window_days=0
+            database_connections=4,
+            reconcile_daily=False,
+            audit_nightly=False,
+            return_window_days=0,
+            payout_terms={"minimum_paise": 0},
         )
         self.database = await self._running.enter_async_context(open_database(self.url))
         self.stack = await self._running.enter_async_context(

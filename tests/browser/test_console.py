@@ -194,7 +194,12 @@ async def test_every_page_fits_a_phone_and_keeps_markup_as_text(trading, browser
     reached = {path or "/" for path in seen.values()}
     reached |= {path.rpartition("/")[0] + "/{id:str}" for path in reached}
     unreached = {each for each in pages - reached if not each.startswith("/bank-files")}  # Those are next.
-    assert unreached == {"/search", "/recon/previews/{id:str}", "/moving-in/template"}
+    assert unreached == {
+        "/search",
+        "/recon/previews/{id:str}",
+        "/moving-in/template",
+        "/spreadsheets/{id:str}",
+    }
 
 
 async def test_the_pages_of_bank_files_fit_a_phone(open_bank, browser):

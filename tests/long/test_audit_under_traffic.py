@@ -60,6 +60,6 @@ async def test_the_audit_raises_no_alarm_under_live_traffic_and_misses_nothing(m
     async with market.database.connection() as connection:
         rename = "SET LOCAL session_replication_role = replica; UPDATE journals SET key = reverse(key)"
         await connection.execute(rename)
-        (changed,) = [each for each in await audit(services.bulk) if each.faults]
+        counts = [each.fault_count for each in await audit(services.bulk) if each.faults]
         await connection.execute(rename)
-    assert changed.fault_count == await count("journals")
+    assert counts == [await count("journals")] * 2  # by its key, and by its seal

@@ -36,6 +36,7 @@ REAL = {
             *("subscriber", "bank_account", "bank_file"),
         )
     },
+    "fee_id": "SELECT id FROM seller_fees",
     "message_id": "SELECT id FROM inbox",
     "rule_id": "SELECT id FROM bank_rules",
     "from_event_id": "SELECT id FROM events",
@@ -106,7 +107,7 @@ async def real_values(market):
 
 
 async def credentials(market, document):
-    """Schemathesis's settings: an admin's key, and an operator's where only that will do."""
+    """Schemathesis's settings: an admin's key, and an operator's or a checkout's token where only that will do."""
     maker, checker = [await market.operator(name, "finance") for name in ("maker", "checker")]
     lines = [f'headers = {{ Authorization = "Bearer {market.addresses.api_key}" }}']
     for path, operations in document["paths"].items():
@@ -114,6 +115,12 @@ async def credentials(market, document):
             if [list(way) for way in operation["security"]] == [["operator"]]:
                 lines += ["[[operations]]", f'include-operation-id = "{operation["operationId"]}"']
                 lines += [f'headers = {{ Authorization = "Bearer {checker if "{" in path else maker}" }}']
+    checkout = (await market.get("/checkouts"))["items"][0]
+    document["paths"]["/v1/checkouts/{checkout_id}/status"]["get"]["parameters"][0]["schema"] = {
+        "enum": [checkout["id"]]
+    }
+    lines += ["[[operations]]", 'include-operation-id = "get_checkout_status"']
+    lines += [f'headers = {{ Authorization = "Bearer {checkout["client_token"]}" }}']
     return "\n".join(lines)
 
 
@@ -147,6 +154,7 @@ async def test_no_request_gets_a_500_or_a_reply_outside_the_schema(
         await market.add_sellers()
         await busy_day.play(market, await open_receiver())
         await save_card(market)
+        await market.charge_fee("silks", 10_00)
 
     by_file = Settings(reconcile_daily=False, return_window_days=0, payout_providers={"bank_file": {}})
     async with running_stack(folder, database_url, by_file) as stack:
@@ -164,8 +172,8 @@ async def test_no_request_gets_a_500_or_a_reply_outside_the_schema(
         for parameter in document["paths"]["/v1/saved-cards/{card_id}"]["delete"]["parameters"]:
             if parameter["name"] == "buyer_id":  # Not among the real values, or they might be erased first.
                 parameter["schema"] = {"enum": [ASHA["id"]]}
-        (tmp_path / "openapi.json").write_text(json.dumps(document))
         (tmp_path / "schemathesis.toml").write_text(await credentials(market, document))
+        (tmp_path / "openapi.json").write_text(json.dumps(document))
 
     async with without_deliveries(folder, market):
         reached = await schemathesis(tmp_path, stack.addresses.api_url, mode, examples)

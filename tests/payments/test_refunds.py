@@ -42,9 +42,8 @@ async def test_a_part_refund_of_several_sellers_must_say_whose_and_stay_within_i
     assert (too_much["code"], too_much["refundable_paise"]) == ("refund_too_large", 400_00)
 
     await market.refund(payment, 400_00, seller_order_id=wool)
-    assert (await market.refund(payment, 100_00))["seller_orders"] == [
-        {"seller_order_id": silks, "seller_id": "silks", "amount_paise": 100_00}
-    ]
+    (share,) = (await market.refund(payment, 100_00))["seller_orders"]
+    assert (share["seller_order_id"], share["seller_id"], share["amount_paise"]) == (silks, "silks", 100_00)
     assert "seller_held:wool" not in await market.balances()
 
 

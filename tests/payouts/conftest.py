@@ -3,10 +3,10 @@ import pytest
 
 @pytest.fixture
 async def open_payout_market(open_market):
-    """A market in early May in which delivery releases money at once, and both sellers can be paid."""
+    """A market in early May in which delivery releases money at once, and both sellers can be paid any sum."""
 
     async def open_payout_market(**options):
-        market = await open_market(return_window_days=0, **options)
+        market = await open_market(return_window_days=0, **{"payout_terms": {"minimum_paise": 0}} | options)
         await market.start_in_may()
         for seller_id in ("silks", "wool"):
             await market.add_bank_account(seller_id)

@@ -13,6 +13,7 @@ from ekbaar.infra.db.replica import Replica
 from ekbaar.infra.db.roles import service_url
 from tests.clusters import Clusters
 from tests.free_ports import free_port
+from tests.market import order
 from tests.operators import Tab, hash_cheaply
 
 
@@ -63,9 +64,9 @@ async def test_the_replica_serves_only_reports_and_never_a_stale_one(market, pai
 
     await market.start_in_may()
     await market.add_bank_account("silks")
-    payment = await market.paid()
+    payment = await market.delivered(order("silks", 100_00, return_window_days=0))
     await market.refund(payment, 1_00)
-    await market.run_payouts()
+    (payout,) = await market.run_payouts()
     async with market.session.get(f"{market.addresses.sandbox_url}/control/files/bank") as statement:
         await market.post("/recon/files", data=await statement.read())
     await market.post("/recon/runs")
@@ -74,7 +75,7 @@ async def test_the_replica_serves_only_reports_and_never_a_stale_one(market, pai
 
     assert "₹100" in (await tab.get("/")).text
     assert "money_tallies" in asked()
-    wanted = {"seller": "silks", "find": "silks", "day": str(day_of(market.now()))}
+    wanted = {"payout": payout["id"], "seller": "silks", "find": "silks", "day": str(day_of(market.now()))}
     for report in CATALOGUE:
         given = {each.name: wanted[each.name] for each in report.parameters if each.name in wanted}
         before = asked().count("force_custom_plan")

@@ -12,7 +12,13 @@ from ekbaar.tax.deductions import DEDUCTIONS, Deduction
 def sale(base_paise, **more):
     tds = {"tds_base_paise": base_paise, "tds_paise": 1, "tds_due_paise": 1}
     return Deduction(
-        kind="sale", cause_id="pay", checkout_id="chk", day=date(2026, 5, 1), seller_id="silks", **tds | more
+        kind="sale",
+        cause_id="pay",
+        checkout_id="chk",
+        number=base_paise,
+        day=date(2026, 5, 1),
+        seller_id="silks",
+        **tds | more,
     )
 
 

@@ -11,6 +11,7 @@ from ekbaar.core.errors import Invalid
 from ekbaar.payments.records import Refund, SellerOrder
 from ekbaar.payments.requests import RefundRequest
 from ekbaar.payments.rules.refunds import requesting
+from ekbaar.payments.rules.withholding import values_left
 from ekbaar.tax.deductions import Deduction
 from tests.market import order
 from tests.payments.in_memory import InMemoryCheckout, rates_of
@@ -37,8 +38,9 @@ def withheld(checkout):
     return {head: paise for each in checkout.aggregate.all(Deduction) for head, paise in each.by_head()}
 
 
-def refund(checkout, index, paise):
-    request = RefundRequest(amount_paise=paise, seller_order_id=checkout.aggregate.all(SellerOrder)[index].id)
+def refund(checkout, index, paise, taxable_paise=None):
+    line = checkout.aggregate.all(SellerOrder)[index]
+    request = RefundRequest(amount_paise=paise, seller_order_id=line.id, taxable_paise=taxable_paise)
     checkout.run(requesting.request_refund, checkout.payment, request)
 
 
@@ -82,7 +84,7 @@ def test_exempt_goods_bear_tds_and_no_tcs():
     [
         (COMPANY, order("s", 3180_00, taxable_paise=1000_00), "29", "exempt_paise: is needed"),
         (COMPANY, order("s", 100_00, exempt_paise=1), "29", "exempt_paise: with taxable_paise"),
-        (COMPANY, order("s", 100_00, discount_paise=100_00), "29", "discount_paise"),
+        (COMPANY, order("s", 100_00, discount_paise=100_01), "29", "discount_paise"),
         (UNREGISTERED, SAREE, "27", "may sell only in state 29"),
         ({**COMPANY, "registration": "composition"}, SAREE, "27", "may sell only in state 29"),
     ],
@@ -108,6 +110,25 @@ def test_our_discount_and_our_fee_leave_the_seller_the_full_price():
     }
     refund(checkout, 0, 540_00)
     assert (checkout.balances["promotions"], checkout.balances["seller_held:silks"]) == (50_00, -517_38)
+
+
+BOOK_AND_LAMP = order("silks", 2180_00, taxable_paise=1000_00, exempt_paise=1000_00)
+
+
+@pytest.mark.parametrize(
+    ("paise", "taxable_paise", "tcs_left_paise"), [(1000_00, 0, 5_00), (1180_00, 1000_00, 0)]
+)
+def test_tax_follows_the_part_of_a_line_that_came_back(paise, taxable_paise, tcs_left_paise):
+    checkout = sold(BOOK_AND_LAMP)
+    refund(checkout, 0, paise, taxable_paise)
+    assert checkout.balances["tcs_payable:cgst"] + checkout.balances["tcs_payable:sgst"] == -tcs_left_paise
+    assert checkout.balances["tds_payable"] == -1_00
+
+
+@pytest.mark.parametrize(("paise", "taxable_paise"), [(1000_00, None), (100_00, 1000_00), (1500_00, 0)])
+def test_a_part_refund_of_a_mixed_line_must_truly_say_which_part(paise, taxable_paise):
+    with pytest.raises(Invalid, match=r"^taxable_paise"):
+        refund(sold(BOOK_AND_LAMP), 0, paise, taxable_paise)
 
 
 def test_three_part_refunds_reverse_exactly_the_hundred_paise_of_tds():
@@ -167,7 +188,14 @@ def test_any_series_of_part_refunds_reverses_exactly_what_was_charged(cart, step
         paise = refundable[index % len(refundable)] * percent // 100
         if min(paise, sum(refundable) - paise) < 1_00:
             continue
-        refund(checkout, index % len(refundable), paise)
+        line = checkout.aggregate.all(SellerOrder)[index % len(refundable)]
+        taxable_paise, exempt_paise = values_left(checkout.aggregate, line.id)
+        refund(
+            checkout,
+            index % len(refundable),
+            paise,
+            -(-taxable_paise * percent // 100) if exempt_paise else None,
+        )
         if is_cancelled:
             checkout.run(requesting.cancel, checkout.aggregate.all(Refund)[-1])
         for account, balance_paise in checkout.balances.items():

@@ -33,6 +33,8 @@ from ekbaar.backoffice.reports.service import ReportService
 from ekbaar.backoffice.retention.erasures import ErasureService
 from ekbaar.backoffice.retention.pruning import pruning_task
 from ekbaar.backoffice.rollups.compaction import compact_rollups_task
+from ekbaar.backoffice.spreadsheets.fees import FeeImports
+from ekbaar.backoffice.spreadsheets.sellers import SellerImports
 from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
 from ekbaar.core.vault import Vault
@@ -71,6 +73,7 @@ from ekbaar.payments.webhooks import Webhooks
 from ekbaar.payouts.bank_accounts import BankAccounts
 from ekbaar.payouts.bank_files.service import BankFiles
 from ekbaar.payouts.cancelling import PayoutCanceller
+from ekbaar.payouts.fees import SellerFees
 from ekbaar.payouts.pauses import Pauses
 from ekbaar.payouts.penny_drops import PennyDrops
 from ekbaar.payouts.runs.service import Runs
@@ -135,7 +138,8 @@ class Services:
         self.subscribers = Subscribers(database, runtime, vault)
 
         # Sellers and payments
-        self.sellers = Sellers(database, runtime, vault)
+        self.sellers = Sellers(database, runtime, settings, vault)
+        self.seller_fees = SellerFees(database, runtime, settings)
         self.router = router = Router(database, runtime, settings, session)
         checkout_uow = CheckoutUnitOfWork(database, runtime, settings, router)
         self.order_limiter = checkout_uow.order_limiter
@@ -160,7 +164,7 @@ class Services:
         payout_sender = PayoutSender(runtime, settings, vault, payout_uow, payout_providers)
         penny_drops = PennyDrops(database, runtime, vault, payout_providers)
         self.bank_accounts = BankAccounts(database, runtime, settings, vault, payout_providers)
-        self.payouts = Payouts(database, runtime, payout_providers, payout_uow, self.refunds)
+        self.payouts = Payouts(database, runtime, settings, payout_providers, payout_uow, self.refunds)
         self.bank_files = bank_files = BankFiles(bulk, runtime, scheduler, settings, vault, payout_uow)
         self.payout_canceller = PayoutCanceller(bulk, runtime, payout_providers, payout_uow)
         self.pauses = Pauses(bulk, runtime, self.sellers)
@@ -203,6 +207,10 @@ class Services:
         self.opening_balances = OpeningBalanceService(
             bulk, runtime, settings, self.source_files, self.sellers, self.bank_accounts
         )
+        self.seller_imports = SellerImports(
+            bulk, runtime, self.sellers, self.bank_accounts, self.source_files
+        )
+        self.fee_imports = FeeImports(bulk, runtime, self.seller_fees)
         bank_file_recovery = BankFileRecovery(runtime, settings, vault, bank_files, self.refunds)
         self.bank_file_actions = BankFileActions(
             bulk, runtime, self.source_files, bank_files, bank_file_recovery
@@ -221,6 +229,7 @@ class Services:
             self.opening_balances,
             recovery,
             self.bank_file_actions,
+            self.seller_imports,
         )
         self.approvals = Approvals(bulk, runtime, settings, vault, actions)
 

@@ -10,14 +10,13 @@ from typing import Any, TypeVar, cast
 import msgspec
 
 from ekbaar.core.errors import Invalid
-from ekbaar.core.fields import PATTERN_DESCRIPTIONS
+from ekbaar.core.validation_errors import explain
 
 T = TypeVar("T")
 
 # PostgreSQL can store neither.
 _UNSTORABLE = re.compile(r"[\x00\ud800-\udfff]")
-_WHERE = re.compile(r"(?P<problem>.*?)(?: - at `(?:key` in `)?\$\.?(?P<path>.*)`)?", re.S)
-_NAMED_FIELD = re.compile(r"Object (?P<fault>missing required|contains unknown) field `(?P<name>.*)`", re.S)
+
 _MAX_ECHO = 200
 
 
@@ -57,7 +56,8 @@ def _convert(document: object, shape: Any) -> Any:
     try:
         return msgspec.convert(document, shape)
     except msgspec.ValidationError as error:
-        raise _parse_error(str(error)) from None
+        field, problem = explain(str(error), shape, document)
+        raise Invalid(_echo(field) or "body", _UNSTORABLE.sub("?", problem[: 5 * _MAX_ECHO])) from None
 
 
 def _unstorable_fields(value: object, path: str) -> Iterator[str]:
@@ -71,17 +71,6 @@ def _unstorable_fields(value: object, path: str) -> Iterator[str]:
             for name, each in value.items():
                 yield from _unstorable_fields(name, f"{path}.{name}")
                 yield from _unstorable_fields(each, f"{path}.{name}")
-
-
-def _parse_error(message: str) -> Invalid:
-    where = _WHERE.fullmatch(message)
-    problem, path = (where["problem"], where["path"] or "") if where else (message, "")
-    if named := _NAMED_FIELD.fullmatch(problem):
-        path = f"{path}.{named['name']}".removeprefix(".")
-        problem = "is required" if named["fault"] == "missing required" else "is not a field of this request"
-    elif description := PATTERN_DESCRIPTIONS.get(problem.partition("matching regex ")[2]):
-        problem = f"is not valid. {description}"
-    return Invalid(_echo(path) or "body", _echo(problem))
 
 
 def _echo(text: str) -> str:

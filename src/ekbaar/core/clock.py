@@ -1,9 +1,24 @@
 """Time is passed in, so that a rule can be tested at any instant and a dev stack can skip a week."""
 
 from datetime import UTC, date, datetime, time, timedelta, timezone
+from enum import StrEnum
 from typing import Protocol
 
 IST = timezone(timedelta(hours=5, minutes=30), "IST")
+
+
+class Weekday(StrEnum):
+    MONDAY = "mon"
+    TUESDAY = "tue"
+    WEDNESDAY = "wed"
+    THURSDAY = "thu"
+    FRIDAY = "fri"
+    SATURDAY = "sat"
+    SUNDAY = "sun"
+
+    @staticmethod
+    def of(day: date) -> "Weekday":
+        return list(Weekday)[day.weekday()]
 
 
 class Clock(Protocol):

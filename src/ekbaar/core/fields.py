@@ -35,7 +35,28 @@ SELLER_ID = matching(
     r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", "Your id for the seller: up to 64 of A-Z a-z 0-9 _ . -"
 )
 SellerId = Annotated[str, SELLER_ID]
+Days = Annotated[int, Meta(ge=0, le=365)]
+_MetadataValue = (
+    Annotated[str, Meta(max_length=500)]
+    | Annotated[int, Meta(gt=-(2**53), lt=2**53)]
+    | Annotated[float, Meta(gt=-1e15, lt=1e15)]
+    | bool
+)
+Metadata = Annotated[
+    dict[Annotated[str, Meta(min_length=1, max_length=40)], _MetadataValue],
+    Meta(
+        max_length=50,
+        description="Your own: up to 50 keys of 40 characters, each with a short text or a number.",
+    ),
+]
 WebUrl = Annotated[str, matching(r"https?://[A-Za-z0-9\[][!-~]{0,2000}", "An http or https URL.")]
+ReturnUrl = Annotated[
+    str,
+    matching(
+        r"https?://[A-Za-z0-9\[][!-~]{0,2000}|(?!https?:)[a-z][a-z0-9+.-]{0,60}:/[!-~]{0,2000}",
+        "An http or https URL, or one with a scheme from the `return_url_schemes` setting.",
+    ),
+]
 STATE_CODES = "0[1-9]|[12][0-9]|3[0-8]|97"
 StateCode = Annotated[
     str, matching(STATE_CODES, 'A state\'s two-digit GST code, such as "29" for Karnataka.')

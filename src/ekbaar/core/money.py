@@ -43,7 +43,7 @@ def split(paise: int, weights: Sequence[int]) -> list[int]:
     The paise left over by rounding down go to the largest remainders, so each share is within one paisa of
     its true proportion, and none is above its weight while `paise` is within the weights' sum.
     """
-    whole = sum(weights)
+    whole = sum(weights) or 1  # Nothing can be split among weights of nothing.
     shares = [paise * weight // whole for weight in weights]
     by_remainder = sorted(range(len(weights)), key=lambda i: -(paise * weights[i] % whole))
     for i in by_remainder[: paise - sum(shares)]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
@@ -25,13 +26,26 @@ from pydantic_settings import (
     TomlConfigSettingsSource,
 )
 
+from ekbaar.core.clock import Weekday
 from ekbaar.core.errors import SetupError
 from ekbaar.core.fields import STATE_CODES
 from ekbaar.core.methods import Method
+from ekbaar.core.money import MAX_AMOUNT_PAISE
 
 Url = Annotated[str, Field(pattern=r"^https?://[^\s?#]*[^\s?#/]$")]
 Positive = Annotated[int, Field(gt=0)]
 _HostAndPort = Annotated[str, Field(pattern=r"^([\w.-]+|\[[\da-fA-F:]+\]):\d{1,5}$")]
+
+_BROWSER_SCHEMES = ("javascript", "vbscript", "data", "blob", "file")
+
+
+def _check_app_scheme(scheme: str) -> str:
+    if scheme in _BROWSER_SCHEMES:
+        raise ValueError("is a browser's own scheme, and no app's")
+    return scheme
+
+
+_AppScheme = Annotated[str, Field(pattern=r"^[a-z][a-z0-9+.-]{0,60}$"), AfterValidator(_check_app_scheme)]
 
 SERVICE_ROLE = "ekbaar_service"
 BANK_FILE = "bank_file"  # the payout provider that has no API: finance uploads a file to the bank
@@ -172,6 +186,16 @@ class RiskSettings(_Section):
     engine_default: Literal["allow", "refuse"] = "allow"
 
 
+class DefaultPayoutTerms(_Section):
+    """For each that a seller's own terms leave out."""
+
+    weekdays: tuple[Weekday, ...] = Field(default=tuple(Weekday), min_length=1)
+    # A transfer costs from ₹2 to ₹12.
+    minimum_paise: int = Field(default=50_00, ge=0, le=MAX_AMOUNT_PAISE)
+    reserve_bps: int = Field(default=0, ge=0, le=10_000)
+    reserve_days: int = Field(default=30, ge=0, le=365)
+
+
 class KafkaSettings(_Section):
     brokers: list[_HostAndPort] = Field(min_length=1)
     topic: str = Field(default="ekbaar.events", pattern=r"^[A-Za-z0-9._-]{1,249}$")
@@ -220,7 +244,11 @@ class Settings(BaseSettings):
     late_decision_seconds: Positive = 30 * 60
     confirm_above_paise: int = Field(default=50_000_00, ge=0)
     chargebacks_borne_by: Literal["sellers", "marketplace"] = "sellers"
+    # Your apps' own, to which a checkout's `return_url` may lead besides http and https.
+    return_url_schemes: list[_AppScheme] = []
     return_window_days: int = Field(default=7, ge=0, le=365)
+    payout_terms: DefaultPayoutTerms = DefaultPayoutTerms()
+    debt_case_after_days: int = Field(default=14, gt=0, le=365)
     undelivered_after_days: int = Field(default=30, gt=0, le=365)
     payout_time: time = time(10)  # in IST
     reconcile_daily: bool = True

@@ -163,7 +163,7 @@ def _show_addresses(addresses: Addresses, data_dir: Path) -> None:
 
     show_logins(addresses, console)
     console.print(
-        f"\nAPI      {addresses.api_url}  (described at /schema/openapi.json)\n"
+        f"\nAPI      {addresses.api_url}  (described at /docs)\n"
         f"Sandbox  {addresses.sandbox_url}\n"
         f"API key  in {DevFolder(data_dir).addresses_file}\n"
         "Ready. Press Ctrl-C to stop.",

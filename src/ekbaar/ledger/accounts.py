@@ -28,6 +28,7 @@ PROMOTIONS = "promotions"
 PROVIDER_FEES = "provider_fees"
 REFUND_LOSSES = "refund_losses"
 ROUNDING = "rounding"
+STORE_CREDIT = "store_credit"  # buyers' credit and gift cards: a sale debits it, and a refund credits it
 SUSPENSE = "suspense"
 TDS_PAYABLE = "tds_payable"
 
@@ -42,12 +43,14 @@ CHART = {
     "seller_payable": Nature.LIABILITY,
     "payout_in_transit": Nature.LIABILITY,
     BUYER_PAYABLE: Nature.LIABILITY,
+    STORE_CREDIT: Nature.LIABILITY,
     "provider_payable": Nature.LIABILITY,
     "gst_payable": Nature.LIABILITY,
     "tcs_payable": Nature.LIABILITY,
     TDS_PAYABLE: Nature.LIABILITY,
     MAIN_BOOKS: Nature.EQUITY,
     COMMISSION: Nature.INCOME,
+    "fee_income": Nature.INCOME,
     PLATFORM_REVENUE: Nature.INCOME,
     "other_income": Nature.INCOME,
     PROMOTIONS: Nature.EXPENSE,
@@ -84,6 +87,10 @@ def provider_receivable(provider: str) -> str:
 def provider_payable(provider: str) -> str:
     """Fees that a provider bills separately and has not collected. A debit balance was paid in advance."""
     return f"provider_payable:{provider}"
+
+
+def fee_income(kind: str) -> str:
+    return f"fee_income:{kind}"
 
 
 def seller_held(seller_id: str) -> str:

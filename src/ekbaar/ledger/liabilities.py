@@ -11,6 +11,7 @@ from ekbaar.ledger.accounts import CHART, SELLER_FAMILIES, family_of
 OWED = {
     "payout_in_transit": "Payouts on their way",
     accounts.BUYER_PAYABLE: "Buyers",
+    accounts.STORE_CREDIT: "Store credit",
     "gst_payable": "GST",
     "tcs_payable": "TCS",
     accounts.TDS_PAYABLE: "TDS",

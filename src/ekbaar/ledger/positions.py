@@ -3,8 +3,8 @@
 from typing import Literal, NamedTuple, Self
 
 # The index `entries_by_account` ends in this, in place of the journal's id and the line.
-_JOURNALS_PER_GROUP = 256
-JOURNAL_GROUP = f"journal_id / {_JOURNALS_PER_GROUP}"
+JOURNALS_PER_GROUP = 256
+JOURNAL_GROUP = f"journal_id / {JOURNALS_PER_GROUP}"
 
 
 class Position(NamedTuple):
@@ -23,7 +23,7 @@ class Position(NamedTuple):
 
     def entries(self, operator: Literal["<", "<=", ">"]) -> str:
         """A condition on entries. Its first part picks the years, and its second a range of the index."""
-        or_equal, group = f"{operator[0]}=", f"{self.journal_id}::bigint / {_JOURNALS_PER_GROUP}"
+        or_equal, group = f"{operator[0]}=", f"{self.journal_id}::bigint / {JOURNALS_PER_GROUP}"
         return f"""(
             posted_at {or_equal} {self.posted_at}
             AND (posted_at, {JOURNAL_GROUP}) {or_equal} ({self.posted_at}, {group})

@@ -66,6 +66,16 @@ class Period(Struct, frozen=True):
     first: date | None = None
     last: date | None = None
 
+    def bounds(self) -> tuple[datetime, datetime]:
+        """Its first instant, and the first after it."""
+        first, last = self.first or _FIRST_DAY, self.last or _LAST_DAY
+        for field, day in ("from", first), ("to", last):
+            if not _FIRST_DAY <= day <= _LAST_DAY:
+                raise Invalid(field, "must be between the years 2000 and 2999")
+        if first > last:
+            raise Invalid("from", "is after `to`")
+        return start_of_day(first), end_of_day(last)
+
 
 async def stream_statement(
     connection: Connection,
@@ -77,7 +87,7 @@ async def stream_statement(
     batch_rows: int = _BATCH_ROWS,
 ) -> AsyncIterator[StatementLine]:
     """In bounded memory. The connection must be a `snapshot_by_key`."""
-    start, end = _bounds(period)
+    start, end = period.bounds()
     query = _OLDEST_FIRST
     if newest_first:
         start, end, query = end, start, _NEWEST_FIRST
@@ -134,7 +144,7 @@ async def whole_statement(database: Database, account: str, period: Period) -> A
     async with database.snapshot_by_key() as connection:
         page = await statement_page(connection, account, period, None, _BATCH_ROWS)
         committed = await connection.fetchval(f"SELECT {COMMITTED_JOURNAL_IDS}")
-        balance_paise = await balance_before(connection, account, _bounds(period)[0])
+        balance_paise = await balance_before(connection, account, period.bounds()[0])
     while True:
         for line in page.items:
             if any((ids.lower or 0) <= line.journal_id < ids.upper for ids in committed):
@@ -144,16 +154,6 @@ async def whole_statement(database: Database, account: str, period: Period) -> A
             return
         async with database.snapshot_by_key() as connection:
             page = await statement_page(connection, account, period, page.next_cursor, _BATCH_ROWS)
-
-
-def _bounds(period: Period) -> tuple[datetime, datetime]:
-    first, last = period.first or _FIRST_DAY, period.last or _LAST_DAY
-    for field, day in ("from", first), ("to", last):
-        if not _FIRST_DAY <= day <= _LAST_DAY:
-            raise Invalid(field, "must be between the years 2000 and 2999")
-    if first > last:
-        raise Invalid("from", "is after `to`")
-    return start_of_day(first), end_of_day(last)
 
 
 async def _parse_position(connection: Connection, cursor: str) -> tuple[datetime, int, int]:

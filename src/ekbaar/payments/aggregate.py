@@ -1,6 +1,6 @@
 """A checkout with all of its records. It is loaded, locked and saved as one unit."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from operator import attrgetter
 from typing import Any, TypeVar
@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from msgspec import Struct
 
 from ekbaar.core.errors import NotFound
+from ekbaar.core.money import split
 from ekbaar.payments.records import (
     Charge,
     Checkout,
@@ -68,9 +69,13 @@ class Remainder(Struct, frozen=True):
     charged_back_paise: int
 
     @property
+    def price_paise(self) -> int:
+        return self.refundable_paise + self.discount_paise
+
+    @property
     def sellers_paise(self) -> int:
         """What the sale still gives the seller, before chargebacks."""
-        return self.refundable_paise + self.discount_paise - self.fees_paise
+        return self.price_paise - self.fees_paise
 
 
 _Records = dict[type[Record], dict[object, Record]]
@@ -223,6 +228,17 @@ class CheckoutAggregate:
             return 0
         return payment.amount_paise - self.promised_paise(payment) - self.disputed_paise(payment)
 
+    @property
+    def store_credit_left_paise(self) -> int:
+        live = (each for each in self.all(Refund) if each.status is not RefundStatus.CANCELLED)
+        return self.checkout.store_credit_paise - sum(each.store_credit_paise for each in live)
+
+    def refundable_paise(self, payment: Payment) -> int:
+        """In money and store credit together."""
+        if payment.status is not PaymentStatus.SUCCEEDED:
+            return 0
+        return max(self.unclaimed_paise(payment), 0) + self.store_credit_left_paise
+
     def reversals_of(self, cause_id: str) -> list[Reversal]:
         return [each for each in self.all(Reversal) if each.cause_id == cause_id]
 
@@ -249,7 +265,27 @@ class CheckoutAggregate:
         return left
 
     def refundable_by_order(self) -> dict[str, int]:
-        """For each seller order that has anything left to refund."""
-        return {
-            key: left.refundable_paise for key, left in self.remainders().items() if left.refundable_paise
-        }
+        """For each seller order that has anything left to return. It is 0 for one that a discount covered."""
+        return {key: left.refundable_paise for key, left in self.remainders().items() if left.price_paise}
+
+    def split_among_orders(self, dispute: Dispute, paise: int) -> Counter[str]:
+        """By what each order had left when the dispute opened, so that a later refund shifts nothing to others."""
+        weights = Counter(
+            {order.id: order.amount_paise - order.discount_paise for order in self.all(SellerOrder)}
+        )
+        earlier = {refund.id for refund in self.all(Refund) if refund.created_at <= dispute.created_at}
+        for each in self.all(Reversal):
+            weights[each.seller_order_id] -= each.refunded_paise if each.cause_id in earlier else 0
+        if dispute.seller_order_ids:
+            weights = Counter({order_id: weights[order_id] for order_id in dispute.seller_order_ids})
+        if not (dispute.is_on_sellers or dispute.seller_order_ids) or not weights.total():
+            return Counter()
+        return Counter(dict(zip(weights, split(paise, list(weights.values())), strict=True)))
+
+    def undisputed_by_order(self) -> dict[str, int]:
+        """What is left of each seller order, less the disputes that were put on it."""
+        left = Counter({key: each.refundable_paise for key, each in self.remainders().items()})
+        for dispute in self.all(Dispute):
+            if dispute.seller_order_ids:
+                left.subtract(self.split_among_orders(dispute, dispute.at_stake_paise))
+        return {key: max(paise, 0) for key, paise in left.items()}

@@ -7,10 +7,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ekbaar.core.methods import Method
+from ekbaar.core.paging import Page
 from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
 from ekbaar.core.tracing import trace
 from ekbaar.core.vault import Vault
+from ekbaar.infra.db.pool import Connection
+from ekbaar.payments import lists
 from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.change import IdempotencyKey
 from ekbaar.payments.contacts import Contacts, contacts_of, encrypt_next_action
@@ -64,6 +67,12 @@ class Attempts:
     async def get(self, payment_id: str) -> PaymentView:
         aggregate = await self.unit_of_work.read(Payment, payment_id)
         return payment_view(aggregate, aggregate.get(Payment, payment_id), self.settings)
+
+    async def page(
+        self, connection: Connection, filters: lists.Filters, cursor: str | None, limit: int
+    ) -> Page[PaymentView]:
+        found = await lists.page(connection, Payment, filters, cursor, limit)
+        return Page([payment_view(*each, self.settings) for each in found.items], found.next_cursor)
 
     async def accept_late(self, payment_id: str) -> PaymentView:
         accepted = await self.unit_of_work.apply(Payment, payment_id, Cause.REQUEST, captures.accept_late)
@@ -164,7 +173,7 @@ class Attempts:
         return Attempt(
             reference=attempt.id,
             shop_order_id=checkout.order_id,
-            method=attempt.method,
+            method=attempt.chosen_method,
             hosts_upi=self.router.hosts_upi(attempt.provider),
             amount_paise=attempt.amount_paise,
             buyer_phone=contacts.phone,

@@ -29,6 +29,7 @@ from ekbaar.payments.records import (
     PaymentStatus,
     Refund,
     Reversal,
+    SellerOrder,
     Step,
 )
 from ekbaar.payments.transitions import require_transition
@@ -145,9 +146,11 @@ class CheckoutChange(Effects):
         return self.add(replace(payment, status=status, history=(*payment.history, step), **fields))
 
     def reverse(self, order_id: str, cause_id: str, **paise: int) -> Reversal:
-        return self.add(
-            Reversal(self.checkout.id, len(self.aggregate.all(Reversal)) + 1, order_id, cause_id, **paise)
+        number, seller_id = (
+            len(self.aggregate.all(Reversal)) + 1,
+            self.aggregate.get(SellerOrder, order_id).seller_id,
         )
+        return self.add(Reversal(self.checkout.id, number, order_id, cause_id, seller_id=seller_id, **paise))
 
     def emit(self, event_type: EventType, record: Viewable) -> None:
         record = self.aggregate.get(type(record), record.id)

@@ -1,4 +1,4 @@
-"""Opening, reading and cancelling checkouts, and their timers."""
+"""Opening, reading, cancelling and reopening checkouts, and their timers."""
 
 from hmac import compare_digest
 
@@ -10,11 +10,12 @@ from ekbaar.core.vault import Vault
 from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.infra.jobs.definitions import Job
 from ekbaar.infra.jobs.queues import Queue, Scheduler
-from ekbaar.payments import store
+from ekbaar.payments import lists
 from ekbaar.payments.aggregate import CheckoutAggregate
+from ekbaar.payments.change import CheckoutChange
 from ekbaar.payments.records import Cause, Checkout
 from ekbaar.payments.requests import CheckoutRequest
-from ekbaar.payments.rules import checkouts, timers
+from ekbaar.payments.rules import captures, checkouts, timers
 from ekbaar.payments.unit_of_work import CheckoutUnitOfWork
 from ekbaar.payments.views import CheckoutView, checkout_view
 from ekbaar.payments.waiting_room import WaitingRoom
@@ -25,6 +26,11 @@ _TIMERS_AT_ONCE = 256
 
 # An unprocessed webhook that arrived in time delays expiry, however long the workers have been down.
 _NO_EARLIER_WEBHOOK = f"due_at <= coalesce(({OLDEST_UNREAD}), $1)"
+
+
+def _open(change: CheckoutChange, checkout: Checkout, draft: CheckoutAggregate) -> None:
+    checkouts.require_same_order(change, checkout, draft)
+    captures.pay_if_nothing_is_due(change, checkout)
 
 
 class Checkouts:
@@ -48,11 +54,13 @@ class Checkouts:
         self._room = room
 
     async def open(self, request: CheckoutRequest) -> CheckoutView:
-        sellers = await self._sellers.find({order.seller_id for order in request.seller_orders})
+        sellers = await self._sellers.find(
+            {each.seller_id for each in request.seller_orders if each.seller_id}
+        )
         draft = checkouts.draft(request, sellers, self._runtime, self._settings, self._vault)
-        if admit_at := await self._room.reserve_slot(request.order_id):
+        if draft.checkout.amount_paise and (admit_at := await self._room.reserve_slot(request.order_id)):
             checkouts.delay_admission(draft, admit_at)
-        opened = await self._unit_of_work.open(draft, checkouts.require_same_order, draft)
+        opened = await self._unit_of_work.open(draft, _open, draft)
         return checkout_view(opened.aggregate, self._settings)
 
     async def get(self, checkout_id: str) -> CheckoutView:
@@ -65,14 +73,18 @@ class Checkouts:
         return aggregate
 
     async def page(
-        self, connection: Connection, order_id: str | None, cursor: str | None, limit: int
+        self, connection: Connection, filters: lists.Filters, cursor: str | None, limit: int
     ) -> Page[CheckoutView]:
-        found = await store.page(connection, Checkout, cursor, limit, order_id=order_id)
+        found = await lists.page(connection, Checkout, filters, cursor, limit)
         return Page([checkout_view(each, self._settings) for each, _ in found.items], found.next_cursor)
 
     async def cancel(self, checkout_id: str) -> CheckoutView:
         cancelled = await self._unit_of_work.apply(Checkout, checkout_id, Cause.REQUEST, checkouts.cancel)
         return checkout_view(cancelled.aggregate, self._settings)
+
+    async def reopen(self, checkout_id: str) -> CheckoutView:
+        reopened = await self._unit_of_work.apply(Checkout, checkout_id, Cause.REQUEST, checkouts.reopen)
+        return checkout_view(reopened.aggregate, self._settings)
 
     def timers(self) -> Job[str]:
         return self._timers.job("checkout timers", self._run_timers, _TIMERS_AT_ONCE)

@@ -14,8 +14,8 @@ from ekbaar.providers.interface.gateway import GatewayNextAction
 class Contacts(Struct, frozen=True):
     """Both are empty once the buyer is erased."""
 
-    phone: str = ""  # ten digits
-    email: str = ""
+    phone: str = ""  # as `parse_phone` gives it
+    email: str = ""  # or if the buyer has none
 
 
 def hash_phone(vault: Vault, phone: str) -> int:

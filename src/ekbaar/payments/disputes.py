@@ -11,12 +11,13 @@ from ekbaar.core.runtime import Runtime, shard_of
 from ekbaar.core.vault import Vault
 from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.infra.jobs.definitions import Job
+from ekbaar.ledger.journals import Journal
 from ekbaar.payments import store
 from ekbaar.payments.change import ReceivedUpdate
 from ekbaar.payments.errors import DisputeNotOpen, TooMany
 from ekbaar.payments.records import Answer, Cause, Dispute
-from ekbaar.payments.requests import ContestRequest
-from ekbaar.payments.rules import disputes, results
+from ekbaar.payments.requests import AssignDisputeRequest, ContestRequest
+from ekbaar.payments.rules import chargebacks, disputes, results
 from ekbaar.payments.unit_of_work import CheckoutUnitOfWork
 from ekbaar.payments.views import DisputeView, dispute_view
 from ekbaar.providers.interface.errors import ProviderError
@@ -96,6 +97,20 @@ class Disputes:
             content_type=evidence.content_type,
             size_bytes=len(evidence.content),
         )
+
+    async def assign(self, dispute_id: str, request: AssignDisputeRequest) -> DisputeView:
+        assigned = await self.unit_of_work.apply(
+            Dispute, dispute_id, Cause.REQUEST, chargebacks.assign, request.seller_order_ids
+        )
+        return dispute_view(assigned.aggregate, assigned.record)
+
+    async def assign_as_operator(
+        self, connection: Connection, dispute_id: str, order_ids: Sequence[str]
+    ) -> list[Journal]:
+        _, journals = await self.unit_of_work.apply_within(
+            connection, Dispute, dispute_id, chargebacks.assign, order_ids
+        )
+        return journals
 
     async def accept(self, dispute_id: str) -> DisputeView:
         return await self._answer(dispute_id, Answer(action="accept"))

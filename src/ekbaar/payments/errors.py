@@ -51,6 +51,23 @@ class CheckoutCancelled(Conflict):
         super().__init__(f"Checkout {checkout.id} was cancelled.")
 
 
+class LatePaymentWaits(Conflict):
+    code = "late_payment_waits"
+
+    def __init__(self, payment: Payment) -> None:
+        super().__init__(
+            f"The buyer has paid late, by {payment.id}. Accept that, or decline it first.",
+            payment_id=payment.id,
+        )
+
+
+class BuyerErased(Conflict):
+    code = "buyer_erased"
+    message = (
+        "The buyer has been erased, and an aggregator needs their phone. Open a checkout for a new order."
+    )
+
+
 class NotAdmitted(TooManyRequests):
     code = "waiting_room"
 

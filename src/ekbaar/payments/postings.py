@@ -25,6 +25,7 @@ def capture(aggregate: CheckoutAggregate, paid_from: str) -> list[Line]:
     orders = aggregate.all(SellerOrder)
     return [
         debit(paid_from, aggregate.checkout.amount_paise),
+        debit(accounts.STORE_CREDIT, aggregate.checkout.store_credit_paise),
         debit(accounts.PROMOTIONS, sum(order.discount_paise for order in orders)),
         *(credit(_account_of(order), order.amount_paise) for order in orders),
     ]
@@ -48,7 +49,9 @@ def surplus(payment: Payment) -> list[Line]:
 def refund_asked(aggregate: CheckoutAggregate, refund: Refund, clawback: Clawback) -> list[Line]:
     return [
         *_debit_sellers(aggregate, *clawback),
+        debit(accounts.REFUND_LOSSES, _marketplace_paise(refund, clawback)),
         credit(accounts.BUYER_PAYABLE, refund.amount_paise),
+        credit(accounts.STORE_CREDIT, refund.store_credit_paise),
     ]
 
 
@@ -59,13 +62,12 @@ def refund_asked_unassigned(refund: Refund) -> list[Line]:
     ]
 
 
-def refund_assigned(
-    aggregate: CheckoutAggregate, refund: Refund, clawback: Clawback, marketplace_paise: int
-) -> list[Line]:
+def refund_assigned(aggregate: CheckoutAggregate, refund: Refund, clawback: Clawback) -> list[Line]:
     return [
         *_debit_sellers(aggregate, *clawback),
-        debit(accounts.REFUND_LOSSES, marketplace_paise),
+        debit(accounts.REFUND_LOSSES, _marketplace_paise(refund, clawback)),
         credit(accounts.SUSPENSE, refund.amount_paise),
+        credit(accounts.STORE_CREDIT, refund.store_credit_paise),
     ]
 
 
@@ -75,8 +77,9 @@ def refund_cancelled(aggregate: CheckoutAggregate, refund: Refund, undone: Clawb
     bore_the_rest = accounts.SUSPENSE if refund.source is Source.UNASSIGNED else accounts.REFUND_LOSSES
     return [
         debit(accounts.BUYER_PAYABLE, refund.amount_paise),
+        debit(accounts.STORE_CREDIT, refund.store_credit_paise),
         *_debit_sellers(aggregate, *undone),
-        credit(bore_the_rest, refund.amount_paise - sellers_paise),
+        credit(bore_the_rest, refund.amount_paise + refund.store_credit_paise - sellers_paise),
     ]
 
 
@@ -121,6 +124,11 @@ def _debit_sellers(
         lines.append(debit(_account_of(aggregate.get(SellerOrder, each.seller_order_id)), price_paise))
         lines.append(credit(accounts.PROMOTIONS, each.discount_paise))
     return lines + fees(aggregate, deductions)
+
+
+def _marketplace_paise(refund: Refund, clawback: Clawback) -> int:
+    borne_paise = sum(each.refunded_paise for each in clawback.reversals)
+    return refund.amount_paise + refund.store_credit_paise - borne_paise
 
 
 def _account_of(order: SellerOrder) -> str:

@@ -9,9 +9,12 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from ekbaar.core.fields import Metadata
 from ekbaar.core.methods import Method
 from ekbaar.providers.interface.gateway import Card, ChargeState, DisputeState, RefundState
 from ekbaar.tax.calculator import TaxProfile
+
+NO_PROVIDER = "none"  # of the payment for a cart that has nothing left to pay
 
 
 class CheckoutStatus(StrEnum):
@@ -26,9 +29,11 @@ class Checkout(Struct, frozen=True, kw_only=True):
     order_id: str
     fingerprint: str  # of the request that opened it, less the buyer
     status: CheckoutStatus = CheckoutStatus.OPEN
-    amount_paise: int
+    amount_paise: int  # what is left to pay, after discounts and store credit
+    store_credit_paise: int = 0
+    metadata: Metadata = {}
     buyer_id: str
-    # See `contacts`. All three are None once the buyer is erased.
+    # See `contacts`. All three are None once the buyer is erased, and the email's if there is none.
     phone_hash: int | None
     email_hash: int | None
     contacts_ciphertext: str | None
@@ -60,8 +65,15 @@ class Checkout(Struct, frozen=True, kw_only=True):
         return self.admit_at if self.admit_at and self.admit_at > now else None
 
 
+class Supply(StrEnum):
+    GOODS = "goods"
+    SERVICE = "service"
+    SHIPPING = "shipping"  # the seller's own charge for it
+    OPERATOR_TAXED = "operator_taxed"  # under section 9(5) of the CGST Act, such as a restaurant's
+
+
 class SellerOrder(Struct, frozen=True, kw_only=True):
-    """One seller's part of a cart. The marketplace's own goods and fees are such parts too, with no seller."""
+    """A line of a cart. The marketplace's own goods and fees are lines too, with no seller."""
 
     id: str
     checkout_id: str
@@ -73,6 +85,11 @@ class SellerOrder(Struct, frozen=True, kw_only=True):
     taxable_paise: int = 0
     exempt_paise: int = 0
     commission_paise: int = 0
+    supply: Supply = Supply.GOODS
+    reference: str | None = None
+    description: str | None = None
+    metadata: Metadata = {}
+    return_window_days: int | None = None  # its own, or its seller's as the checkout opened
     delivered_at: datetime | None = None
     release_at: datetime | None = None  # the end of its return window
     hold_reason: str | None = None
@@ -80,6 +97,7 @@ class SellerOrder(Struct, frozen=True, kw_only=True):
     is_settlement_waived: bool = False  # an approval has released it regardless
     is_overdue: bool = False  # a case has been opened because it is not delivered
     released_paise: int = 0
+    released_at: datetime | None = None  # from when a reserve counts it
     releases: int = 0  # how many journals have made that up
 
 
@@ -134,7 +152,7 @@ class Payment(Struct, frozen=True, kw_only=True):
     id: str
     checkout_id: str
     attempt_id: str  # its own id, unless it is a second capture on another payment's order
-    method: Method
+    method: Method | None  # None if there was nothing to pay
     provider: str
     request_id: str | None = None  # of the call that began the attempt, for the logs
     status: PaymentStatus = PaymentStatus.CREATED
@@ -168,6 +186,12 @@ class Payment(Struct, frozen=True, kw_only=True):
         return self.charge_id
 
     @property
+    def chosen_method(self) -> Method:
+        if self.method is None:
+            raise ValueError(f"payment {self.id} was made with no aggregator")
+        return self.method
+
+    @property
     def order_at_provider(self) -> str:
         if self.provider_order_id is None:
             raise ValueError(f"payment {self.id} has no order that we know of")
@@ -180,7 +204,7 @@ class Payment(Struct, frozen=True, kw_only=True):
     @property
     def is_hosted(self) -> bool:
         """Paid on the aggregator's own page, where the buyer may try several times without our knowing."""
-        return self.next_action.kind != "upi" if self.next_action else not self.method.is_upi
+        return self.next_action.kind != "upi" if self.next_action else not self.chosen_method.is_upi
 
 
 class Charge(Struct, frozen=True, kw_only=True):
@@ -247,7 +271,8 @@ class Refund(Struct, frozen=True, kw_only=True):
     payment_id: str
     provider: str
     status: RefundStatus = RefundStatus.PENDING
-    amount_paise: int
+    amount_paise: int  # in money
+    store_credit_paise: int = 0  # besides that, for the shop to give back
     origin: Origin
     source: Source
     reason: str | None = None
@@ -303,6 +328,7 @@ class Dispute(Struct, frozen=True, kw_only=True):
     booked_paise: int = 0  # how much of that the ledger has
     from_surplus_paise: int = 0  # how much of that was the buyer's own money
     is_on_sellers: bool  # by the policy when it opened
+    seller_order_ids: tuple[str, ...] = ()  # those that it concerns, which then bear it whatever the policy
     journals: int = 0
     reason: str | None = None
     respond_by: datetime | None = None
@@ -343,6 +369,7 @@ class Reversal(Struct, frozen=True):
     discount_paise: int = 0  # what the seller also gives back to us, of our discount
     fees_paise: int = 0  # what we give back to the seller, of commission and tax
     charged_back_paise: int = 0
+    seller_id: str | None = None
 
 
 class KeyUse(Struct, frozen=True, kw_only=True):

@@ -5,11 +5,12 @@
 
 from dataclasses import dataclass
 
+from ekbaar.core.paging import Page
 from ekbaar.core.runtime import Runtime
 from ekbaar.infra.db.pool import Connection
 from ekbaar.infra.jobs.definitions import Job
 from ekbaar.ledger.journals import Journal
-from ekbaar.payments import store
+from ekbaar.payments import lists, store
 from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.change import IdempotencyKey, ReceivedUpdate
 from ekbaar.payments.records import Cause, Origin, Payment, Refund, RefundAttempt
@@ -51,6 +52,12 @@ class Refunds:
 
     async def get(self, refund_id: str) -> RefundView:
         return _view(await self.unit_of_work.read(Refund, refund_id), refund_id)
+
+    async def page(
+        self, connection: Connection, filters: lists.Filters, cursor: str | None, limit: int
+    ) -> Page[RefundView]:
+        found = await lists.page(connection, Refund, filters, cursor, limit)
+        return Page([refund_view(*each) for each in found.items], found.next_cursor)
 
     async def cancel(self, refund_id: str) -> RefundView:
         cancelled = await self.unit_of_work.apply(Refund, refund_id, Cause.REQUEST, requesting.cancel)

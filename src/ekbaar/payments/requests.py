@@ -1,5 +1,6 @@
 """The request bodies of pay-in, with the limits of each field."""
 
+import re
 from hashlib import sha256
 from typing import Annotated, Literal
 
@@ -7,43 +8,64 @@ import msgspec
 from msgspec import UNSET, Meta, UnsetType
 from msgspec.structs import replace
 
+from ekbaar.core.errors import Invalid
 from ekbaar.core.fields import (
+    Days,
     Instant,
+    Metadata,
     Name,
     Note,
     OurId,
     Paise,
     PaiseOrZero,
     Request,
+    ReturnUrl,
     SellerId,
     StateCode,
-    WebUrl,
     matching,
 )
 from ekbaar.core.methods import Method
+from ekbaar.payments.phones import parse_phone
+from ekbaar.payments.records import Supply
 
 MAX_SELLER_ORDERS = 500
 MAX_EVIDENCE = 20
 
 Phone = Annotated[
-    str, matching(r"(\+?91|0)?([ -]?[0-9]){10}", "An Indian phone number: ten digits, with or without +91.")
+    str,
+    matching(
+        r"(\+?91|0)?([ -]?[0-9]){10}|(\+|00)[0-9 ()-]{7,25}",
+        "An Indian phone number of ten digits, with or without +91, or a foreign mobile with its + and country code.",
+    ),
 ]
 Email = Annotated[str, matching(r"[^@\s\x00-\x1f]{1,64}@[^@\s\x00-\x1f]{3,190}", "An email address.")]
 
 
+# The ends of a line, a cart and a refund, when the fields that came after the first release are left out. Fingerprints
+# are stored, so such a request must keep the one that it had then.
+_LATER_DEFAULTS = re.compile(
+    rb',"reference":null,"description":null,"metadata":\{\},"return_window_days":null,"supply":"goods"(?=\})'
+    rb'|,"store_credit_paise":0,"metadata":\{\}(?=\})'
+    rb'|,"taxable_paise":null,"lines":\[\],"borne_by":"seller"(?=\})'
+)
+
+
 def fingerprint(*parts: object) -> str:
     """The same for two requests that differ only in spacing, order of fields, or defaults left out."""
-    return sha256(msgspec.json.encode(parts)).hexdigest()[:32]
+    encoded = msgspec.json.encode(parts, order="deterministic")
+    return sha256(_LATER_DEFAULTS.sub(b"", encoded)).hexdigest()[:32]
 
 
-def normalize_phone(phone: Phone) -> str:
-    return "".join(filter(str.isdigit, phone))[-10:]
+def normalize_phone(phone: Phone, field: str) -> str:
+    if (normalized := parse_phone(phone)) is None:
+        raise Invalid(field, "is not a mobile number in the country that its code names")
+    return normalized
 
 
 class Buyer(Request):
     id: Name
     phone: Phone
-    email: Email
+    email: Email | None = None
     device_id: Name | None = None  # your own, for the phone or browser
     account_created_at: Instant | None = None  # absent for a guest
 
@@ -52,12 +74,19 @@ _NOBODY = Buyer(id="", phone="", email="")
 
 
 class SellerOrderRequest(Request):
-    seller_id: SellerId
-    amount_paise: Paise  # the seller's price, GST included
+    """A line of the cart."""
+
+    seller_id: SellerId | None  # null for the marketplace's own goods
+    amount_paise: PaiseOrZero  # the seller's price, GST included
     taxable_paise: PaiseOrZero  # of that, the value that bears GST
     exempt_paise: PaiseOrZero | None = None  # and the value that bears none: all of it if nothing is taxable
     commission_paise: PaiseOrZero | None = None  # in place of the seller's rate
     discount_paise: PaiseOrZero = 0  # funded by the marketplace
+    reference: Name | None = None
+    description: Note | None = None
+    metadata: Metadata = msgspec.field(default_factory=dict)
+    return_window_days: Days | None = None  # in place of the seller's
+    supply: Supply = Supply.GOODS
 
 
 class FeeRequest(Request):
@@ -72,7 +101,9 @@ class CheckoutRequest(Request):
     seller_orders: Annotated[list[SellerOrderRequest], Meta(min_length=1, max_length=MAX_SELLER_ORDERS)]
     fees: Annotated[tuple[FeeRequest, ...], Meta(max_length=10)] = ()  # the marketplace's own
     discount_paise: PaiseOrZero = 0  # funded by the marketplace, and spread over the seller orders
-    return_url: WebUrl | None = None
+    return_url: ReturnUrl | None = None
+    store_credit_paise: PaiseOrZero = 0  # what the buyer's credit or gift card pays
+    metadata: Metadata = msgspec.field(default_factory=dict)
 
 
 class DeliveredRequest(Request):
@@ -85,7 +116,7 @@ class HoldRequest(Request):
 
 class PayRequest(Request):
     method: Method
-    amount_paise: Paise | None = None  # a cross-check on the checkout's total
+    amount_paise: PaiseOrZero | None = None  # a cross-check on the checkout's total
 
 
 class DirectPayRequest(Request):
@@ -96,7 +127,7 @@ class DirectPayRequest(Request):
     method: Method
     buyer: Buyer
     currency: Literal["INR"] = "INR"
-    return_url: WebUrl | None = None
+    return_url: ReturnUrl | None = None
 
 
 def without_buyer(request: CheckoutRequest | DirectPayRequest) -> object:
@@ -104,16 +135,24 @@ def without_buyer(request: CheckoutRequest | DirectPayRequest) -> object:
     return replace(request, buyer=_NOBODY)
 
 
+class ShareRequest(Request, kw_only=False, omit_defaults=True):
+    seller_order_id: OurId
+    amount_paise: PaiseOrZero
+    taxable_paise: PaiseOrZero | None = None  # of what came back. Needed for part of a mixed line
+
+
+RefundLines = Annotated[tuple[ShareRequest, ...], Meta(max_length=MAX_SELLER_ORDERS + 10)]
+BorneBy = Literal["seller", "marketplace"]
+
+
 class RefundRequest(Request):
-    amount_paise: Paise
+    amount_paise: PaiseOrZero | None = None  # with `lines`, a cross-check on their sum
     seller_order_id: OurId | None = None
     reason: Note | None = None
     in_addition_to: OurId | UnsetType = UNSET  # a refund of the same amount that was found after a restore
-
-
-class ShareRequest(Request):
-    seller_order_id: OurId
-    amount_paise: Paise
+    taxable_paise: PaiseOrZero | None = None
+    lines: RefundLines = ()
+    borne_by: BorneBy = "seller"
 
 
 class AssignRequest(Request):
@@ -122,9 +161,15 @@ class AssignRequest(Request):
     Or, in their place, the dispute that it pays.
     """
 
-    seller_orders: Annotated[tuple[ShareRequest, ...], Meta(max_length=MAX_SELLER_ORDERS)] = ()
+    seller_orders: RefundLines = ()
     marketplace_paise: PaiseOrZero = 0
     dispute_id: OurId | None = None
+
+
+class AssignDisputeRequest(Request):
+    """The lines that a dispute concerns. With none, it is spread over the whole cart again."""
+
+    seller_order_ids: Annotated[tuple[OurId, ...], Meta(max_length=MAX_SELLER_ORDERS)]
 
 
 class ContestRequest(Request):

@@ -4,8 +4,11 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ekbaar.core.errors import NotFound
+from ekbaar.core.paging import Page
 from ekbaar.infra.db.pool import Connection
 from ekbaar.ledger.journals import Journal
+from ekbaar.payments import lists
 from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.records import Cause, SellerOrder
 from ekbaar.payments.requests import DeliveredRequest
@@ -26,6 +29,21 @@ class SellerOrders:
             SellerOrder, order_id, Cause.REQUEST, releases.deliver, request.delivered_at
         )
         return _view(delivered.aggregate, order_id)
+
+    async def undeliver(self, order_id: str) -> SellerOrderView:
+        undone = await self.unit_of_work.apply(SellerOrder, order_id, Cause.REQUEST, releases.undeliver)
+        return _view(undone.aggregate, order_id)
+
+    async def get(self, order_id: str) -> SellerOrderView:
+        return _view(await self.unit_of_work.read(SellerOrder, order_id), order_id)
+
+    async def page(
+        self, connection: Connection, filters: lists.Filters, cursor: str | None, limit: int
+    ) -> Page[SellerOrderView]:
+        found = await lists.page(connection, SellerOrder, filters, cursor, limit)
+        aggregates = {each.checkout.id: each for each, _ in found.items}
+        views = {view.id: view for each in aggregates.values() for view in seller_order_views(each)}
+        return Page([views[order.id] for _, order in found.items], found.next_cursor)
 
     async def hold(self, order_id: str, reason: str | None) -> SellerOrderView:
         held = await self.unit_of_work.apply(SellerOrder, order_id, Cause.REQUEST, releases.hold, reason)
@@ -48,4 +66,7 @@ class SellerOrders:
 
 
 def _view(aggregate: CheckoutAggregate, order_id: str) -> SellerOrderView:
-    return next(view for view in seller_order_views(aggregate) if view.id == order_id)
+    for view in seller_order_views(aggregate):
+        if view.id == order_id:
+            return view
+    raise NotFound("seller order", order_id)

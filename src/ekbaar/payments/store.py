@@ -157,11 +157,16 @@ async def page(
 ) -> Page[tuple[CheckoutAggregate, R]]:
     """Records of one kind, newest first, each with its aggregate."""
     found = await TABLES[kind].page(connection, cursor, limit, where="true", order_by=None, **equal)
-    aggregates = await read(connection, [record.id for record in found.items])
-    by_id = {
-        key_of(record): (aggregate, record) for aggregate in aggregates for record in aggregate.all(kind)
-    }
-    return Page([by_id[record.id] for record in found.items], found.next_cursor)
+    return Page(await read_each(connection, kind, [record.id for record in found.items]), found.next_cursor)
+
+
+async def read_each(
+    connection: Connection, kind: type[R], ids: Sequence[str]
+) -> list[tuple[CheckoutAggregate, R]]:
+    """In the same order, each with its aggregate."""
+    aggregates = (await load(connection, Wanted([(kind, each) for each in ids]))).aggregates
+    by_id = {key_of(record): (each, record) for each in aggregates for record in each.all(kind)}
+    return [by_id[each] for each in ids]
 
 
 class Update(NamedTuple):

@@ -6,7 +6,7 @@ import structlog
 from prometheus_client import Counter
 
 from ekbaar.payments.change import CheckoutChange
-from ekbaar.payments.records import Checkout, CheckoutStatus, Dispute, Payment, Refund
+from ekbaar.payments.records import NO_PROVIDER, Checkout, CheckoutStatus, Dispute, Payment, Refund
 
 log = structlog.get_logger()
 
@@ -23,7 +23,7 @@ def log_transitions(change: CheckoutChange) -> None:
     for payment in change.aggregate.all(Payment):
         before = change.before.find(Payment, payment.id)
         for step in payment.history[len(before.history) if before else 0 :]:
-            _payments(payment.provider, payment.method, step.status).inc()
+            _payments(payment.provider, payment.method or NO_PROVIDER, step.status).inc()
             log.info(
                 "payment",
                 payment_id=payment.id,

@@ -15,7 +15,7 @@ from ekbaar.providers.interface.gateway import DisputeState as D
 TRANSITIONS: Mapping[type, Mapping[Any, Set[Any]]] = {
     Checkout: {
         C.OPEN: {C.PAID, C.EXPIRED, C.CANCELLED},
-        C.EXPIRED: {C.PAID},  # the shop accepts a late payment
+        C.EXPIRED: {C.PAID, C.OPEN},  # the shop accepts a late payment, or reopens it
         C.PAID: set(),
         C.CANCELLED: set(),
     },

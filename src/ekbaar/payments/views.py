@@ -2,13 +2,16 @@
 
 from collections import Counter, defaultdict
 from datetime import datetime
+from enum import StrEnum
 from typing import Literal
 
 from msgspec import Struct
 
+from ekbaar.core.fields import Metadata
 from ekbaar.core.methods import Method
+from ekbaar.core.money import MAX_AMOUNT_PAISE
 from ekbaar.core.settings import Settings
-from ekbaar.payments.aggregate import CheckoutAggregate
+from ekbaar.payments.aggregate import CheckoutAggregate, Remainder
 from ekbaar.payments.buyer_messages import buyer_message
 from ekbaar.payments.records import (
     Answer,
@@ -24,8 +27,10 @@ from ekbaar.payments.records import (
     SellerOrder,
     Source,
     Step,
+    Supply,
     SurplusReason,
 )
+from ekbaar.payments.requests import BorneBy
 from ekbaar.providers.interface.gateway import Card, DisputeState
 from ekbaar.tax.deductions import Deduction, Head
 
@@ -36,6 +41,9 @@ class Share(Struct, frozen=True):
     seller_order_id: str
     seller_id: str | None
     amount_paise: int
+    reference: str | None
+    description: str | None
+    metadata: Metadata
 
 
 class RefundView(Struct, frozen=True, kw_only=True):
@@ -45,8 +53,10 @@ class RefundView(Struct, frozen=True, kw_only=True):
     payment_id: str
     status: RefundStatus
     amount_paise: int
+    store_credit_paise: int  # of that, what the shop gives back as credit
     origin: Origin
     source: Source
+    borne_by: BorneBy | None  # None unless its source is the sale
     seller_orders: list[Share]
     reason: str | None
     provider: str
@@ -70,6 +80,7 @@ class DisputeView(Struct, frozen=True, kw_only=True):
     amount_paise: int
     taken_paise: int
     seller_orders: list[Share]  # what the sellers bear of what was taken
+    seller_order_ids: tuple[str, ...]  # those that it has been put on
     reason: str | None
     respond_by: datetime | None
     answer: Answer | None
@@ -89,9 +100,12 @@ class PaymentView(Struct, frozen=True, kw_only=True):
     checkout_id: str
     order_id: str
     status: PaymentStatus
-    method: Method
+    method: Method | None
     amount_paise: int
+    store_credit_paise: int
     currency: Literal["INR"] = "INR"
+    metadata: Metadata  # its checkout's
+    seller_orders: list[Share]  # these and the store credit are the cart's, if it paid for that or yet may
     refunded_paise: int
     disputed_paise: int
     refundable_paise: int
@@ -113,10 +127,26 @@ class PaymentView(Struct, frozen=True, kw_only=True):
     created_at: datetime
 
 
+class SellerOrderStatus(StrEnum):
+    UNPAID = "UNPAID"
+    PAID = "PAID"  # and not yet delivered
+    DELIVERED = "DELIVERED"
+    ON_HOLD = "ON_HOLD"
+    RELEASED = "RELEASED"
+    REFUNDED = "REFUNDED"  # in full
+
+
 class SellerOrderView(Struct, frozen=True, kw_only=True):
     id: str
     checkout_id: str
+    order_id: str
+    status: SellerOrderStatus
     seller_id: str | None
+    reference: str | None
+    description: str | None
+    metadata: Metadata
+    supply: Supply
+    return_window_days: int | None
     amount_paise: int
     discount_paise: int
     taxable_paise: int
@@ -124,19 +154,23 @@ class SellerOrderView(Struct, frozen=True, kw_only=True):
     commission_paise: int
     withheld_paise: dict[Head, int]  # commission and tax, less what refunds have given back
     refunded_paise: int  # asked for, whether or not it has reached the buyer
+    refundable_paise: int
     charged_back_paise: int
     delivered_at: datetime | None
     release_at: datetime | None
     hold_reason: str | None
     unsettled_case_id: str | None  # the `not_settled` case for which it is withheld, open or closed
     released_paise: int
+    created_at: datetime
 
 
 class FeeView(Struct, frozen=True, kw_only=True):
     id: str  # to refund it, give this as the `seller_order_id`
     kind: str
     amount_paise: int
+    discount_paise: int
     refunded_paise: int
+    refundable_paise: int
 
 
 class BuyerView(Struct, frozen=True):
@@ -148,17 +182,33 @@ class CheckoutView(Struct, frozen=True, kw_only=True):
     order_id: str
     status: CheckoutStatus
     amount_paise: int
+    store_credit_paise: int
     currency: Literal["INR"] = "INR"
+    metadata: Metadata
     buyer: BuyerView  # without contacts, which would otherwise spread into every event and subscriber
     ship_to_state: str | None
     seller_orders: list[SellerOrderView]
     fees: list[FeeView]
     payments: list[PaymentView]
     pay_url: str
+    client_token: str
     created_at: datetime
     admit_at: datetime | None  # if the waiting room made it wait, it cannot be paid before this
     expires_at: datetime
     paid_at: datetime | None
+
+
+class CheckoutStatusView(Struct, frozen=True, kw_only=True):
+    """All that a buyer's app may know. The last three are of the payment that succeeded, or else of the latest."""
+
+    id: str
+    order_id: str
+    status: CheckoutStatus
+    amount_paise: int
+    expires_at: datetime
+    payment_status: PaymentStatus | None
+    buyer_message: str | None
+    next_action: NextAction | None
 
 
 def view(aggregate: CheckoutAggregate, record: Viewable, settings: Settings) -> Struct:
@@ -177,13 +227,30 @@ def pay_url(checkout: Checkout, settings: Settings) -> str:
     return f"{settings.public_url}/pay/{checkout.id}/{checkout.pay_token}"
 
 
+def checkout_status_view(aggregate: CheckoutAggregate, settings: Settings) -> CheckoutStatusView:
+    checkout = aggregate.checkout
+    payment = aggregate.successful_payment or next(reversed(aggregate.all(Payment)), None)
+    return CheckoutStatusView(
+        id=checkout.id,
+        order_id=checkout.order_id,
+        status=checkout.status,
+        amount_paise=checkout.amount_paise,
+        expires_at=checkout.expires_at,
+        payment_status=payment.status if payment else None,
+        buyer_message=buyer_message(aggregate, payment) if payment else None,
+        next_action=_next_action(aggregate, payment, settings) if payment else None,
+    )
+
+
 def checkout_view(aggregate: CheckoutAggregate, settings: Settings) -> CheckoutView:
-    checkout, remainders = aggregate.checkout, aggregate.remainders()
+    checkout, remainders, refundable = aggregate.checkout, aggregate.remainders(), _refundable(aggregate)
     return CheckoutView(
         id=checkout.id,
         order_id=checkout.order_id,
         status=checkout.status,
         amount_paise=checkout.amount_paise,
+        store_credit_paise=checkout.store_credit_paise,
+        metadata=checkout.metadata,
         buyer=BuyerView(checkout.buyer_id),
         ship_to_state=checkout.ship_to_state,
         seller_orders=seller_order_views(aggregate),
@@ -192,13 +259,16 @@ def checkout_view(aggregate: CheckoutAggregate, settings: Settings) -> CheckoutV
                 id=fee.id,
                 kind=fee.kind,
                 amount_paise=fee.amount_paise,
-                refunded_paise=fee.amount_paise - remainders[fee.id].refundable_paise,
+                discount_paise=fee.discount_paise,
+                refunded_paise=fee.amount_paise - fee.discount_paise - remainders[fee.id].refundable_paise,
+                refundable_paise=refundable.get(fee.id, 0),
             )
             for fee in aggregate.all(SellerOrder)
             if fee.kind != "goods"
         ],
         payments=[payment_view(aggregate, payment, settings) for payment in aggregate.all(Payment)],
         pay_url=pay_url(checkout, settings),
+        client_token=checkout.pay_token,
         created_at=checkout.created_at,
         admit_at=checkout.admit_at,
         expires_at=checkout.expires_at,
@@ -207,7 +277,7 @@ def checkout_view(aggregate: CheckoutAggregate, settings: Settings) -> CheckoutV
 
 
 def seller_order_views(aggregate: CheckoutAggregate) -> list[SellerOrderView]:
-    remainders = aggregate.remainders()
+    checkout, remainders, refundable = aggregate.checkout, aggregate.remainders(), _refundable(aggregate)
     withheld: dict[str | None, Counter[Head]] = defaultdict(Counter)
     for each in aggregate.all(Deduction):
         for head, paise in each.by_head():
@@ -216,7 +286,14 @@ def seller_order_views(aggregate: CheckoutAggregate) -> list[SellerOrderView]:
         SellerOrderView(
             id=order.id,
             checkout_id=order.checkout_id,
+            order_id=checkout.order_id,
+            status=seller_order_status(checkout, order, remainders[order.id]),
             seller_id=order.seller_id,
+            reference=order.reference,
+            description=order.description,
+            metadata=order.metadata,
+            supply=order.supply,
+            return_window_days=order.return_window_days,
             amount_paise=order.amount_paise,
             discount_paise=order.discount_paise,
             taxable_paise=order.taxable_paise,
@@ -224,21 +301,36 @@ def seller_order_views(aggregate: CheckoutAggregate) -> list[SellerOrderView]:
             commission_paise=order.commission_paise,
             withheld_paise=dict(+withheld[order.id]) if order.id in withheld else {},
             refunded_paise=order.amount_paise - order.discount_paise - remainders[order.id].refundable_paise,
+            refundable_paise=refundable.get(order.id, 0),
             charged_back_paise=remainders[order.id].charged_back_paise,
             delivered_at=order.delivered_at,
             release_at=order.release_at,
             hold_reason=order.hold_reason,
             unsettled_case_id=order.unsettled_case_id,
             released_paise=order.released_paise,
+            created_at=checkout.created_at,
         )
         for order in aggregate.all(SellerOrder)
         if order.kind == "goods"
     ]
 
 
+def seller_order_status(checkout: Checkout, order: SellerOrder, left: Remainder) -> SellerOrderStatus:
+    if checkout.paid_at is None:
+        return SellerOrderStatus.UNPAID
+    if order.amount_paise and not left.price_paise:
+        return SellerOrderStatus.REFUNDED
+    if order.hold_reason or order.unsettled_case_id:
+        return SellerOrderStatus.ON_HOLD
+    if order.released_paise:
+        return SellerOrderStatus.RELEASED
+    return SellerOrderStatus.DELIVERED if order.delivered_at else SellerOrderStatus.PAID
+
+
 def payment_view(aggregate: CheckoutAggregate, payment: Payment, settings: Settings) -> PaymentView:
     charge = _charge_to_show(aggregate, payment)
-    is_success = payment.status is PaymentStatus.SUCCEEDED
+    is_for_cart = payment.status is PaymentStatus.SUCCEEDED or payment.decide_by is not None
+    lines = [each for each in aggregate.all(SellerOrder) if each.kind == "goods"] if is_for_cart else []
     return PaymentView(
         id=payment.id,
         checkout_id=payment.checkout_id,
@@ -246,9 +338,12 @@ def payment_view(aggregate: CheckoutAggregate, payment: Payment, settings: Setti
         status=payment.status,
         method=payment.method,
         amount_paise=payment.amount_paise,
+        store_credit_paise=aggregate.checkout.store_credit_paise if is_for_cart else 0,
+        metadata=aggregate.checkout.metadata,
+        seller_orders=[_share(each, each.amount_paise - each.discount_paise) for each in lines],
         refunded_paise=aggregate.refunded_paise(payment),
         disputed_paise=aggregate.disputed_paise(payment),
-        refundable_paise=max(aggregate.unclaimed_paise(payment), 0) if is_success else 0,
+        refundable_paise=aggregate.refundable_paise(payment),
         provider=payment.provider,
         provider_order_id=payment.provider_order_id,
         provider_payment_id=charge.id if charge else None,
@@ -270,17 +365,20 @@ def payment_view(aggregate: CheckoutAggregate, payment: Payment, settings: Setti
 
 def refund_view(aggregate: CheckoutAggregate, refund: Refund) -> RefundView:
     attempts = aggregate.attempts_of(refund)
-    has_failed = refund.status is RefundStatus.FAILED
+    has_failed, shares = refund.status is RefundStatus.FAILED, _shares(aggregate, refund.id)
+    is_on_lines = shares or (refund.status is RefundStatus.CANCELLED and aggregate.reversals_of(refund.id))
     return RefundView(
         id=refund.id,
         checkout_id=refund.checkout_id,
         order_id=aggregate.checkout.order_id,
         payment_id=refund.payment_id,
         status=refund.status,
-        amount_paise=refund.amount_paise,
+        amount_paise=refund.amount_paise + refund.store_credit_paise,
+        store_credit_paise=refund.store_credit_paise,
         origin=refund.origin,
         source=refund.source,
-        seller_orders=_shares(aggregate, refund.id),
+        borne_by=("seller" if is_on_lines else "marketplace") if refund.source is Source.SALE else None,
+        seller_orders=shares,
         reason=refund.reason,
         provider=refund.provider,
         provider_refund_id=attempts[-1].provider_refund_id if attempts else None,
@@ -306,6 +404,7 @@ def dispute_view(aggregate: CheckoutAggregate, dispute: Dispute) -> DisputeView:
         amount_paise=dispute.amount_paise,
         taken_paise=dispute.taken_paise,
         seller_orders=_shares(aggregate, dispute.id),
+        seller_order_ids=dispute.seller_order_ids,
         reason=dispute.reason,
         respond_by=dispute.respond_by,
         answer=dispute.answer,
@@ -332,9 +431,26 @@ def _next_action(aggregate: CheckoutAggregate, payment: Payment, settings: Setti
 
 
 def _shares(aggregate: CheckoutAggregate, cause_id: str) -> list[Share]:
-    totals = Counter[str]()
+    totals, discounts = Counter[str](), Counter[str]()
     for each in aggregate.reversals_of(cause_id):
         totals[each.seller_order_id] += each.refunded_paise + each.charged_back_paise
+        discounts[each.seller_order_id] += each.discount_paise
     return [
-        Share(key, aggregate.get(SellerOrder, key).seller_id, paise) for key, paise in totals.items() if paise
+        _share(aggregate.get(SellerOrder, key), paise)
+        for key, paise in totals.items()
+        if paise or discounts[key]
     ]
+
+
+def _share(order: SellerOrder, paise: int) -> Share:
+    return Share(order.id, order.seller_id, paise, order.reference, order.description, order.metadata)
+
+
+def _refundable(aggregate: CheckoutAggregate) -> dict[str, int]:
+    """By line: the most that a refund may ask for."""
+    if (payment := aggregate.successful_payment) is None:
+        return {}
+    most_paise = (
+        aggregate.refundable_paise(payment) if aggregate.disputed_paise(payment) else MAX_AMOUNT_PAISE
+    )
+    return {key: min(paise, most_paise) for key, paise in aggregate.undisputed_by_order().items()}

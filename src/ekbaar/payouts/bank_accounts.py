@@ -3,8 +3,9 @@
 The triggers `override_approved` and `early_end_approved` on `bank_accounts` require those approvals.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from msgspec.structs import replace
 
@@ -76,7 +77,7 @@ class BankAccounts:
             account = replace(account, hold_until=old.hold_until if is_correction else hold_until)
             # A penny drop in progress still has to be booked, so the old account keeps its `due_at`.
             await BANK_ACCOUNTS.save(connection, [replace(old, is_current=False)])
-            effects.emit(EventType.BANK_ACCOUNT_CHANGED, seller_id, account_view(account))
+            effects.announce(EventType.BANK_ACCOUNT_CHANGED, account)
             for kind in (PayoutCaseType.ACCOUNT_DOUBTFUL, PayoutCaseType.ACCOUNT_DEAD):
                 effects.close_case(kind, seller_id, "The seller gave an account anew.")
         if account.provider == NO_PENNY_DROPS:
@@ -85,6 +86,26 @@ class BankAccounts:
         await ensure_seed(connection, self.runtime)  # so that any backup which can pay somebody has the seed
         await effects.write(connection)
         return account
+
+    async def put_each(self, connection: Connection, accounts: Sequence[BankAccount]) -> list[BankAccount]:
+        """For sellers whose rows are locked. Returns those that are new. A rejected one is not tried again as it is."""
+        seller_ids = [each.seller_id for each in accounts]
+        found = await BANK_ACCOUNTS.select(connection, "WHERE seller_id = ANY($1) AND is_current", seller_ids)
+        current = {each.seller_id: each for each in found}
+        # Most are a seller's first, or the one that it has.
+        firsts = [each for each in accounts if each.seller_id not in current]
+        await BANK_ACCOUNTS.insert(connection, [replace(each, due_at=each.created_at) for each in firsts])
+        changed = []
+        for account in accounts:
+            old = current.get(account.seller_id)
+            if old is None:
+                continue
+            is_renamed = old.reason and old.holder_name != account.holder_name
+            if is_renamed or (old.number_hash, old.ifsc) != (account.number_hash, account.ifsc):
+                changed.append(await self.put_within(connection, account))
+        if firsts:
+            await ensure_seed(connection, self.runtime)
+        return changed + firsts
 
     async def get(self, seller_id: str) -> BankAccountView:
         if (account := await current_account(self.database, seller_id)) is None:
@@ -134,7 +155,7 @@ class BankAccounts:
         (seller,) = (await lock_sellers(connection, [account.seller_id or ""])).values()
         account = replace(account, holder_name=seller.name)
         effects = PayoutEffects(self.runtime, self.runtime.now())
-        await verify(connection, account, effects.now)
+        await verify(connection, account, effects)
         effects.close_case(PayoutCaseType.ACCOUNT_DOUBTFUL, account.seller_id or "", resolution)
         await effects.write(connection)
         return account
@@ -162,10 +183,11 @@ async def lock_account(connection: Connection, account_id: str) -> BankAccount:
     return (await BANK_ACCOUNTS.select(connection, "WHERE id = $1 FOR NO KEY UPDATE", account_id))[0]
 
 
-async def verify(connection: Connection, account: BankAccount, now: datetime) -> None:
-    verified = replace(account, status=AccountStatus.VERIFIED, reason=None, verified_at=now)
+async def verify(connection: Connection, account: BankAccount, effects: PayoutEffects) -> None:
+    verified = replace(account, status=AccountStatus.VERIFIED, reason=None, verified_at=effects.now)
     await BANK_ACCOUNTS.save(connection, [verified])
-    await mark_verified(connection, account.seller_id or "", now)
+    await mark_verified(connection, account.seller_id or "", effects.now)
+    effects.announce(EventType.BANK_ACCOUNT_VERIFIED, verified)
 
 
 def destination_of(account: BankAccount, vault: Vault) -> Destination:
@@ -179,7 +201,8 @@ def destination_of(account: BankAccount, vault: Vault) -> Destination:
 
 def stop_for_review(account: BankAccount, reason: str, effects: PayoutEffects) -> BankAccount:
     open_review_case(account, reason, effects)
-    return replace(account, reason=reason, drop_id=None, due_at=None)
+    account = replace(account, reason=reason, drop_id=None, due_at=None)
+    return effects.announce(EventType.BANK_ACCOUNT_DOUBTFUL, account)
 
 
 def open_review_case(account: BankAccount, reason: str, effects: PayoutEffects) -> None:

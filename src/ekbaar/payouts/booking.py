@@ -34,6 +34,7 @@ def book_payout(
         provider=payer.name,
         paid_from=payout_providers.paying_account,
         amount_paise=owed.amount_paise,
+        reserved_paise=owed.reserved_paise,
         rail=rail_for(owed.amount_paise, payer.max_imps_paise, takes_imps=owed.takes_imps),
         created_at=effects.now,
         changed_at=effects.now,

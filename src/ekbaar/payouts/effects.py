@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from msgspec.structs import replace
+
 from ekbaar.infra.db.pool import Connection
 from ekbaar.infra.events.ids import event_id
 from ekbaar.infra.events.outbox import Event, EventType
 from ekbaar.ledger.effects import Effects
-from ekbaar.payouts.records import BankAccountView, PayoutView
+from ekbaar.payouts.records import AccountStatus, BankAccount, BankAccountView, PayoutView, account_view
 from ekbaar.providers.freeze import Alarm, raise_alarm
 
 
@@ -22,6 +24,7 @@ class PayoutCaseType(StrEnum):
     UNFUNDED = "payouts_unfunded"
     LARGE_RUN = "payout_run_large"
     STOPPED = "payouts_stopped"
+    IN_DEBT = "seller_in_debt"
     BAD_CREDENTIALS = "bad_credentials"
 
 
@@ -37,6 +40,17 @@ class PayoutEffects(Effects):
         self.events.append(
             Event(id=its_id, type=event_type, seller_id=seller_id, created_at=self.now, data=data)
         )
+
+    def announce(self, event_type: EventType, account: BankAccount) -> BankAccount:
+        """An account that the seller has replaced is no longer news."""
+        if account.is_current:
+            self.emit(event_type, account.seller_id, account_view(account))
+        return account
+
+    def reject(self, account: BankAccount, reason: str | None) -> BankAccount:
+        rejected = replace(account, status=AccountStatus.REJECTED, reason=reason)
+        is_news = account.status is not AccountStatus.REJECTED
+        return self.announce(EventType.BANK_ACCOUNT_REJECTED, rejected) if is_news else rejected
 
     async def write(self, connection: Connection) -> None:
         await super().write(connection)

@@ -21,6 +21,9 @@ class Obstacle(StrEnum):
     ON_HOLD = "account_on_hold"
     PAUSED = "paused"
     NOT_APPROVED = "not_in_approval"
+    IN_RESERVE = "in_reserve"
+    NOT_ITS_DAY = "not_its_day"
+    UNDER_MINIMUM = "under_minimum"
 
 
 class Owed(Struct, frozen=True):
@@ -30,6 +33,7 @@ class Owed(Struct, frozen=True):
     bank_account_id: str
     takes_imps: bool
     overstated: Payable | None = None  # if its cached balance is more than its entries add up to
+    reserved_paise: int = 0  # what its reserve keeps besides
 
 
 async def list_owed(

@@ -181,10 +181,9 @@ class PennyDrops:
         if not account.is_current:
             await BANK_ACCOUNTS.save(connection, [account])
         elif name_match is names.NameMatch.SAME:
-            await bank_accounts.verify(connection, account, effects.now)
+            await bank_accounts.verify(connection, account, effects)
         elif name_match is names.NameMatch.DIFFERENT:
-            account = replace(account, status=AccountStatus.REJECTED, reason=bank_accounts.NAME_DIFFERENT)
-            await BANK_ACCOUNTS.save(connection, [account])
+            await BANK_ACCOUNTS.save(connection, [effects.reject(account, bank_accounts.NAME_DIFFERENT)])
         else:
             reason = bank_accounts.NAME_DOUBTFUL if name_match else bank_accounts.NAME_MISSING
             account = stop_for_review(replace(account, holder_name=seller.name), reason, effects)
@@ -200,7 +199,7 @@ def _apply_other(
         case PennyDropUpdate(state=PennyDropState.INVALID):
             _close_case(account, "The bank does not know the account.", effects)
             reason = outcome.reason or "invalid_account"
-            return replace(account, status=AccountStatus.REJECTED, reason=reason, drop_id=None, due_at=None)
+            return effects.reject(replace(account, drop_id=None, due_at=None), reason)
         case PennyDropUpdate(state=PennyDropState.PENDING) if waited < _DROP_TIMEOUT:
             due_at = now + max(waited / 4, _MIN_CHECK_INTERVAL)
             return replace(account, reason=None, drop_id=outcome.id, due_at=due_at)

@@ -78,6 +78,7 @@ class Payout(Struct, frozen=True, kw_only=True):
     provider: str
     paid_from: str  # one of our own bank accounts
     amount_paise: int
+    reserved_paise: int = 0  # what the seller's reserve held as it was booked
     rail: Rail
     status: PayoutStatus = PayoutStatus.PENDING
     reason: str | None = None  # why it is still pending, or why it failed

@@ -12,11 +12,13 @@ from ekbaar.core.errors import Invalid
 from ekbaar.core.money import format_paise
 from ekbaar.core.paging import Page
 from ekbaar.core.runtime import Runtime
+from ekbaar.core.settings import Settings
 from ekbaar.infra.db.pool import Connection, Database, advisory_lock
 from ekbaar.ledger import accounts
 from ekbaar.ledger.balances import read_balances
 from ekbaar.ledger.checkpoints import read_payable
 from ekbaar.ledger.journals import Journal
+from ekbaar.ledger.statements import Period
 from ekbaar.payouts import records
 from ekbaar.payouts.booking import book_payout
 from ekbaar.payouts.effects import PayoutEffects
@@ -26,6 +28,7 @@ from ekbaar.payouts.records import PAYOUTS, AccountStatus, BankAccount, Payout, 
 from ekbaar.payouts.refund_transfers import RefundTransfers
 from ekbaar.payouts.rules import cancelling, cases
 from ekbaar.payouts.rules.cancelling import CannotPay
+from ekbaar.payouts.terms import reserved_paise
 from ekbaar.payouts.unit_of_work import PayoutUnitOfWork
 from ekbaar.providers.freeze import require_no_freeze
 from ekbaar.providers.payout_providers import PayoutProviders
@@ -35,7 +38,8 @@ from ekbaar.tax.true_up import true_up
 class SellerBalance(Struct, frozen=True, kw_only=True):
     seller_id: str
     held_paise: int
-    payable_paise: int  # negative if the seller owes us
+    reserved_paise: int
+    payable_paise: int  # without the reserve. Negative if the seller owes us
     in_transit_paise: int
     paid_paise: int
 
@@ -44,6 +48,7 @@ class SellerBalance(Struct, frozen=True, kw_only=True):
 class Payouts:
     database: Database
     runtime: Runtime
+    settings: Settings
     payout_providers: PayoutProviders
     unit_of_work: PayoutUnitOfWork
     refunds: RefundTransfers
@@ -61,12 +66,15 @@ class Payouts:
         run_id: str | None,
         bank_file_id: str | None = None,
         status: PayoutStatus | None,
+        period: Period,
     ) -> Page[PayoutView]:
         """Newest first. The cursor is the id of the last one seen."""
         if cursor and await self.unit_of_work.find(cursor) is None:
             raise Invalid("cursor", f"there is no payout {cursor}")
         filters = {"seller_id": seller_id, "run_id": run_id, "bank_file_id": bank_file_id, "status": status}
-        found = await PAYOUTS.page(connection, cursor, limit, where="true", order_by="serial", **filters)
+        found = await PAYOUTS.page(
+            connection, cursor, limit, where=_narrowed(period, status), order_by="serial", **filters
+        )
         return Page(list(map(records.payout_view, found.items)), found.next_cursor)
 
     async def balance(self, seller_id: str) -> SellerBalance:
@@ -79,10 +87,14 @@ class Payouts:
                 "SELECT sum(amount_paise)::bigint FROM payouts WHERE seller_id = $1 AND status = 'PAID'",
                 seller_id,
             )
+            kept_paise = await reserved_paise(
+                connection, self.settings, seller_id, payable.balance_paise, self.runtime.now()
+            )
         return SellerBalance(
             seller_id=seller_id,
             held_paise=held.balance_paise,
-            payable_paise=payable.balance_paise,
+            reserved_paise=kept_paise,
+            payable_paise=payable.balance_paise - kept_paise,
             in_transit_paise=in_transit.balance_paise,
             paid_paise=paid_paise or 0,
         )
@@ -90,7 +102,10 @@ class Payouts:
     async def pay_by_hand(
         self, connection: Connection, approval_id: str, seller_id: str, amount_paise: int
     ) -> tuple[Payout, list[Journal]]:
-        """Pay out of what is payable after the tax true-up, with every check that a run makes."""
+        """Pay out of what is payable after the tax true-up, with a run's checks, but not the seller's terms.
+
+        So two people can pay on any day, and out of the reserve.
+        """
         await advisory_lock(connection, "payouts")
         await require_no_freeze(connection)
         await true_up(connection, self.runtime)
@@ -108,6 +123,9 @@ class Payouts:
         if owed.obstacle:
             raise CannotPay(f"{seller_id} cannot be paid now: {owed.obstacle}.", reason=owed.obstacle)
         (payout_id,) = await issue_ids(connection, self.runtime, self.payout_providers.first.name, 1)
+        left_paise = payable.safe_paise - amount_paise
+        kept_paise = await reserved_paise(connection, self.settings, seller_id, left_paise, effects.now)
+        owed = replace(owed, reserved_paise=kept_paise)
         payout = book_payout(self.payout_providers, effects, owed, payout_id, approval_id=approval_id)
         return await _write(connection, payout, effects)
 
@@ -133,6 +151,20 @@ class Payouts:
     async def give_up(self, connection: Connection, payout_id: str) -> list[Journal]:
         await require_no_freeze(connection)
         return await self.unit_of_work.apply_within(connection, payout_id, cancelling.give_up)
+
+
+def _narrowed(period: Period, status: PayoutStatus | None) -> str:
+    """A condition by which an index is searched for these."""
+    conditions = [f"status = '{status}'" if status else "true"]
+    if period != Period():
+        start, end = (f"'{each.isoformat()}'" for each in period.bounds())
+        within = f"created_at >= {start} AND created_at < {end}"
+        first, last = (
+            f"(SELECT serial FROM payouts WHERE {within} ORDER BY created_at {order}, serial {order} LIMIT 1)"
+            for order in ("ASC", "DESC")
+        )
+        conditions.append(f"serial BETWEEN {first} AND {last} AND ({within}) IS TRUE")
+    return " AND ".join(conditions)
 
 
 async def _write(

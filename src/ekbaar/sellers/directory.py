@@ -5,18 +5,21 @@ from dataclasses import dataclass
 from datetime import datetime
 from itertools import groupby
 
+from msgspec import UnsetType
 from msgspec.structs import replace
 
 from ekbaar.core.errors import Conflict, NotFound
 from ekbaar.core.fields import mask_identifier
 from ekbaar.core.paging import Page
 from ekbaar.core.runtime import Runtime
+from ekbaar.core.settings import Settings
 from ekbaar.core.vault import Vault
-from ekbaar.infra.access.audit_log import set_actor
+from ekbaar.infra.access.audit_log import set_actor, transaction_as
 from ekbaar.infra.db.batching import Batcher
 from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.infra.db.rows import KEYS_PARAM, Table
-from ekbaar.sellers.records import Seller, SellerRequest, SellerView, parse_identity
+from ekbaar.sellers.records import Seller, SellerPatch, SellerRequest, SellerView, parse_identity, patched
+from ekbaar.sellers.terms import PayoutTermsRequest
 
 
 class NeedsApproval(Conflict):
@@ -35,13 +38,15 @@ class Draft:
 
     seller: Seller
     encrypted_pan: str | None
+    terms: PayoutTermsRequest | UnsetType  # what changes of those that it has
 
 
 _SELLERS = Table("sellers", Seller)
 
 
 class Sellers:
-    def __init__(self, database: Database, runtime: Runtime, vault: Vault) -> None:
+    def __init__(self, database: Database, runtime: Runtime, settings: Settings, vault: Vault) -> None:
+        self._settings = settings
         self._database = database
         self._runtime = runtime
         self._vault = vault
@@ -51,7 +56,29 @@ class Sellers:
     async def put(self, actor: str, seller_id: str, request: SellerRequest) -> SellerView:
         """Add the seller or replace its details. They apply to checkouts opened from now on."""
         seller = await self._writer.submit((actor, self.draft(seller_id, request)))
-        return _view(seller)
+        return self._view(seller)
+
+    async def patch(self, actor: str, seller_id: str, patch: SellerPatch) -> SellerView:
+        async with transaction_as(self._database, actor, self._runtime.now()) as connection:
+            return self._view(await self.patch_within(connection, seller_id, patch))
+
+    async def patch_within(self, connection: Connection, seller_id: str, patch: SellerPatch) -> Seller:
+        if not (found := await self.lock_with_pans(connection, [seller_id])):
+            raise NotFound("seller", seller_id)
+        (saved,) = await save_sellers(connection, [self.draft(seller_id, patched(*found[seller_id], patch))])
+        if isinstance(saved, NeedsApproval):
+            raise saved
+        return saved
+
+    async def lock_with_pans(
+        self, connection: Connection, seller_ids: Collection[str]
+    ) -> dict[str, tuple[Seller, str | None]]:
+        sellers = (await lock_sellers(connection, seller_ids)).values()
+        rows = await connection.fetch(
+            "SELECT key, encrypted_pan FROM pans WHERE key = ANY($1)", [each.pan_key for each in sellers]
+        )
+        pans = {key: self._vault.decrypt(encrypted) for key, encrypted in rows}
+        return {each.id: (each, pans.get(each.pan_key)) for each in sellers}
 
     def draft(self, seller_id: str, request: SellerRequest) -> Draft:
         identity, now = parse_identity(request), self._runtime.now()
@@ -70,7 +97,7 @@ class Sellers:
             created_at=now,
             updated_at=now,
         )
-        return Draft(seller, identity.pan and self._vault.encrypt(identity.pan))
+        return Draft(seller, identity.pan and self._vault.encrypt(identity.pan), request.payout_terms)
 
     async def find(self, seller_ids: Collection[str]) -> dict[str, Seller]:
         """Those that exist."""
@@ -82,11 +109,14 @@ class Sellers:
         raise NotFound("seller", seller_id)
 
     async def get(self, seller_id: str) -> SellerView:
-        return _view(await self.require(seller_id))
+        return self._view(await self.require(seller_id))
 
     async def page(self, connection: Connection, cursor: str | None, limit: int) -> Page[SellerView]:
         page = await _SELLERS.page(connection, cursor, limit)
-        return Page([_view(seller) for seller in page.items], page.next_cursor)
+        return Page([self._view(seller) for seller in page.items], page.next_cursor)
+
+    def _view(self, seller: Seller) -> SellerView:
+        return _view(seller, self._settings)
 
     async def _read(self, wanted: list[Collection[str]]) -> list[dict[str, Seller]]:
         rows = await _SELLERS.select(
@@ -102,6 +132,10 @@ class Sellers:
                 await set_actor(connection, actor, self._runtime.now())
                 outcomes += await save_sellers(connection, [draft for _, draft in actors_puts])
         return outcomes
+
+
+async def require_seller(connection: Connection, seller_id: str) -> None:
+    await _SELLERS.get(connection, "seller", seller_id)
 
 
 async def lock_sellers(connection: Connection, seller_ids: Collection[str]) -> dict[str, Seller]:
@@ -126,6 +160,7 @@ async def save_sellers(
                 outcomes.append(NeedsApproval(old, "name" if old.name != seller.name else "pan"))
                 continue
             seller = replace(seller, created_at=old.created_at, verified_at=old.verified_at)
+        seller = replace(seller, payout_terms=(old or seller).payout_terms.changed_by(draft.terms))
         changed[seller.id] = seller
         outcomes.append(seller)
 
@@ -145,7 +180,7 @@ async def mark_verified(connection: Connection, seller_id: str, now: datetime) -
     )
 
 
-def _view(seller: Seller) -> SellerView:
+def _view(seller: Seller, settings: Settings) -> SellerView:
     return SellerView(
         id=seller.id,
         name=seller.name,
@@ -157,6 +192,7 @@ def _view(seller: Seller) -> SellerView:
         state=seller.state,
         registration=seller.registration,
         enrolment_number=seller.enrolment_number,
+        payout_terms=seller.payout_terms.with_defaults(settings),
         verified_at=seller.verified_at,
         created_at=seller.created_at,
         updated_at=seller.updated_at,

@@ -1,22 +1,28 @@
 """A seller, and the facts that its tax depends on."""
 
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
+from msgspec.structs import asdict, replace
 
 from ekbaar.core.errors import Invalid
 from ekbaar.core.fields import Name, Request, StateCode, matching
 from ekbaar.sellers.identifiers import Taxpayer, parse_gstin, parse_pan, split_gstin, taxpayer_of
+from ekbaar.sellers.terms import OwnTerms, PayoutTerms, PayoutTermsRequest
 
 Registration = Literal["regular", "composition", "unregistered"]
 
 _TypedIdentifier = Annotated[str, Meta(min_length=1, max_length=40)]
 
 
+_CommissionBps = Annotated[int, Meta(ge=0, le=10_000, description="Hundredths of a percent: 1000 is 10%.")]
+_EnrolmentNumber = Annotated[str, matching("[A-Za-z0-9]{5,20}", "Of a seller with no GSTIN.")]
+
+
 class SellerRequest(Request):
     name: Name  # as in its KYC: the bank's name for its account must match
-    commission_bps: Annotated[int, Meta(ge=0, le=10_000, description="Hundredths of a percent: 1000 is 10%.")]
+    commission_bps: _CommissionBps
     pan: _TypedIdentifier | None = None
     gstin: _TypedIdentifier | None = None
     # These three are read from the PAN and the GSTIN unless they are given.
@@ -24,9 +30,23 @@ class SellerRequest(Request):
     taxpayer: Taxpayer | None = None
     registration: Registration | None = None
     is_pan_operative: bool = True
-    enrolment_number: Annotated[str, matching("[A-Za-z0-9]{5,20}", "Of a seller with no GSTIN.")] | None = (
-        None
-    )
+    enrolment_number: _EnrolmentNumber | None = None
+    payout_terms: PayoutTermsRequest | UnsetType = UNSET  # left as they are, if absent
+
+
+class SellerPatch(Request):
+    """Only what is given changes."""
+
+    name: Name | UnsetType = UNSET
+    commission_bps: _CommissionBps | UnsetType = UNSET
+    pan: _TypedIdentifier | UnsetType | None = UNSET
+    gstin: _TypedIdentifier | UnsetType | None = UNSET
+    state: StateCode | UnsetType | None = UNSET
+    taxpayer: Taxpayer | UnsetType | None = UNSET
+    registration: Registration | UnsetType | None = UNSET
+    is_pan_operative: bool | UnsetType = UNSET
+    enrolment_number: _EnrolmentNumber | UnsetType | None = UNSET
+    payout_terms: PayoutTermsRequest | UnsetType = UNSET
 
 
 class Identity(Struct, frozen=True, kw_only=True):
@@ -51,6 +71,7 @@ class Seller(Struct, frozen=True, kw_only=True):
     gstin_suffix: str | None = None
     registration: Registration = "unregistered"
     enrolment_number: str | None = None
+    payout_terms: OwnTerms = OwnTerms()
     verified_at: datetime | None = None  # when a bank first confirmed its name
     created_at: datetime
     updated_at: datetime
@@ -71,9 +92,26 @@ class SellerView(Struct, frozen=True, kw_only=True):
     state: str | None
     registration: Registration
     enrolment_number: str | None
+    payout_terms: PayoutTerms  # with the marketplace's defaults filled in
     verified_at: datetime | None
     created_at: datetime
     updated_at: datetime
+
+
+def patched(seller: Seller, pan: str | None, patch: SellerPatch) -> SellerRequest:
+    """The whole request that a patch comes to. Whatever was read from a PAN or GSTIN is read again if that changes."""
+    given = {name: value for name, value in asdict(patch).items() if value is not UNSET}
+    kept: dict[str, Any] = {name: getattr(seller, name, None) for name in SellerRequest.__struct_fields__}
+    kept |= {"pan": pan, "gstin": seller.gstin_suffix and f"{seller.state}{pan}{seller.gstin_suffix}"}
+    kept["payout_terms"] = UNSET
+    if patch.gstin:
+        kept |= {"state": None, "pan": None, "registration": seller.gstin_suffix and seller.registration}
+    elif patch.gstin is None:
+        kept["registration"] = None
+    request = SellerRequest(**kept | given)
+    if parse_identity(request).pan != pan and "taxpayer" not in given:
+        return replace(request, taxpayer=None)
+    return request
 
 
 def parse_identity(request: SellerRequest) -> Identity:

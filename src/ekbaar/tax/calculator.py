@@ -43,22 +43,26 @@ class DeductionCalculator(Struct, frozen=True):
         taxable_paise: int,
         exempt_paise: int,
         commission_paise: int,
+        bears_tcs: bool = True,
     ) -> Deduction:
+        deduction = replace(deduction, commission_base_paise=price_paise, commission_paise=commission_paise)
+        deduction = self.with_gst(deduction, seller.state, commission_paise)
+        if bears_tcs:
+            deduction = self._with_tcs(deduction, seller, taxable_paise)
+        return self.with_tds(deduction, seller, taxable_paise + exempt_paise)
+
+    def with_gst(self, deduction: Deduction, seller_state: str | None, base_paise: int) -> Deduction:
+        """On our service to a seller."""
         # A service to an unregistered person whose address we lack is supplied where the supplier is.
-        is_home_state, rate = seller.state in (self.home_state, None), self._rate(RateName.GST)
-        cgst, sgst, igst = _split_by_place(commission_paise, rate, is_within_state=is_home_state)
-        deduction = replace(
+        is_home_state, rate = seller_state in (self.home_state, None), self._rate(RateName.GST)
+        cgst, sgst, igst = _split_by_place(base_paise, rate, is_within_state=is_home_state)
+        return replace(
             deduction,
-            commission_base_paise=price_paise,
-            commission_paise=commission_paise,
-            gst_base_paise=commission_paise,
+            gst_base_paise=base_paise,
             gst_rate_id=rate.id,
             cgst_paise=cgst,
             sgst_paise=sgst,
             igst_paise=igst,
-        )
-        return self.with_tds(
-            self._with_tcs(deduction, seller, taxable_paise), seller, taxable_paise + exempt_paise
         )
 
     def on_fee(self, deduction: Deduction, amount_paise: int) -> Deduction:

@@ -45,12 +45,12 @@ _ACCOUNTS = {
 
 
 class Deduction(Struct, frozen=True, kw_only=True):
-    """What one sale, refund or true-up deducted from one seller.
+    """What one sale, refund, fee or true-up deducted from one seller.
 
     Amounts are negative where they are given back, and None where a head does not apply.
     """
 
-    kind: Literal["sale", "refund", "true_up", "opening"]
+    kind: Literal["sale", "refund", "true_up", "opening", "fee"]
     cause_id: str
     number: int = 0  # from 1, within its checkout, its true-up or its seller's opening
     checkout_id: str | None = None
@@ -100,6 +100,9 @@ class Deduction(Struct, frozen=True, kw_only=True):
     def by_head(self) -> Iterator[tuple[Head, int]]:
         """What the ledger has for it, without the zeros."""
         return ((head, paise) for head, paise in zip(_HEADS, _taken(self), strict=True) if paise)
+
+    def amounts_of(self, tax: Literal["tcs", "tds"]) -> dict[str, int | None]:
+        return {name: getattr(self, name) for name in _AMOUNTS if name.startswith(tax)}
 
     def reversed_share(self, part: int, whole: int) -> "Deduction":
         amounts = zip(_AMOUNTS, _amounts(self), strict=True)

@@ -5,7 +5,7 @@ import msgspec
 from litestar.routes import HTTPRoute
 
 from ekbaar.app.api.app import create_app
-from ekbaar.app.api.examples import EXAMPLES
+from ekbaar.app.api.schema.examples import EXAMPLES
 from ekbaar.core.runtime import Runtime
 from ekbaar.infra.access.keys import ApiKeys, Scope
 from ekbaar.infra.access.operators import Operators, Role
@@ -59,7 +59,13 @@ async def test_every_route_needs_a_key_with_its_scope(market):
                 may = their_role.includes(role) if role else needed is Scope.READ
                 assert is_refused != may, (method, route.path, their_role)
             assert needed != Scope.READ or method == "GET"
-    assert public == {"/v1/webhooks", "/schema", "/pay"}
+    assert public == {
+        "/v1/webhooks",
+        "/schema",
+        "/docs",
+        "/pay",
+        "/v1/checkouts",
+    }  # the last by its own token
 
 
 async def status_with(market, secret):

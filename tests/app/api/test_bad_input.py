@@ -20,7 +20,8 @@ async def test_a_bad_field_is_named_and_changes_nothing(market):
 
     for amount in BAD_AMOUNTS:
         bad_cart = cart(order("silks", 100_00), {**order("wool", 0), "amount_paise": amount})
-        await assert_named(market, "POST", "/checkouts", bad_cart, "seller_orders[1].amount_paise")
+        if amount != 0:  # A line may be free.
+            await assert_named(market, "POST", "/checkouts", bad_cart, "seller_orders[1].amount_paise")
         await assert_named(market, "POST", "/payments", {**direct, "amount_paise": amount}, "amount_paise")
         await assert_named(
             market, "POST", f"/payments/{payment['id']}/refunds", {"amount_paise": amount}, "amount_paise"
@@ -47,7 +48,7 @@ async def test_a_bad_field_is_named_and_changes_nothing(market):
         (cart(amount=5), "amount"),
         (cart(**{"a\ud800": 5}), "a?"),
         (cart(buyer={**BUYER, "card_number": "4111111111111111"}), "buyer.card_number"),
-        (cart(buyer={"id": "b", "phone": "9000000001"}), "buyer.email"),
+        (cart(buyer={"id": "b", "email": "b@example.com"}), "buyer.phone"),
         (cart(ship_to_state="00"), "ship_to_state"),
         ([], "body"),
     ]:

@@ -3,6 +3,7 @@ import re
 from contextlib import AsyncExitStack
 
 from tests.app.api.test_unknown_input import HANDLERS, returns_page
+from tests.market import DAY
 
 
 async def test_a_buyer_pays_while_twenty_readers_wait_for_the_ledger(market):
@@ -17,6 +18,10 @@ async def test_a_buyer_pays_while_twenty_readers_wait_for_the_ledger(market):
 
 async def test_no_list_and_no_read_of_the_ledger_needs_a_connection_of_the_buyers(market, monkeypatch):
     services = market.stack.services
+    await market.add_bank_account("silks")
+    await market.earn("silks", 100_00)
+    await market.skip(9 * DAY)
+    (payout,) = await market.run_payouts() or await market.payouts()
     key = await services.keys.authenticate(market.addresses.api_key)
     subscriber = await market.post("/subscribers", {"name": "shop", "url": market.addresses.api_url})
 
@@ -30,8 +35,14 @@ async def test_no_list_and_no_read_of_the_ledger_needs_a_connection_of_the_buyer
         (services.outbox._publisher, "submit"),
     ):
         monkeypatch.setattr(type(owner) if name != "submit" else owner, name, known)
+    ids = {
+        "account": "commission",
+        "subscriber_id": subscriber["id"],
+        "seller_id": "silks",
+        "payout_id": payout["id"],
+    }
     paths = [
-        re.sub(r"{[^}]*}", "commission" if "ledger" in path else subscriber["id"], path.removeprefix("/v1"))
+        re.sub(r"{(\w+)[^}]*}", lambda name: ids[name[1]], path.removeprefix("/v1"))
         + "?cause_id=x" * path.endswith("/journals")
         for _, path, handler in HANDLERS
         if path.startswith("/v1") and (returns_page(handler) or "/ledger/" in path) and path != "/v1/routes"

@@ -7,7 +7,7 @@ import msgspec.inspect
 import pytest
 
 from ekbaar.app.api.app import create_app
-from ekbaar.app.api.examples import EXAMPLES
+from ekbaar.app.api.schema.examples import EXAMPLES
 from ekbaar.app.api.signatures import signature_of
 from ekbaar.core.paging import Page
 from tests.app.api.test_access import openapi
@@ -101,7 +101,8 @@ async def test_every_parameter_that_is_described_is_taken(market):
 async def test_an_error_lists_the_known_parameters_and_none_may_be_repeated(market):
     problem = await market.refused("GET", "/checkouts?orderid=OD-1")
     assert (
-        problem["detail"] == "orderid: is not a parameter of this call, which takes order_id, cursor, limit"
+        problem["detail"]
+        == "orderid: is not a parameter of this call, which takes order_id, seller_id, status, from, to, cursor, limit"
     )
     for path, name in (
         ("/cases?status=open&status=closed", "status"),

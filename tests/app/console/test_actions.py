@@ -20,7 +20,13 @@ async def approve(market, asked):
 def test_every_field_of_every_kind_of_approval_has_a_form_field():
     for kind in get_args(AnyAction):
         tag = kind.__struct_config__.tag
-        if tag not in ("opening", "assign_refund", "adopt_bank_file"):  # They have forms of their own.
+        if tag not in (
+            "opening",
+            "assign_refund",
+            "adopt_bank_file",
+            "assign_dispute",
+            "import_sellers",
+        ):  # They have forms of their own.
             inputs = {each.name.partition(".")[0] for each in APPROVAL_FORMS[tag].fields}
             assert inputs == set(kind.__struct_fields__) - {"reason", "lines"}
 

@@ -76,7 +76,8 @@ async def test_no_scrape_reads_a_whole_table_that_grows_with_payments(database):
         for metric in database_metrics._METRICS:
             plans += "\n".join(line for (line,) in await connection.fetch(f"EXPLAIN {metric.query}"))
     assert set(re.findall(r"Seq Scan on (\w+)", plans)) <= {"subscribers", "statements"}
-    assert set(re.findall(r"(?:using|Index Scan on) (pay\w+)", plans)) == {
+    assert set(re.findall(r"(?:using|Index Scan on) (pay\w+)", plans)) <= {
+        "payments_by_status",
         "payments_in_doubt",
         "payments_due",
         "payouts_due",

@@ -95,7 +95,7 @@ async def test_what_was_due_on_the_day_clears_the_opening_receivable(open_market
         ("ZZZPZ1111Z", 2000_00, 501_00)
     ]
     rows = await books.rows("seller-statement", seller="tea", **{"from": day - timedelta(days=1)})
-    assert [(row[1], row[-1]) for row in rows] == [
+    assert [(row[1], row[-2]) for row in rows] == [
         ("Opening balance", 0),
         ("Brought in", 3000_00),
         ("Sale", 5000_00),

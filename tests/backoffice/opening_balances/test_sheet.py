@@ -67,7 +67,7 @@ def test_the_template_reads_once_a_seller_is_added(tmp_path):
         (HEADER + GOOD.replace("1234.50", "1,234.50"), 2, "under no label"),
         (HEADER + GOOD.replace("400000,0", "1,2"), 2, "more than the year's sales"),
         (HEADER + GOOD.replace("tea,", "a:b,"), 2, "Seller id"),
-        (HEADER + "tea\n" + GOOD, 2, "Commission %"),
+        (HEADER + "tea\n" + GOOD, 2, "Name: is required"),
         (HEADER.replace("Balance", "Balanse") + GOOD, 1, "'Balanse' is not a column"),
         (HEADER.replace("Seller id", "Code") + GOOD, 1, "No header"),
         ("Ledger account,Balance\nbank:petty,5\n", 2, "must be one of bank:main"),

@@ -28,6 +28,15 @@ async def test_a_paid_order_that_no_subscriber_acknowledges_is_one_case_until_an
     assert (await finance.run()).open_cases == 0
 
 
+async def test_an_order_that_store_credit_paid_for_must_be_acknowledged_too(open_finance, open_receiver):
+    finance, market = await open_finance(only="razorpay")
+    await subscribe(market, open_receiver, 500)
+    await market.checkout(store_credit_paise=100_00)
+    await market.skip(2 * HOUR)
+    await finance.run()
+    assert await finance.found() == [("order_unacknowledged", 0)]
+
+
 async def test_a_shop_that_has_no_subscriber_to_paid_orders_gets_no_case(open_finance, open_receiver):
     finance, market = await open_finance(only="razorpay")
     await market.paid()

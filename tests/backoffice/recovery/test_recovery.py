@@ -346,6 +346,26 @@ async def test_money_stays_frozen_while_an_aggregator_is_down_and_a_worker_dies_
 
 
 @BOTH
+@pytest.mark.parametrize("is_assigned_first", [False, True])
+async def test_a_lost_refund_gets_its_store_credit_back_when_it_is_asked_for_again(market, is_assigned_first):
+    payment = await market.paid(order("silks", 1000_00), store_credit_paise=200_00)
+    (line,), backup = await market.lines_of(payment), await market.back_up()
+    refund = await market.reload(await market.refund(payment, 500_00, key="k"))
+    balances = await market.balances()
+
+    await market.restore(backup)
+    await market.recover_and_lift()
+    if is_assigned_first:
+        parts = [{"seller_order_id": line["id"], "amount_paise": 400_00}]
+        await market.post(f"/refunds/{refund['id']}/assign", {"seller_orders": parts})
+    again = await market.refund(payment, 500_00, key="k")
+    assert (again["id"], again["store_credit_paise"], await market.balances()) == (
+        refund["id"],
+        100_00,
+        balances,
+    )
+
+
 async def test_both_attempts_of_a_lost_refund_are_one_refund(market):
     payment = await market.paid()
     backup = await market.back_up()

@@ -270,7 +270,7 @@ async def test_a_cursor_from_before_a_restore_skips_nothing_whoever_has_read_bef
 
     await feed(market)  # Another reader.
     assert await after(cursor) == await after(cursor) == [meanwhile, begun]
-    assert await after((await market.get("/events?limit=1"))["next_cursor"]) == [begun]
+    assert await after((await market.get("/events?limit=3"))["next_cursor"]) == [begun]
 
     await market.approved("lift_freeze")
     await market.recover()

@@ -27,10 +27,11 @@ def all_of_june(books):
     return {"from": f"{books.june}-01", "to": f"{books.june}-30"}
 
 
-def report_arguments(books):
+async def report_arguments(books):
     """Arguments for each report that give it rows."""
     special = {
         "where-is": {"find": "OD-2"},
+        "payout-advice": {"payout": (await books.market.payouts(seller_id="silks"))[0]["id"]},
         "seller-statement": {"seller": "silks", **all_of_june(books)},
         "seller-balances": all_of_june(books),
     }
@@ -98,7 +99,7 @@ async def test_the_bank_reconciliation_goes_from_the_ledger_to_the_banks_own_bal
 
 async def test_a_sellers_statement_runs_from_opening_to_closing(books):
     rows = await books.rows("seller-statement", seller="silks", **all_of_june(books))
-    assert [(row[1], row[2], *row[4:]) for row in rows[1:-1]] == [
+    assert [(row[1], row[2], *row[4:-1]) for row in rows[1:-1]] == [
         ("Sale", "OD-1", 1180_00, -118_00, -21_24, -5_00, -1_00, 1034_76, 1034_76),
         ("Sale", "OD-2", 2360_00, -236_00, -42_48, -10_00, -2_00, 2069_52, 3104_28),
         ("Refund", "OD-2", -590_00, 59_00, 10_62, 2_50, 50, -517_38, 2586_90),
@@ -107,10 +108,10 @@ async def test_a_sellers_statement_runs_from_opening_to_closing(books):
         ("Payout", None, -1034_76, 0, 0, 0, 0, -1034_76, 1552_14),
     ]
     opening, late, *_ = await books.rows("seller-statement", seller="silks")
-    assert (opening[1], opening[-1]) == ("Opening balance", 1552_14)
+    assert (opening[1], opening[-2]) == ("Opening balance", 1552_14)
     assert late[:2] == [f"{books.july}-01", f"Adjustment, dated {books.june}-25"]
     *_, true_up, _ = await books.rows("seller-statement", seller="silks-outlet", **all_of_june(books))
-    assert true_up[4:] == [0, 0, 0, 0, -10, -10, 1034_66]
+    assert true_up[4:-1] == [0, 0, 0, 0, -10, -10, 1034_66]
 
 
 async def test_each_sellers_balances_carry_from_one_month_to_the_next(books):
@@ -220,7 +221,9 @@ async def test_money_is_found_by_order_utr_or_seller(books):
 )
 async def test_a_difference_of_one_paisa_fails_the_tie_out_of_each_report_that_uses_it(books, change, broken):
     async with books.tampered(change):
-        reports = {name: await books.report(name, **query) for name, query in report_arguments(books).items()}
+        reports = {
+            name: await books.report(name, **query) for name, query in (await report_arguments(books)).items()
+        }
     assert {name for name, report in reports.items() if not report["ties_out"]} == set(broken.split())
 
 
@@ -236,7 +239,7 @@ async def test_a_file_that_does_not_tie_says_so_in_its_header_name_sheet_and_exi
 
 
 async def test_both_kinds_of_file_hold_every_reports_rows_in_rupees(books):
-    for name, query in report_arguments(books).items():
+    for name, query in (await report_arguments(books)).items():
         report, path = await books.report(name, **query), f"/reports/{name}?{urlencode(query)}&format="
         (headers, text), (_, workbook) = await books.file(f"{path}csv"), await books.file(f"{path}xlsx")
         assert headers["Ekbaar-Ties-Out"] == "true"
@@ -258,13 +261,13 @@ async def test_whole_pans_are_only_in_the_tax_reports_and_only_for_finance(books
     support, finance = [await market.operator(role, role) for role in ("support", "finance")]
     _, reader = await market.stack.services.keys.create("test", "test", [Scope.READ])
     with_pans = set()
-    for name, query in report_arguments(books).items():
+    for name, query in (await report_arguments(books)).items():
         if b"ZZZCZ9999Z" in (await books.file(f"/reports/{name}?{urlencode(query)}", finance))[1]:
             with_pans.add(name)
     assert with_pans == {"tds", "gstr8", "commission-invoices"}
     for key in support, reader:
         listed = {each["name"] for each in (await market.call_ok("GET", "/reports", **bearer(key)))["items"]}
-        assert report_arguments(books).keys() - listed == with_pans | {"bank-reconciliation"}
+        assert (await report_arguments(books)).keys() - listed == with_pans | {"bank-reconciliation"}
         for path in (f"/reports/{name}?format={form}" for name in with_pans for form in ("json", "csv")):
             assert (await market.call("GET", path, **bearer(key))).status == 403
 

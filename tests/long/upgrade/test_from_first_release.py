@@ -263,7 +263,8 @@ async def check_work_finishes_once(market, left):
     for each in payments[:2]:
         await market.finish(each)
     await market.control("refunds/settle", reference=objects["sent_refund"]["payment_id"], outcome="success")
-    await market.control("payouts/settle", reference=objects["payout"]["id"], outcome="success")
+    for payout in await market.payouts(status="PENDING"):  # The demo's sellers may have some too.
+        await market.control("payouts/settle", reference=payout["id"], outcome="success")
     contest = {"summary": "Delivered.", "evidence_ids": [objects["evidence"]["id"]]}
     with patch.object(
         Razorpay, "contest_dispute", autospec=True, side_effect=Razorpay.contest_dispute

@@ -8,7 +8,9 @@ def open_bank(open_market):
     """Both sellers are verified by penny drops at RazorpayX, and paid by file. Delivery releases money at once."""
 
     async def open_one(**section):
-        market = await open_market(return_window_days=0, payout_providers={"bank_file": section})
+        market = await open_market(
+            return_window_days=0, payout_terms={"minimum_paise": 0}, payout_providers={"bank_file": section}
+        )
         bank = Bank(market)
         await bank.begin()
         for seller_id, number in ACCOUNTS.items():

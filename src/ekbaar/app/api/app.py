@@ -7,7 +7,6 @@ from litestar import Litestar, Router
 from litestar.handlers import HTTPRouteHandler
 
 from ekbaar.app.api.guard import guard
-from ekbaar.app.api.openapi import openapi_config
 from ekbaar.app.api.problems import problem_response
 from ekbaar.app.api.request import ApiRequest
 from ekbaar.app.api.routes import (
@@ -16,6 +15,7 @@ from ekbaar.app.api.routes import (
     disputes,
     erasures,
     events,
+    fees,
     ledger,
     opening_balances,
     payments,
@@ -24,9 +24,12 @@ from ekbaar.app.api.routes import (
     recon,
     reports,
     saved_cards,
+    seller_orders,
     sellers,
     waiting_room,
 )
+from ekbaar.app.api.schema import docs_page
+from ekbaar.app.api.schema.document import openapi_config
 from ekbaar.app.pay_page import routes as pay_page
 
 _MAX_BODY_BYTES = 1_000_000
@@ -36,6 +39,8 @@ _TAGS = {
     disputes: "Disputes",
     saved_cards: "Saved cards",
     sellers: "Sellers",
+    fees: "Sellers",
+    seller_orders: "Payouts",
     payouts: "Payouts",
     controls: "Controls",
     recon: "Reconciliation",
@@ -54,7 +59,7 @@ _TAGS = {
 def create_app() -> Litestar:
     """It holds no installation's state: each request carries its `Services` in the ASGI scope."""
     return Litestar(
-        [*(_router(module, tag) for module, tag in _TAGS.items()), pay_page.router],
+        [*(_router(module, tag) for module, tag in _TAGS.items()), pay_page.router, docs_page.show],
         request_class=ApiRequest,
         before_request=guard,  # Litestar's `guards` would copy the handler for every request.
         exception_handlers={Exception: problem_response},

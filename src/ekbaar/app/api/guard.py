@@ -11,7 +11,7 @@ from ekbaar.app.api.slow_bodies import has_body
 from ekbaar.core import fields
 from ekbaar.core.bodies import parse_body, require_storable
 from ekbaar.core.errors import Invalid
-from ekbaar.infra.access.keys import InvalidApiKey, Scope
+from ekbaar.infra.access.keys import InvalidApiKey, NotForSellers, Scope
 from ekbaar.infra.access.operators import Role
 
 _MAX_ECHO = 200
@@ -39,6 +39,10 @@ async def _authorize(request: ApiRequest, scope: Scope, role: Role | None) -> No
     services = request.services
     request.scope["auth"] = key = await services.keys.authenticate(secret.strip())
     await services.key_rate_limiter.acquire(key)
+    if key.seller_id:
+        if not request.route_handler.opt.get("for_sellers"):
+            raise NotForSellers
+        request.seller_filter(request.path_params.get("seller_id"))
     if role and (key.operator_id or not scope):
         (await request.operator()).require(role)
     else:

@@ -14,7 +14,8 @@ from msgspec import Struct
 from ekbaar.app.api.signatures import signature_of
 from ekbaar.app.api.slow_bodies import RequestTimeout
 from ekbaar.core.errors import ApiError, Conflict, Invalid, NotFound, TooManyRequests, Unavailable
-from ekbaar.infra.access.keys import InvalidApiKey, MissingScope
+from ekbaar.core.validation_errors import in_our_words
+from ekbaar.infra.access.keys import InvalidApiKey, MissingScope, NotForSellers
 from ekbaar.infra.access.operators import NotAllowed
 from ekbaar.providers.interface.errors import BadSignature
 from ekbaar.risk.verdicts import PaymentRefused
@@ -31,6 +32,7 @@ _STATUSES: list[tuple[type[ApiError], int]] = [
     (BadSignature, 400),
     (InvalidApiKey, 401),
     (MissingScope, 403),
+    (NotForSellers, 403),
     (NotAllowed, 403),
     (PaymentRefused, 403),
     (NotFound, 404),
@@ -57,7 +59,8 @@ def problem_response(request: Request[Any, Any, Any], error: Exception) -> Respo
         case ApiError():
             return _from_api_error(error)
         case ValidationException(extra=[{"key": str(name), "message": str(message)}, *_]):
-            problem = message if name != "data" else "is required"
+            kind = signature_of(request.route_handler).kinds.get(name)
+            problem = in_our_words(message, kind) if name != "data" else "is required"
             return _from_api_error(Invalid(_public_name(request, name), problem))
         case ValidationException():  # Something required is missing, and the message names it.
             name = error.detail.split("'")[1] if "'" in error.detail else "body"

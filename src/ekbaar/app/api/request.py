@@ -2,10 +2,11 @@
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from datetime import date
 from functools import cached_property
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import Annotated, Any, TypeVar, cast
+from typing import Annotated, Any, Protocol, TypeVar, cast
 
 from litestar import Request, Response
 from litestar.params import HeaderParameter, QueryParameter
@@ -14,7 +15,7 @@ from multidict import CIMultiDict
 from ekbaar.app.api.signatures import signature_of
 from ekbaar.app.services import Services
 from ekbaar.core.bodies import parse_body
-from ekbaar.core.errors import Invalid
+from ekbaar.core.errors import Invalid, NotFound
 from ekbaar.core.paging import Page, parse_cursor
 from ekbaar.infra.access.keys import ApiKey, Scope
 from ekbaar.infra.access.operators import Operator, Role
@@ -26,6 +27,8 @@ ANY_FILE = "application/octet-stream"
 Cursor = Annotated[str | None, QueryParameter(description="The `next_cursor` of the page before.")]
 Limit = Annotated[int, QueryParameter(ge=1, le=1000)]
 DEFAULT_LIMIT = 100
+FirstDay = Annotated[date | None, QueryParameter(name="from", description="A day in IST.")]
+LastDay = Annotated[date | None, QueryParameter(name="to", description="A day in IST, included.")]
 OptionalLimit = Annotated[int | None, QueryParameter(ge=1, le=1000, description="Without it, all of them.")]
 IdempotencyKey = Annotated[
     str,
@@ -44,6 +47,19 @@ def needs(scope: Scope | None, role: Role | None = None) -> dict[str, object]:
 
 # For buyers' browsers and aggregators. They add what they like to a URL or body, so unknown input is ignored.
 PUBLIC = needs(None)
+# The only calls that a seller's key may make. `guard` checks a `seller_id` in the path. For any other object or list,
+# the handler must use `own` or `seller_filter`.
+READ_OWN = needs(Scope.READ) | {"for_sellers": True}
+
+
+class _OfSeller(Protocol):
+    @property
+    def id(self) -> str: ...
+    @property
+    def seller_id(self) -> str | None: ...
+
+
+Owned = TypeVar("Owned", bound=_OfSeller)
 
 
 class ApiRequest(Request[None, ApiKey, Any]):
@@ -58,6 +74,17 @@ class ApiRequest(Request[None, ApiKey, Any]):
     def reading(self) -> AbstractAsyncContextManager[Connection]:
         """A connection from the `reads` pool, so that lists and ledger reads never delay a payment."""
         return self.services.reads.connection()
+
+    def seller_filter(self, seller_id: str | None) -> str | None:
+        """The seller whose objects a list is to show. To a seller's key, no other exists."""
+        if self.auth.seller_id and seller_id and seller_id != self.auth.seller_id:
+            raise NotFound("seller", seller_id)
+        return self.auth.seller_id or seller_id
+
+    def own(self, kind: str, found: Owned) -> Owned:
+        if self.auth.seller_id not in (None, found.seller_id):
+            raise NotFound(kind, found.id)
+        return found
 
     async def operator(self) -> Operator:
         return await self.services.operators.get(self.auth.operator_id)

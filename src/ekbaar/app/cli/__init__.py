@@ -21,6 +21,7 @@ from ekbaar.app.cli import (
     recovery,
     relay,
     reports,
+    sellers,
     service,
     tax,
     trial,
@@ -62,6 +63,7 @@ app.add_typer(relay.app)
 app.add_typer(doctor.app)
 app.add_typer(trial.app)
 app.add_typer(books.app)
+app.add_typer(sellers.app)
 app.add_typer(payouts.app)
 app.add_typer(tax.app)
 app.add_typer(recon.app)

@@ -10,10 +10,11 @@ from ekbaar.app.cli.output import AsJson, print_json, print_table, progress_bar
 from ekbaar.app.cli.runner import asynchronous
 from ekbaar.core.bodies import build_request
 from ekbaar.core.clock import IST
-from ekbaar.core.fields import Name, Request
+from ekbaar.core.errors import Invalid
+from ekbaar.core.fields import Name, Request, SellerId
 from ekbaar.core.vault import new_encryption_key
 from ekbaar.infra.access.audit_log import transaction_as
-from ekbaar.infra.access.keys import ApiKeys, Scope
+from ekbaar.infra.access.keys import ApiKey, ApiKeys, Scope
 from ekbaar.infra.db.reencryption import reencrypt_secrets
 
 app = typer.Typer()
@@ -23,6 +24,7 @@ app.add_typer(keys, name="keys")
 
 class _NewKey(Request):
     application: Name
+    seller_id: SellerId | None
 
 
 @app.command()
@@ -50,14 +52,24 @@ async def create(
     application: Annotated[
         str, typer.Argument(help="Who will use it. Its keys share their idempotency keys.")
     ],
-    scopes: Annotated[list[Scope], typer.Option("--scope", help="Give it once for each scope.")],
+    scopes: Annotated[
+        list[Scope] | None, typer.Option("--scope", help="Give it once for each scope.")
+    ] = None,
+    seller_id: Annotated[
+        str | None, typer.Option("--seller", help="It can only read, and only this seller's.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Make a key and print it. It cannot be seen again."""
-    installation = find_installation()
+    if not (scopes or seller_id):
+        raise Invalid("--scope", f"is required: one or more of {', '.join(Scope)}")
+    installation, request = (
+        find_installation(),
+        build_request(_NewKey, application=application, seller_id=seller_id),
+    )
     async with installation.database() as database:
         key, secret = await ApiKeys(database, installation.runtime).create(
-            ACTOR, build_request(_NewKey, application=application).application, scopes
+            ACTOR, request.application, scopes or [Scope.READ], seller_id=request.seller_id
         )
     if as_json:
         print_json({"id": key.id, "application": key.application, "scopes": key.scopes, "key": secret})
@@ -74,8 +86,7 @@ async def list_keys() -> None:
     async with installation.database() as database:
         found = await ApiKeys(database, installation.runtime).all()
     rows = [
-        (key.id, key.application, " ".join(key.scopes), *map(_day, (key.created_at, key.revoked_at)))
-        for key in found
+        (key.id, key.application, _access(key), *map(_day, (key.created_at, key.revoked_at))) for key in found
     ]
     print_table(("Id", "Application", "Scopes", "Made", "Revoked"), rows)
 
@@ -88,6 +99,10 @@ async def revoke(key_id: str) -> None:
     async with installation.witnessed_database() as database:
         await ApiKeys(database, installation.runtime).revoke(ACTOR, key_id)
     typer.echo(f"Revoked {key_id}.")
+
+
+def _access(key: ApiKey) -> str:
+    return " ".join(key.scopes) + (f", only {key.seller_id}" if key.seller_id else "")
 
 
 def _day(time: datetime | None) -> str:

@@ -58,6 +58,7 @@ async def report(
     first: Annotated[str | None, typer.Option("--from", help="A day. The 1st, if absent.")] = None,
     last: Annotated[str | None, typer.Option("--to", help="A day, included. Today, if absent.")] = None,
     seller: Annotated[str | None, typer.Option(help="A seller's id.")] = None,
+    payout: Annotated[str | None, typer.Option(help="A payout's id.")] = None,
     account: Annotated[str | None, typer.Option(help="One of your bank accounts. main, if absent.")] = None,
     state: Annotated[str | None, typer.Option(help="A state's GST code. All, if absent.")] = None,
     output: Annotated[
@@ -71,7 +72,7 @@ async def report(
         _show_catalogue()
         return
     options = {"find": find, "day": day, "month": month, "quarter": quarter, "from": first, "to": last}
-    options |= {"seller": seller, "account": account, "state": state}
+    options |= {"seller": seller, "payout": payout, "account": account, "state": state}
     given = {option: text for option, text in options.items() if text is not None}
     require_storable("", given)
     form = _format_of(output, form, as_json=as_json)

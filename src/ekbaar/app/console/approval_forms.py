@@ -1,14 +1,17 @@
 """The form for each kind of approval, and parsing a submitted one into its request."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, cast, get_args
 
+from ekbaar.app.console import line_fields
 from ekbaar.app.console.context import Fields
 from ekbaar.backoffice.approvals.requests import AnyAction, TaxDeposit
 from ekbaar.backoffice.recon.matching_bank.bank_rules import RuleAccount
 from ekbaar.core.bodies import build_request
 from ekbaar.core.errors import Invalid
+from ekbaar.payments.requests import BorneBy
 from ekbaar.sellers.identifiers import Taxpayer
 from ekbaar.sellers.records import Registration
 from ekbaar.tax.rates import RateName
@@ -16,7 +19,17 @@ from ekbaar.tax.rates import RateName
 JOURNAL_LINES = 6
 
 Widget = Literal[
-    "text", "rupees", "percent", "percent_or_rupees", "day", "yes_or_no", "our_bank", "seller_order"
+    "text",
+    "number",
+    "rupees",
+    "rupees_or_zero",
+    "percent",
+    "percent_or_rupees",
+    "day",
+    "weekdays",
+    "yes_or_no",
+    "our_bank",
+    "seller_order",
 ]
 
 
@@ -55,13 +68,27 @@ APPROVAL_FORMS = {
         "It goes back to the method that paid.",
         [
             Field("payment_id", "Payment's id"),
-            _AMOUNT,
+            Field("amount_paise", "Amount", "rupees_or_zero"),
             Field(
                 "seller_order_id",
                 "Part of the order",
                 "seller_order",
                 "Needed for part of a cart with several.",
                 True,
+            ),
+            Field(
+                "taxable_paise",
+                "Taxable value of what came back",
+                "rupees_or_zero",
+                "Needed for part of a line that has both taxable and exempt goods.",
+                True,
+            ),
+            Field(
+                "borne_by",
+                "Borne by",
+                hint="The seller, if left blank. Goodwill is the marketplace's.",
+                optional=True,
+                choices=get_args(BorneBy),
             ),
             Field(
                 "in_addition_to",
@@ -167,6 +194,18 @@ APPROVAL_FORMS = {
             Field("seller.enrolment_number", "Enrolment number", optional=True),
         ],
     ),
+    "payout_terms": Form(
+        "Change a seller's payout terms",
+        "A blank field goes back to the marketplace's default.",
+        [
+            _SELLER,
+            Field("payout_terms.return_window_days", "Return window, in days", "number", optional=True),
+            Field("payout_terms.weekdays", "Paid on", "weekdays", "Such as Mon, Thu.", True),
+            Field("payout_terms.minimum_paise", "Smallest payout", "rupees_or_zero", optional=True),
+            Field("payout_terms.reserve_bps", "Reserve", "percent", "Of each sale that is released.", True),
+            Field("payout_terms.reserve_days", "Reserve is kept for, in days", "number", optional=True),
+        ],
+    ),
     "name_override": Form(
         "Accept a bank account's name", "The bank's name for it is not the seller's.", [_ACCOUNT]
     ),
@@ -248,8 +287,11 @@ APPROVAL_FORMS = {
 
 def parse_action(kind: str, form: Fields) -> AnyAction:
     request: dict[str, Any] = {}
-    for each in APPROVAL_FORMS[kind].fields:
-        if (value := _value(each, form)) is not None:
+    fields = APPROVAL_FORMS[kind].fields
+    if kind == "refund" and form.text("several"):
+        fields, request = fields[:1], _refund_of_lines(form)
+    for each in fields:
+        if (value := _value(each, form)) is not None or each.name.startswith("payout_terms."):
             outer, _, inner = each.name.rpartition(".")
             (request.setdefault(outer, {}) if outer else request)[inner] = value
         elif not each.optional:
@@ -263,7 +305,12 @@ def parse_action(kind: str, form: Fields) -> AnyAction:
 
 def _value(each: Field, form: Fields) -> object:
     match each.widget:
-        case "rupees" | "percent" | "percent_or_rupees":
+        case "number":
+            text = form.text(each.name)
+            return int(text) if text and re.fullmatch("[0-9]{1,9}", text) else text
+        case "weekdays":
+            return [day[:3] for day in re.findall(r"\w+", (form.text(each.name) or "").lower())] or None
+        case "rupees" | "rupees_or_zero" | "percent" | "percent_or_rupees":
             value = form.hundredths(each.name)
             if value == 0 and each.widget == "rupees":
                 raise Invalid(each.name, "must be above zero")
@@ -272,6 +319,12 @@ def _value(each: Field, form: Fields) -> object:
             return form.text(each.name) != "no"
         case _:
             return form.text(each.name)
+
+
+def _refund_of_lines(form: Fields) -> dict[str, Any]:
+    if not (lines := line_fields.parse_lines(form)):
+        raise Invalid("lines", "give an amount for at least one")
+    return {"lines": lines, "amount_paise": line_fields.total_paise(form)}
 
 
 def _lines(form: Fields) -> list[dict[str, object]]:

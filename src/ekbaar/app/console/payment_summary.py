@@ -16,6 +16,8 @@ def summary_for_support(trace: MoneyTrace, payment: Payment, debit: FailedDebit 
     aggregate, provider = trace.aggregate, humanize(payment.provider)
     if debit and not debit.is_undecided:
         return "It never reached us. If the buyer was debited, their bank must reverse it."
+    if payment.method is None:
+        return "Store credit or a discount covered the whole order, so no debit is expected."
     if not payment.is_captured:
         if aggregate.seems_debited(payment):
             return f"The buyer seems to be debited, and {provider} has yet to confirm that the money is ours."
@@ -75,6 +77,8 @@ def message_for_buyer(
 def _refund_sentences(aggregate: CheckoutAggregate, payment: Payment) -> Iterator[str]:
     for refund in aggregate.refunds_of(payment):
         amount, last = format_paise(refund.amount_paise), next(reversed(aggregate.attempts_of(refund)), None)
+        if refund.store_credit_paise and refund.status is not RefundStatus.CANCELLED:
+            yield f"{format_paise(refund.store_credit_paise)} goes back to you as store credit."
         if refund.status is RefundStatus.PENDING:
             yield f"A refund of {amount} was started on {format_day(refund.created_at)}."
         elif refund.status is RefundStatus.FAILED:

@@ -74,7 +74,9 @@ def _attempts(aggregate: CheckoutAggregate) -> Iterator[Entry]:
 def _step(number: int, payment: Payment, step: Step) -> Entry:
     page = f"/payments/{payment.id}"
     if step.status is PaymentStatus.CREATED:
-        how = f"{humanize(payment.method)}, through {humanize(payment.provider)}"
+        how = "Nothing to pay"
+        if payment.method:
+            how = f"{humanize(payment.method)}, through {humanize(payment.provider)}"
         return Entry(step.at, f"Attempt {number} began", how, "neutral", page)
     what = {
         PaymentStatus.PENDING: "is pending",
@@ -143,7 +145,7 @@ def _settlements(trace: MoneyTrace) -> Iterator[Entry]:
 
 def _deliveries_and_payouts(trace: MoneyTrace) -> Iterator[Entry]:
     for order in trace.aggregate.all(SellerOrder):
-        seller = trace.seller_names.get(order.seller_id or "", "our own goods")
+        seller = _joined(trace.seller_names.get(order.seller_id or "", "our own goods"), order.description)
         if order.delivered_at:
             yield Entry(order.delivered_at, "Delivered", seller, "neutral")
         if order.release_at and not order.releases and order.seller_id:

@@ -156,7 +156,7 @@ async def _context(request: ApiRequest, aggregate: CheckoutAggregate, screen: Sc
     routes = await services.router.routes() if screen.takes_payment else []
     # An attempt that is still payable needs no usable route.
     working = {each.method for each in routes if each.is_usable}
-    working |= {each.method for each in aggregate.all(Payment) if aggregate.is_payable(each)}
+    working |= {each.method for each in aggregate.all(Payment) if each.method and aggregate.is_payable(each)}
     shown = {"payment": payment.id} if payment else {}
     poll_link = _link(request, aggregate, "/news", version=screens.version_of(aggregate, screen), **shown)
     return {

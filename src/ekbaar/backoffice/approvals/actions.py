@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from datetime import date
 from typing import assert_never
 
+from msgspec import UNSET
+
 from ekbaar.backoffice.approvals import manual_journals, requests
 from ekbaar.backoffice.approvals.bank_files import BankFileActions
 from ekbaar.backoffice.approvals.requests import AnyAction
@@ -13,6 +15,7 @@ from ekbaar.backoffice.recon.matching_bank.bank_rules import BankRule, add_rule
 from ekbaar.backoffice.recon.matching_bank.manual import match_line
 from ekbaar.backoffice.recon.withdrawing.service import ImportWithdrawals
 from ekbaar.backoffice.recovery.service import RecoveryService
+from ekbaar.backoffice.spreadsheets.sellers import SellerImports
 from ekbaar.core.clock import day_of
 from ekbaar.core.money import format_paise
 from ekbaar.core.runtime import Runtime
@@ -31,7 +34,7 @@ from ekbaar.payouts.runs import large_runs
 from ekbaar.payouts.service import Payouts
 from ekbaar.sellers import names
 from ekbaar.sellers.directory import Sellers, save_sellers
-from ekbaar.sellers.records import Seller
+from ekbaar.sellers.records import Seller, SellerPatch
 from ekbaar.tax.rates import RateRequest, add_rate, read_rates
 
 # What support may ask for. Finance may ask for anything, and only finance may approve.
@@ -75,6 +78,7 @@ class Actions:
     opening_balances: OpeningBalanceService
     recovery: RecoveryService
     bank_files: BankFileActions
+    seller_imports: SellerImports
 
     async def execute(self, connection: Connection, approval_id: str, action: AnyAction) -> ActionResult:
         match action:
@@ -100,18 +104,7 @@ class Actions:
             case requests.LiftFreeze():
                 return _done(await self.recovery.freezes.lift_by_hand(connection, action.last_at_bank))
             case requests.OperatorRefund():
-                request = RefundRequest(
-                    amount_paise=action.amount_paise,
-                    seller_order_id=action.seller_order_id,
-                    reason=action.reason,
-                    in_addition_to=action.in_addition_to,
-                )
-                refund_id, journals = await self.refunds.create_as_operator(
-                    connection, action.payment_id, request
-                )
-                return _done(
-                    f"Refund {format_paise(action.amount_paise)} of {action.payment_id}.", journals, refund_id
-                )
+                return await self._refund(connection, action)
             case requests.RefundByTransfer():
                 return await self._refund_by_transfer(connection, approval_id, action)
             case requests.CancelRefund():
@@ -131,6 +124,17 @@ class Actions:
                     f"Accept dispute {action.dispute_id}, so that the buyer keeps {format_paise(paise)}. "
                     "It is booked when the aggregator takes the money."
                 )
+            case requests.AssignDispute():
+                orders = action.seller_order_ids
+                journals = await self.disputes.assign_as_operator(connection, action.dispute_id, orders)
+                return _done(
+                    f"Put dispute {action.dispute_id} on {', '.join(orders) or 'the whole cart'}.", journals
+                )
+            case requests.NewPayoutTerms():
+                return await self._change_terms(connection, action)
+            case requests.ImportSellers():
+                summary = await self.seller_imports.import_stored(connection, action.file_id)
+                return _done(f"Import the spreadsheet {action.file_id}. {summary}", result_id=action.file_id)
             case requests.SellerChange():
                 return await self._change_seller(connection, action)
             case requests.NameOverride():
@@ -165,6 +169,21 @@ class Actions:
                 return _done(*await self.opening_balances.book(connection, action.file_id, action.day))
             case _:
                 assert_never(action)
+
+    async def _refund(self, connection: Connection, action: requests.OperatorRefund) -> ActionResult:
+        given = {name: getattr(action, name) for name in RefundRequest.__struct_fields__}
+        request = RefundRequest(**{name: value for name, value in given.items() if value is not UNSET})
+        refund_id, journals = await self.refunds.create_as_operator(connection, action.payment_id, request)
+        whose = ", at the marketplace's cost" if request.borne_by == "marketplace" else ""
+        return _done(
+            f"Refund {format_paise(action.amount_paise)} of {action.payment_id}{whose}.", journals, refund_id
+        )
+
+    async def _change_terms(self, connection: Connection, action: requests.NewPayoutTerms) -> ActionResult:
+        patch = SellerPatch(payout_terms=action.payout_terms)
+        seller = await self.sellers.patch_within(connection, action.seller_id, patch)
+        terms = seller.payout_terms.with_defaults(self.settings)
+        return _done(f"Give {seller.id} these terms. {terms.summary}", result_id=seller.id)
 
     async def _release_order(self, connection: Connection, order_id: str) -> ActionResult:
         case_id, journals = await self.seller_orders.release_early(connection, order_id)
@@ -212,13 +231,21 @@ class Actions:
         old = await self.sellers.require(action.seller_id)
         draft = self.sellers.draft(action.seller_id, action.seller)
         await save_sellers(connection, [draft], is_approved=True)
-        shown = set(Seller.__struct_fields__) - {"pan_key", "verified_at", "created_at", "updated_at"}
+        shown = set(Seller.__struct_fields__) - {
+            "pan_key",
+            "payout_terms",
+            "verified_at",
+            "created_at",
+            "updated_at",
+        }
         changes = [
             f"{name} from {getattr(old, name)!s} to {getattr(draft.seller, name)!s}"
             for name in sorted(shown)
             if getattr(old, name) != getattr(draft.seller, name)
             or (name == "masked_pan" and old.pan_key != draft.seller.pan_key)
         ]
+        if (terms := old.payout_terms.changed_by(draft.terms)) != old.payout_terms:
+            changes.append(f"its terms. {terms.with_defaults(self.settings).summary.removesuffix('.')}")
         return _done(
             f"Change {action.seller_id}: {'; '.join(changes) or 'nothing'}.", result_id=action.seller_id
         )

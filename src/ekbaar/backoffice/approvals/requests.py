@@ -13,14 +13,15 @@ from ekbaar.core.fields import (
     Name,
     Note,
     OurId,
-    Paise,
+    PaiseOrZero,
     Request,
     SellerId,
     Utr,
     matching,
 )
-from ekbaar.payments.requests import AssignRequest
+from ekbaar.payments.requests import MAX_SELLER_ORDERS, AssignRequest, BorneBy, RefundLines
 from ekbaar.sellers.records import SellerRequest
+from ekbaar.sellers.terms import PayoutTermsRequest
 from ekbaar.tax.rates import RateName, RateValue
 
 # Ten thousand crore rupees: a month's tax or a day's payouts, for the largest marketplace.
@@ -83,9 +84,12 @@ class LiftFreeze(Action, tag="lift_freeze", omit_defaults=True):
 
 class OperatorRefund(Action, tag="refund"):
     payment_id: OurId
-    amount_paise: Paise
+    amount_paise: PaiseOrZero
     seller_order_id: OurId | None = None
     in_addition_to: OurId | UnsetType = UNSET
+    taxable_paise: PaiseOrZero | UnsetType = UNSET
+    lines: RefundLines | UnsetType = UNSET
+    borne_by: BorneBy | UnsetType = UNSET
 
 
 class RefundByTransfer(Action, tag="refund_by_transfer"):
@@ -106,6 +110,20 @@ class AssignRefund(Action, tag="assign_refund"):
 
 class AcceptDispute(Action, tag="accept_dispute"):
     dispute_id: OurId
+
+
+class AssignDispute(Action, tag="assign_dispute"):
+    dispute_id: OurId
+    seller_order_ids: Annotated[tuple[OurId, ...], Meta(max_length=MAX_SELLER_ORDERS)]
+
+
+class NewPayoutTerms(Action, tag="payout_terms"):
+    seller_id: SellerId
+    payout_terms: PayoutTermsRequest
+
+
+class ImportSellers(Action, tag="import_sellers"):
+    file_id: OurId  # a spreadsheet that was uploaded in the console
 
 
 class SellerChange(Action, tag="seller_change"):
@@ -224,6 +242,9 @@ AnyAction = (
     | CancelRefund
     | AssignRefund
     | AcceptDispute
+    | AssignDispute
+    | NewPayoutTerms
+    | ImportSellers
     | SellerChange
     | NameOverride
     | VerifyAccount

@@ -69,7 +69,7 @@ _DECODER: msgspec.json.Decoder[tuple[str, AnyAction]] = msgspec.json.Decoder(tup
 # Not a calendar day, which would allow twice the cap around midnight.
 _CAP_PERIOD = timedelta(hours=24)
 _UNCHECKED_SINCE = """
-    SELECT coalesce(sum((SELECT amount_paise FROM refunds WHERE id = result_id)), 0)::bigint
+    SELECT coalesce(sum((SELECT amount_paise + store_credit_paise FROM refunds WHERE id = result_id)), 0)::bigint
     FROM approvals WHERE status = 'UNCHECKED' AND maker_id = $1 AND decided_at > $2
 """
 

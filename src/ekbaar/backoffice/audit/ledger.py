@@ -80,7 +80,8 @@ INVARIANTS = [
             SELECT *, (SELECT ends_at FROM month_locks WHERE id = month_id) AS ends_at FROM closing_balances
             WHERE {CLOSING_BALANCES.in_part(CLOSING_BALANCES.key)} OFFSET 0
         ) AS closing
-        WHERE amount_paise <> {running_balances.balance_at_sql("closing.account", Position("closing.ends_at", "0", "0"))}
+        WHERE amount_paise
+            <> {running_balances.balance_at_sql("closing.account", Position("closing.ends_at", "0", "0"))}
         """,
     ),
     Invariant(

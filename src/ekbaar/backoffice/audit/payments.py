@@ -26,6 +26,9 @@ _EXPECTED = f"""
     WHERE {_IN_PART}
         AND (checkout_id IN (SELECT id FROM checkouts WHERE {CHECKOUTS.in_part("id")} AND status = 'PAID')) IS TRUE
     UNION ALL
+    SELECT id, 'store_credit', store_credit_paise FROM checkouts
+    WHERE {CHECKOUTS.in_part("id")} AND status = 'PAID' AND store_credit_paise > 0
+    UNION ALL
     SELECT checkout_id, tax_account, -paise FROM {DEDUCTIONS} WHERE {_IN_PART} AND paise <> 0
     UNION ALL
     SELECT sold_in, coalesce('seller_held:' || sold_by, 'platform_revenue'), paise FROM (
@@ -44,7 +47,8 @@ _EXPECTED = f"""
     ) AS lines (account, paise) WHERE {_IN_PART}
     UNION ALL
     SELECT checkout_id, account, paise FROM refunds, LATERAL (VALUES
-        (CASE source WHEN 'unassigned' THEN 'suspense' ELSE 'refund_losses' END, amount_paise),
+        (CASE source WHEN 'unassigned' THEN 'suspense' ELSE 'refund_losses' END, amount_paise + store_credit_paise),
+        ('store_credit', -store_credit_paise),
         ('buyer_payable', -amount_paise)
     ) AS lines (account, paise) WHERE {_IN_PART} AND status <> 'CANCELLED' AND source NOT IN ('surplus', 'dispute')
     UNION ALL
@@ -89,7 +93,13 @@ INVARIANTS = [
         "Each successful payment has one capture journal, and each capture journal its payment",
         CHECKOUTS,
         one_journal_each(
-            f"SELECT id FROM payments WHERE {_IN_PART} AND status = 'SUCCEEDED'",
+            # A cart of free items has nothing to book.
+            f"""
+            SELECT id FROM payments WHERE {_IN_PART} AND status = 'SUCCEEDED' AND (
+                amount_paise > 0
+                OR (SELECT sum(amount_paise) FROM seller_orders WHERE checkout_id = payments.checkout_id) > 0
+            )
+            """,
             f"SELECT cause_id, 1 FROM journals WHERE {_IN_PART} AND kind = 'capture'",
         ),
     ),
@@ -123,7 +133,7 @@ INVARIANTS = [
                 SELECT state FROM refund_attempts
                 WHERE checkout_id = refunds.checkout_id AND refund_id = refunds.id AND state = 'SUCCEEDED' OFFSET 0
             ) AS paid ON true
-            WHERE {_IN_PART} AND source <> 'dispute'
+            WHERE {_IN_PART} AND source <> 'dispute' AND amount_paise > 0
                 AND ((status = 'SUCCEEDED' AND payout_id IS NULL) OR state IS NOT NULL)
             """,
             f"""

@@ -1,4 +1,4 @@
-"""Invariants of payouts and approvals. A debit is positive.
+"""Invariants of payouts, fees and approvals. A debit is positive.
 
 The trigger `post_entries` on `entries` fills `entries_after_checkpoint`.
 """
@@ -6,6 +6,7 @@ The trigger `post_entries` on `entries` fills `entries_after_checkpoint`.
 from ekbaar.backoffice.audit.entry_sums import ENTRY_SUMS
 from ekbaar.backoffice.audit.invariant import Invariant, same_amounts
 from ekbaar.backoffice.audit.subjects import ACCOUNTS, BANK_FILES, CAUSES, CHECKOUTS, JOURNALS
+from ekbaar.backoffice.audit.tax import DEDUCTIONS
 
 _IN_PART = CAUSES.in_part("payouts.id")
 
@@ -29,6 +30,15 @@ _EXPECTED = f"""
     ) AS lines (account, due) WHERE {_IN_PART}
 """
 
+_OF_CAUSES = f"{CAUSES.in_part('cause_id')} AND checkout_id IS NULL"
+# What each fee's record, and its GST, say that it has put into each account. A reversed one nets to nothing.
+_EXPECTED_OF_FEES = f"""
+    SELECT id, account, due FROM seller_fees, LATERAL (VALUES
+        ('seller_payable:' || seller_id, amount_paise + gst_paise), ('fee_income:' || kind, -amount_paise)
+    ) AS lines (account, due) WHERE {CAUSES.in_part("id")} AND reversed_at IS NULL
+    UNION ALL SELECT cause_id, tax_account, -paise FROM {DEDUCTIONS} WHERE {_OF_CAUSES} AND kind = 'fee' AND paise <> 0
+"""
+
 _AGREES_WITH_PAYOUT = "Each refund that goes by bank transfer agrees with its payout"
 _BY_TWO_PEOPLE = "Each payout and adjustment made by hand had a maker and a different checker"
 
@@ -49,8 +59,13 @@ INVARIANTS = [
             "payout",
             _EXPECTED,
             "cause_id",
-            f"{CAUSES.in_part('cause_id')} AND checkout_id IS NULL AND kind LIKE 'payout%'",
+            f"{_OF_CAUSES} AND kind LIKE 'payout%'",
         ),
+    ),
+    Invariant(
+        "Each fee's journals hold exactly what it says, and each such journal has its fee",
+        CAUSES,
+        same_amounts("fee", _EXPECTED_OF_FEES, "cause_id", f"{_OF_CAUSES} AND kind ^@ 'fee_'"),
     ),
     Invariant(
         "Each seller's checkpoint, with the entries after it, equals all of its entries",

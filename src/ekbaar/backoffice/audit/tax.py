@@ -85,16 +85,14 @@ INVARIANTS = [
         f"""
         SELECT format('seller order %s is left with %s of %s', seller_order_id, left_paise, head)
         FROM (
-            SELECT checkout_id, seller_order_id, sum(refunded_paise) AS refunded FROM reversals
+            SELECT checkout_id, seller_order_id, sum(refunded_paise + discount_paise) AS returned FROM reversals
             WHERE {_IN_PART} GROUP BY 1, 2
         ) AS back, LATERAL (
             SELECT head, sum(paise) AS left_paise FROM {DEDUCTIONS}
             WHERE checkout_id = back.checkout_id AND seller_order_id = back.seller_order_id GROUP BY 1
         ) AS withheld
-        WHERE left_paise < 0 OR (
-            left_paise > 0
-            AND refunded = (SELECT amount_paise - discount_paise FROM seller_orders WHERE id = seller_order_id)
-        )
+        WHERE left_paise < 0
+           OR (left_paise > 0 AND returned = (SELECT amount_paise FROM seller_orders WHERE id = seller_order_id))
         """,
     ),
     Invariant(

@@ -3,18 +3,16 @@
 import asyncio
 from collections import Counter
 from collections.abc import AsyncGenerator, Sequence
-from contextlib import aclosing, closing
+from contextlib import aclosing
 from dataclasses import dataclass
 from datetime import date, timedelta
-from itertools import islice
 from pathlib import Path
-
-from msgspec.structs import replace
 
 from ekbaar.backoffice.opening_balances.sheet import BalanceRow, SellerRow, read_sheet
 from ekbaar.backoffice.opening_balances.year_to_date import opening_deductions
 from ekbaar.backoffice.recon.importing.source_files import Original, SourceFiles, get_source_file, sha256_of
 from ekbaar.backoffice.recon.opening_day import set_opening_day
+from ekbaar.backoffice.spreadsheets.cells import in_chunks
 from ekbaar.core.clock import day_of, start_of_day
 from ekbaar.core.errors import Conflict, Invalid, NotFound
 from ekbaar.core.money import format_paise
@@ -28,17 +26,12 @@ from ekbaar.ledger.journals import Journal, Line, credit, net_lines, post
 from ekbaar.ledger.months import block_month_locks, find_covering_lock
 from ekbaar.payouts.bank_accounts import BankAccounts
 from ekbaar.payouts.pauses import PAUSES, Pause
-from ekbaar.payouts.records import BANK_ACCOUNTS
 from ekbaar.sellers.directory import NeedsApproval, Sellers, save_sellers
 from ekbaar.tax.calculator import DeductionCalculator
 from ekbaar.tax.deductions import DEDUCTIONS, Head
 from ekbaar.tax.rates import read_rates
 
-# Three lakh sellers come to about 50 MB as CSV.
-MAX_FILE_BYTES = 200 * 2**20
-
 _OWNER = "moving_in"
-_ROWS_AT_ONCE = 1000
 _EARLIEST_DAY = date(2020, 10, 1)  # when TDS on marketplace sales began
 _TAX_ACCOUNTS = [head.account for head in Head if head is not Head.COMMISSION]
 
@@ -113,8 +106,6 @@ class OpeningBalanceService:
         return _summary(source_file, day, control_totals), self._journals("totals", file_id, day, total_lines)
 
     def _validate(self, path: Path) -> str:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise BadFile(f"The file is over the limit of {MAX_FILE_BYTES // 2**20} MB.")
         sha256 = sha256_of(path)
         for _ in read_sheet(path, opening_accounts(self.settings)):
             pass
@@ -138,10 +129,12 @@ class OpeningBalanceService:
     async def _read_chunks(
         self, connection: Connection, file_id: str
     ) -> AsyncGenerator[list[SellerRow | BalanceRow], None]:
-        async with self.source_files.on_disk(connection, file_id) as path:
-            with closing(read_sheet(path, opening_accounts(self.settings))) as rows:
-                while chunk := await asyncio.to_thread(lambda: list(islice(rows, _ROWS_AT_ONCE))):
-                    yield chunk
+        async with (
+            self.source_files.on_disk(connection, file_id) as path,
+            aclosing(in_chunks(read_sheet(path, opening_accounts(self.settings)))) as chunks,
+        ):
+            async for chunk in chunks:
+                yield chunk
 
     async def _add_sellers(
         self, connection: Connection, rows: Sequence[SellerRow], calculator: DeductionCalculator, file_id: str
@@ -156,27 +149,12 @@ class OpeningBalanceService:
         await PAUSES.save(
             connection, [Pause(row.seller_id, row.pause_reason, now) for row in rows if row.pause_reason]
         )
-        await self._add_bank_accounts(connection, rows)
-
-    async def _add_bank_accounts(self, connection: Connection, rows: Sequence[SellerRow]) -> None:
-        """Each awaits its penny drop. One that replaces another is held, as any change of account is."""
-        drafts = [
+        bank_accounts = [
             self.bank_accounts.draft(row.seller_id, row.request.name, row.bank_account)
             for row in rows
             if row.bank_account
         ]
-        found = await connection.fetch(
-            "SELECT seller_id FROM bank_accounts WHERE seller_id = ANY($1) AND is_current",
-            [draft.seller_id for draft in drafts],
-        )
-        known = {seller_id for (seller_id,) in found}
-        await BANK_ACCOUNTS.insert(
-            connection,
-            [replace(each, due_at=each.created_at) for each in drafts if each.seller_id not in known],
-        )
-        for draft in drafts:
-            if draft.seller_id in known:
-                await self.bank_accounts.put_within(connection, draft)
+        await self.bank_accounts.put_each(connection, bank_accounts)
 
     def _journals(self, chunk: str, file_id: str, day: date, lines: Sequence[Line]) -> list[Journal]:
         """Empty if nothing moves. The balancing line goes to the general ledger, as the company's own money."""

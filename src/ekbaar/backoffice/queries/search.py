@@ -9,11 +9,11 @@ from ekbaar.backoffice.queries.listing import fetch_records
 from ekbaar.core.vault import Vault
 from ekbaar.infra.db.pool import Connection
 from ekbaar.payments.contacts import hash_phone
+from ekbaar.payments.phones import parse_phone
 
 _MAX_HITS = 50  # of each kind
 
-_PHONE = re.compile(r"(?:\+?91|0)?([0-9]{10})")
-_PHONE_SPACING = re.compile(r"[ ()-]")
+
 _WORD = re.compile(r"[^\s'\\:&|!()<>*]+")
 _MAX_WORDS = 8
 
@@ -55,6 +55,10 @@ _OTHERS = f"""
         SELECT $1 UNION ALL SELECT id FROM checkouts WHERE order_id IN ($1, $2)
         UNION ALL SELECT checkout_id FROM seller_orders WHERE id = $1
     ))
+    UNION ALL SELECT 'checkout', id, order_id || coalesce(': ' || description, ''), 'A line''s reference', amount_paise,
+                     status, created_at
+    FROM (SELECT checkout_id, description FROM seller_orders WHERE reference = $1 LIMIT {_MAX_HITS}) AS line,
+         LATERAL (SELECT * FROM checkouts WHERE id = line.checkout_id LIMIT 1) AS checkouts
     UNION ALL SELECT 'refund', id, id, 'Refund id or ARN', amount_paise, status, created_at
     FROM refunds WHERE id = ANY(ARRAY(
         SELECT $1 UNION ALL SELECT refund_id FROM refund_attempts WHERE reference = $1
@@ -78,6 +82,7 @@ _OTHERS = f"""
     )
     UNION ALL SELECT 'seller', id, name, 'Seller', NULL, NULL, NULL FROM sellers WHERE id = ANY(ARRAY(
         SELECT $1 UNION ALL SELECT seller_id FROM bank_accounts WHERE id = $1
+        UNION ALL SELECT seller_id FROM seller_fees WHERE id = $1
         UNION ALL (
             SELECT id FROM sellers WHERE to_tsvector('simple', name) @@ to_tsquery('simple', $3) LIMIT {_MAX_HITS}
         )
@@ -102,10 +107,10 @@ async def search(
 ) -> list[Hit]:
     """`references_only` leaves out buyers' phones and sellers' names."""
     text, utr = text.strip(), normalize_utr(text)
-    phone = None if references_only else _PHONE.fullmatch(_PHONE_SPACING.sub("", text))
+    phone = None if references_only else parse_phone(text)
     name = None if references_only else name_query(text)
     return [
-        *await fetch_records(connection, Hit, _PAYMENTS, text, utr, phone and hash_phone(vault, phone[1])),
+        *await fetch_records(connection, Hit, _PAYMENTS, text, utr, phone and hash_phone(vault, phone)),
         *await fetch_records(connection, Hit, _OTHERS, text, utr, name),
     ]
 

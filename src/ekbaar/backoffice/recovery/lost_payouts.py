@@ -55,6 +55,9 @@ RETRY_ORPHANS = f"""
       AND (SELECT {_OF_ONE_SELLER} FROM bank_accounts WHERE {_IS_ORPHANS_PAYEE})
 """
 
+# What a lost payout kept in reserve is not known, so its lines show no change.
+_LAST_RESERVE = "SELECT reserved_paise FROM payouts WHERE seller_id = $1 ORDER BY serial DESC LIMIT 1"
+
 
 @dataclass(frozen=True, slots=True)
 class PayoutRecovery:
@@ -184,6 +187,7 @@ class PayoutRecovery:
             provider=name,
             paid_from=self.payouts.payout_providers.settings[name].bank_account,
             amount_paise=update.amount_paise,
+            reserved_paise=await connection.fetchval(_LAST_RESERVE, account.seller_id) or 0,
             rail=rail_for(update.amount_paise, self.connector.max_imps_paise, takes_imps=account.takes_imps),
             provider_payout_id=update.id,
             created_at=sent_at,

@@ -8,7 +8,7 @@ from ekbaar.backoffice.reports.bank_reconciliation import BANK_RECONCILIATION
 from ekbaar.backoffice.reports.cover import COVER
 from ekbaar.backoffice.reports.model import Report
 from ekbaar.backoffice.reports.morning import MORNING
-from ekbaar.backoffice.reports.sellers import SELLER_BALANCES, SELLER_STATEMENT
+from ekbaar.backoffice.reports.sellers import PAYOUT_ADVICE, SELLER_BALANCES, SELLER_STATEMENT
 from ekbaar.backoffice.reports.summary_journal import SUMMARY_JOURNAL
 from ekbaar.backoffice.reports.taxes import COMMISSION_INVOICES, GSTR8, TDS
 from ekbaar.backoffice.reports.where_is import WHERE_IS
@@ -22,6 +22,7 @@ CATALOGUE = (
     BANK_RECONCILIATION,
     SELLER_STATEMENT,
     SELLER_BALANCES,
+    PAYOUT_ADVICE,
     TDS,
     GSTR8,
     COMMISSION_INVOICES,

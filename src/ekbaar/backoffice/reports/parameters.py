@@ -87,6 +87,7 @@ QUARTER = Parameter(
 )
 ACCOUNT = Parameter("account", "text", "the name of one of your bank accounts", r"\w+", str, lambda _: "main")
 SELLER = Parameter("seller", "text", "a seller's id", r"[A-Za-z0-9_.-]{1,64}", str)
+PAYOUT = Parameter("payout", "text", "a payout's id", r"[A-Za-z0-9_-]{1,64}", str)
 STATE = Parameter(
     "state", "text", "a state's two-digit GST code, or all", f"all|{STATE_CODES}", str, lambda _: "all"
 )

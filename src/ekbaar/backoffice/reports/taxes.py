@@ -56,15 +56,17 @@ _GSTR8 = f"""
 
 # The value is the base of the GST postings, so its tie to `commission` also proves that all commission bore GST.
 _INVOICES = f"""
-    SELECT is_credit, seller_id, name, seller_state, encrypted_pan, billed.gstin_suffix, place, rate_bps, value, taxes
+    SELECT is_credit, is_fee, seller_id, name, seller_state, encrypted_pan, billed.gstin_suffix, place, rate_bps,
+           value, taxes
     FROM (
         SELECT base_paise < 0 AS is_credit, seller_id, seller_state, pan_key, gstin_suffix, rate_bps,
                CASE WHEN seller_id IS NULL THEN place_of_supply ELSE coalesce(seller_state, $3) END AS place,
+               kind = 'fee' AS is_fee,
                coalesce(sum(base_paise) FILTER (WHERE head <> 'sgst'), 0)::bigint AS value, {_sums(_GST_HEADS)}
         FROM tax_postings WHERE head IN ('cgst', 'sgst', 'igst') AND day >= $1 AND day < $2
-        GROUP BY 1, 2, 3, 4, 5, 6, 7
+        GROUP BY 1, 2, 3, 4, 5, 6, 7, 8
     ) AS billed LEFT JOIN sellers ON id = seller_id LEFT JOIN pans ON key = billed.pan_key
-    ORDER BY seller_id, is_credit, place, encrypted_pan, 6, rate_bps
+    ORDER BY seller_id, is_credit, is_fee, place, encrypted_pan, 7, rate_bps
 """
 
 
@@ -108,14 +110,17 @@ async def _read_invoices(ctx: ReportContext) -> Parts:
     month = ctx[MONTH]
     totals: Counter[Head] = Counter()
     async for row in ctx.stream(_INVOICES, month, next_month(month), ctx.settings.home_state):
-        is_credit, seller_id, name, state, encrypted_pan, suffix, place, rate_bps, value, taxes = row
+        is_credit, is_fee, seller_id, name, state, encrypted_pan, suffix, place, rate_bps, value, taxes = row
         totals.update(
-            {Head.COMMISSION: value if seller_id else 0, **dict(zip(_GST_HEADS, taxes, strict=True))}
+            {
+                Head.COMMISSION: value if seller_id and not is_fee else 0,
+                **dict(zip(_GST_HEADS, taxes, strict=True)),
+            }
         )
         figures = [abs(paise) for paise in (value, *taxes)]
         yield (
             "Credit note" if is_credit else "Invoice",
-            "Commission" if seller_id else "Buyers' fees",
+            "Fees" if is_fee else "Commission" if seller_id else "Buyers' fees",
             seller_id,
             name,
             _gstin(ctx, state, encrypted_pan, suffix) if suffix else None,

@@ -157,7 +157,7 @@ async def _seller(ctx: ReportContext, seller_id: str) -> Parts:
             f"Payable, but the new bank account is on hold until {hold_until.astimezone(IST):%Y-%m-%d %H:%M}"
         )
     else:
-        why = "Payable in the next run"
+        why = "Payable in the next run that the seller's terms allow, except any reserve"
     yield name, ctx.today, held.balance_paise, "Held until delivery and the return window", held.account
     yield name, ctx.today, payable.balance_paise, why, payable.account
     yield name, ctx.today, pending_paise, "On its way", in_transit.account

@@ -42,7 +42,8 @@ class BuyerKey:
         if known_by is KnownBy.EMAIL:
             return BuyerKey(known_by, hash_email(vault, given))
         return BuyerKey(
-            known_by, hash_phone(vault, normalize_phone(given)) if known_by is KnownBy.PHONE else given
+            known_by,
+            hash_phone(vault, normalize_phone(given, "phone")) if known_by is KnownBy.PHONE else given,
         )
 
 

@@ -8,10 +8,11 @@ from secrets import randbelow, token_hex
 from rich.console import Console
 
 from ekbaar.backoffice.recon.checks.findings import ReconCaseType
+from ekbaar.core.clock import day_of
 from ekbaar.core.money import format_paise
 from ekbaar.core.settings import Route
 from ekbaar.devkit.demo.console_client import signed_in
-from ekbaar.devkit.demo.sellers import OTHER_SELLERS, SILKS, WOOL
+from ekbaar.devkit.demo.sellers import LAMPS, OTHER_SELLERS, SILKS, WOOL
 from ekbaar.devkit.demo.traffic import BackgroundTraffic
 from ekbaar.devkit.stack.client import Client, Json
 
@@ -46,7 +47,7 @@ class Scenario:
 
         The stack may have run the scenario before, so a chapter relies only on what this run has done.
         """
-        for seller in (SILKS, WOOL, *OTHER_SELLERS):
+        for seller in (SILKS, WOOL, LAMPS, *OTHER_SELLERS):
             await self._client.api("PUT", f"/sellers/{seller.id}", seller.details())
         try:
             paid = await self._plain_payment()
@@ -54,12 +55,14 @@ class Scenario:
             await self._lost_reply()
             await self._paid_twice()
             await self._part_refund(paid)
+            await self._real_cart()
             await self._chargeback()
             await self._outage()
             await self._tax(paid)
             await self._bank_accounts()
             payouts = await self._seller_payouts()
             await self._returned_payout(payouts)
+            await self._own_terms()
             await self._background_summary()
             await self._reconciliation()
             await self._debit_without_order()
@@ -135,6 +138,54 @@ class Scenario:
         sellers_paise = before - await self._balance(saree["seller_id"])
         self._say(f"The seller gives up {format_paise(sellers_paise)}, and our fees the rest.")
 
+    async def _real_cart(self) -> None:
+        self._begin_chapter("A cart with a coupon and store credit")
+        terms = {"return_window_days": 1, "weekdays": ["fri"], "reserve_bps": 1000, "reserve_days": 30}
+        await self._client.api("PATCH", f"/sellers/{LAMPS.id}", {"payout_terms": terms})
+        checkout = await self._checkout(
+            LAMPS.order(1180) | {"reference": "LAMP-07", "description": "Blue pottery lamp"},
+            LAMPS.order(1000) | {"reference": "BOOK-12", "description": "Atlas of India", "taxable_paise": 0},
+            LAMPS.order(59) | {"description": "Shipping", "supply": "shipping"},
+            LAMPS.order(0) | {"description": "Free bookmark"},
+            discount_paise=200_00,
+            store_credit_paise=500_00,
+        )
+        lines = checkout["seller_orders"]
+        self._say(
+            "; ".join(f"{each['description']}, {format_paise(each['amount_paise'])}" for each in lines) + "."
+        )
+        self._say(
+            f"A coupon takes off {format_paise(sum(each['discount_paise'] for each in lines))} and store credit pays "
+            f"{format_paise(checkout['store_credit_paise'])}, which leaves {format_paise(checkout['amount_paise'])}."
+        )
+        payment = await self._approve(await self._pay(checkout))
+        book = await self._client.api("GET", f"/seller-orders/{lines[1]['id']}")
+        body: Json = {"lines": [{"seller_order_id": book["id"], "amount_paise": book["refundable_paise"]}]}
+        refund = await self._client.api("POST", f"/payments/{payment['id']}/refunds", body)
+        self._say(
+            f"The atlas goes back. The buyer gets {format_paise(refund['amount_paise'])}, of which "
+            f"{format_paise(refund['store_credit_paise'])} is store credit."
+        )
+        body = {
+            "kind": "logistics",
+            "amount_paise": 80_00,
+            "description": "Return pickup",
+            "seller_order_id": book["id"],
+        }
+        fee = await self._client.api("POST", f"/sellers/{LAMPS.id}/fees", body)
+        self._say(f"Its seller is charged {format_paise(fee['total_paise'])} for the pickup, with GST.")
+
+    async def _own_terms(self) -> None:
+        self._begin_chapter("A payout explains itself")
+        for payout in (await self._client.api("GET", f"/payouts?seller_id={LAMPS.id}&limit=1"))["items"]:
+            day = day_of(datetime.fromisoformat(payout["created_at"]))
+            self._say(
+                f"{LAMPS.id} is paid weekly. On {day:%A} it gets {format_paise(payout['amount_paise'])}:"
+            )
+            for line in (await self._client.api("GET", f"/payouts/{payout['id']}/lines"))["items"]:
+                self._say(f"{format_paise(line['amount_paise']):>12}  {line['description']}")
+        self._say(f"Its reserve holds {format_paise(await self._balance(LAMPS.id, 'reserved'))}.")
+
     async def _chargeback(self) -> None:
         self._begin_chapter("A chargeback, lost and then won")
         payment = await self._approve(await self._pay(await self._checkout(_SHAWL)))
@@ -186,7 +237,7 @@ class Scenario:
     async def _bank_accounts(self) -> None:
         self._begin_chapter("Penny drops")
         await self._traffic.run_for(_TO_FIRST_SETTLEMENT)
-        await asyncio.gather(*(self._put_account(seller.id) for seller in OTHER_SELLERS))
+        await asyncio.gather(*(self._put_account(seller.id) for seller in (LAMPS, *OTHER_SELLERS)))
         for seller_id in _SELLERS:
             await self._add_and_verify_account(seller_id)
 
@@ -329,12 +380,13 @@ class Scenario:
         pages = [await self._client.api("GET", f"/payouts?seller_id={seller_id}") for seller_id in _SELLERS]
         return [payout for page in pages for payout in page["items"]]
 
-    async def _checkout(self, *seller_orders: Json) -> Json:
+    async def _checkout(self, *seller_orders: Json, **more: int) -> Json:
         body = {
             "order_id": f"DEMO-{token_hex(4).upper()}",
             "buyer": {"id": f"buyer-{token_hex(3)}", "phone": "9000000001", "email": "buyer@example.com"},
             "ship_to_state": "29",
             "seller_orders": seller_orders,
+            **more,
         }
         checkout = await self._client.api("POST", "/checkouts", body)
         self._checkouts.append(checkout)

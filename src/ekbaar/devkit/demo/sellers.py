@@ -30,9 +30,11 @@ class Seller:
         return {"seller_id": self.id, "amount_paise": rupees * 100, "taxable_paise": taxable_paise}
 
 
-# These two get no background traffic, so the balances that the scenario prints are easy to follow.
+# These get no background traffic, so the balances that the scenario prints are easy to follow.
 SILKS = Seller("mysuru-silks", "Mysuru Silks Pvt Ltd", "29", "ZZZCZ9999Z", 1000, 1800, (1180,))
 WOOL = Seller("leh-wool", "Leh Wool Works", "38", "ZZZPZ9999Z", 800, 500, (525,))
+# It is paid weekly, under a reserve, and has only the scenario's one cart.
+LAMPS = Seller("khurja-lamps", "Khurja Lamps and Books LLP", "09", "ZZZFZ0009Z", 1000, 1800, (1180,))
 
 OTHER_SELLERS = (
     Seller("jaipur-prints", "Jaipur Block Prints LLP", "08", "ZZZFZ0001Z", 1200, 500, (649, 899, 1299, 1899)),

@@ -41,6 +41,13 @@ def late_tds_paise(seller: Seller, sold: Sequence[Item]) -> int:
     return sum(_unrefunded(item, _tds(item)) for item in sold)
 
 
+def fees_paise(seller: Seller, home_state: str) -> int:
+    fees = [each for each in seller.fees if not each.is_reversed]
+    taxed = [each.amount_paise for each in fees if each.kind != "penalty"]
+    gst_paise = sum(sum(_by_place(paise * _GST, seller.state in (home_state, None))) for paise in taxed)
+    return sum(each.amount_paise for each in fees) + gst_paise
+
+
 def _tds(item: Item) -> int:
     return _rounded(item.taxable_paise * (_TDS_WITHOUT_PAN if item.seller.state is None else _TDS))
 

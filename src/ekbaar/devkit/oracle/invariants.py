@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from decimal import Decimal
 
-from ekbaar.devkit.oracle.earnings import earned_paise, late_tds_paise
+from ekbaar.devkit.oracle.earnings import earned_paise, fees_paise, late_tds_paise
 from ekbaar.devkit.oracle.observations import Item, Observations, Order, Seller, Violation
 from ekbaar.devkit.oracle.transfers import ACCOUNTS, OWED, STOPS, Transfer, check_transfers, transfers_of
 
@@ -19,7 +19,7 @@ INVARIANTS = (BUYERS, SELLERS, ACCOUNTS, OWED, STOPS, SHOP, BANK, STUCK, DURABLE
 
 # The only cases that a run's buyers, banks and aggregators can cause. Any other is a false alarm.
 _EXPECTED_CASES = ("refund_failed", "refund_stuck", "payout_failed", "payout_stuck", "undelivered")
-_MIN_PAYOUT_PAISE = 1_00
+_MIN_PAYOUT_PAISE = 50_00
 
 
 def check_invariants(observed: Observations) -> list[Violation]:
@@ -57,7 +57,9 @@ def _check_buyers(observed: Observations) -> Iterator[Violation]:
         paid_paise = sum(net_paise.pop(reference, 0) for reference in order.references)
         is_kept = order.received("payment.succeeded") and not order.is_charged_back
         price_paise = max(order.total_paise - order.refunded_paise, 0) if is_kept else 0
-        if paid_paise - sum(refund["amount_paise"] for refund in unpaid) != price_paise:
+        paid_paise += order.credit_kept_paise if is_kept else 0
+        unpaid_paise = sum(refund["amount_paise"] - refund["store_credit_paise"] for refund in unpaid)
+        if paid_paise - unpaid_paise != price_paise or order.credit_kept_paise < 0:
             yield Violation(
                 BUYERS, f"{order.id}'s buyer paid {paid_paise} for goods worth {price_paise}.", order
             )
@@ -119,9 +121,10 @@ def _check_seller(
     earnings = [(item, earned_paise(order, item, observed.home_state)) for order, item in sales]
     tds_paise = late_tds_paise(seller, [item for _, item in sales])
     due_paise = sum(paise for item, paise in earnings if item.is_delivered) - tds_paise
+    due_paise -= fees_paise(seller, observed.home_state)
     held_paise = sum(paise for item, paise in earnings if not item.is_delivered)
     balance = observed.seller_balances[seller.id]
-    owed_paise = balance["payable_paise"] + balance["in_transit_paise"]
+    owed_paise = balance["payable_paise"] + balance["reserved_paise"] + balance["in_transit_paise"]
     if (received_paise + owed_paise, balance["held_paise"]) != (due_paise, held_paise):
         yield Violation(
             SELLERS,
@@ -132,16 +135,21 @@ def _check_seller(
     taken_back_paise = tds_paise + sum(
         item.price_paise for order, item in sales if item.refunds_paise or order.is_charged_back
     )
+    taken_back_paise += fees_paise(seller, observed.home_state)
     if -owed_paise > taken_back_paise + late_paid_paise:
         yield Violation(SELLERS, f"{seller.id} has been paid {-owed_paise} too much.")
     has_case = any(
         seller.id in (case["subject"], case["ours"].get("seller_id")) for case in observed.open_cases
     )
-    if owed_paise >= _MIN_PAYOUT_PAISE and not has_case:
+    if (balance["in_transit_paise"] or balance["payable_paise"] >= _MIN_PAYOUT_PAISE) and not has_case:
         yield Violation(STUCK, f"{seller.id} is owed {owed_paise}, which no run has paid.")
 
 
 def _check_payouts(observed: Observations) -> Iterator[Violation]:
+    for payout in (each for each in observed.payouts if each["run_id"]):
+        lines = observed.payout_lines[payout["id"]]
+        if sum(line["amount_paise"] for line in lines) != payout["amount_paise"]:
+            yield Violation(SELLERS, f"The lines of {payout['id']} do not add up to it.")
     theirs = Counter((each["reference"], each["amount_paise"]) for each in observed.books["payouts"])
     ours = Counter(
         (each["id"], each["amount_paise"]) for each in observed.payouts if each["status"] == "PAID"
@@ -172,9 +180,14 @@ def _check_bank(observed: Observations, late_paid: list[Transfer]) -> Iterator[V
     ):
         yield Violation(BANK, f"The ledger matches only with {suspense_paise} in suspense.")
     orders = {order.checkout_id: order for order in observed.orders}
-    contradicted = {("payout_contradicted", each.reference) for each in late_paid}
+    explained = {("payout_contradicted", each.reference) for each in late_paid}
+    explained |= {
+        ("seller_in_debt", seller_id)
+        for seller_id, balance in observed.seller_balances.items()
+        if balance["payable_paise"] < 0
+    }
     for case in observed.open_cases:
-        is_expected = case["kind"] in _EXPECTED_CASES or (case["kind"], case["subject"]) in contradicted
+        is_expected = case["kind"] in _EXPECTED_CASES or (case["kind"], case["subject"]) in explained
         if not is_expected and case not in unrecorded_drops:
             detail = f"Case {case['kind']} is open, and nothing calls for it: {case['summary']}"
             yield Violation(STUCK, detail, orders.get(case["checkout_id"]))

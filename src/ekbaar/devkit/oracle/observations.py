@@ -31,6 +31,14 @@ class Seller:
     state: str | None  # None if it has neither a GSTIN nor a PAN
     is_individual: bool
     accounts: list[Account] = field(default_factory=list)  # every one that it has given
+    fees: list["Fee"] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Fee:
+    kind: str
+    amount_paise: int  # before GST
+    is_reversed: bool = False
 
 
 @dataclass(slots=True)
@@ -51,6 +59,8 @@ class Order:
     id: str
     ship_to_state: str
     items: list[Item]
+    store_credit_paise: int = 0
+    credit_returned_paise: dict[str, int] = field(default_factory=dict)  # as each refund told the shop
     checkout_id: str = ""
     references: set[str] = field(default_factory=set)  # the payments that the buyer was given
     declined: set[str] = field(default_factory=set)  # those that the bank refused
@@ -63,6 +73,14 @@ class Order:
     @property
     def total_paise(self) -> int:
         return sum(item.price_paise - item.discount_paise for item in self.items)
+
+    @property
+    def due_paise(self) -> int:
+        return self.total_paise - self.store_credit_paise
+
+    @property
+    def credit_kept_paise(self) -> int:
+        return self.store_credit_paise - sum(self.credit_returned_paise.values())
 
     @property
     def refunded_paise(self) -> int:
@@ -86,6 +104,7 @@ class Observations:
     # From Ekbaar.
     checkouts: Mapping[str, Json]  # by id, without any that it has lost
     payouts: Sequence[Json]
+    payout_lines: Mapping[str, Sequence[Json]]  # by payout
     open_cases: Sequence[Json]
     seller_balances: Mapping[str, Json]
     ledger_paise: Mapping[str, int]  # bank:main and suspense

@@ -47,7 +47,17 @@ class Shop:
         name = f"order-{len(self._scripts) + 1}"
         random = self._fault_rates.random_for(name)
         items = [_item(seller, random) for seller in random.sample(sellers, random.choice((1, 1, 2, 3)))]
-        self._tasks.create_task(self._add_script(Order(name, random.choice(_STATES), items), random).buy())
+        order = Order(name, random.choice(_STATES), items)
+        self._vary_cart(order, self._fault_rates.random_for(f"{name}'s cart"))
+        self._tasks.create_task(self._add_script(order, random).buy())
+
+    def _vary_cart(self, order: Order, random: Random) -> None:
+        if random.random() < 0.15:
+            self.actions["a cart has two lines from one seller"] += 1
+            order.items.append(_item(order.items[0].seller, random))
+        if random.random() < 0.1:
+            self.actions["the buyer uses store credit"] += 1
+            order.store_credit_paise = order.total_paise * random.choice((1, 2, 3, 4)) // 4
 
     def add_plain_sale(self, seller: Seller, paise: int, method: str) -> Order:
         """A sale to which nothing happens by itself, not even delivery."""
@@ -62,7 +72,7 @@ class Shop:
 
     async def refund(self, order: Order, paise: int) -> None:
         await self._scripts[order.id].refund(
-            order.received("payment.succeeded")[0]["id"], order.items[0], paise
+            order.received("payment.succeeded")[0]["id"], [(order.items[0], paise)]
         )
 
     def on_event(self, event: Json) -> None:
@@ -100,6 +110,7 @@ class _OrderScript:
         self._actions = actions
         self._keys = 0
         self._has_paid_twice = False
+        self._opened = asyncio.Event()
         self.order = order
         self.is_plain = False
 
@@ -108,6 +119,8 @@ class _OrderScript:
 
     async def buy(self) -> None:
         await self._open_checkout()
+        if not self.order.due_paise:
+            return
         for _ in range(_TRIES):
             (method,) = self._random.choices(list(_METHODS), list(_METHODS.values()))
             reference = await self._start_payment(method)
@@ -132,14 +145,17 @@ class _OrderScript:
 
     async def fulfil(self, payment_id: str) -> None:
         random, items = self._random, self.order.items
+        await self._opened.wait()  # With nothing to pay, the event can overtake the reply.
         if self._chance("the buyer cancels at once", 0.02):
-            await self.refund(payment_id, items[0], self._left_paise(items[0]))
+            await self.refund(payment_id, [(item, self._left_paise(item)) for item in items[:2]])
         await self._client.wait(random.uniform(1, 2) * DAY)
         await self.deliver()
         if self._chance("the buyer returns something", 0.1):
             await self._client.wait(random.uniform(0.5, 9) * DAY)
             await self._return(payment_id, random.choice(items))
-        elif self._chance("the buyer disputes", 0.03) and not self._has_paid_twice:
+        elif self._chance("the buyer disputes", 0.03) and not (
+            self._has_paid_twice or self.order.store_credit_paise
+        ):
             await self._client.wait(random.uniform(0.5, 8) * DAY)
             await self._dispute(payment_id)
 
@@ -165,11 +181,13 @@ class _OrderScript:
                 }
                 for item in order.items
             ],
+            "store_credit_paise": order.store_credit_paise,
         }
         checkout = await self._client.post("/checkouts", body)
         order.checkout_id = checkout["id"]
         for item, seller_order in zip(order.items, checkout["seller_orders"], strict=True):
             item.id = seller_order["id"]
+        self._opened.set()
         self.log_step(f"{order.checkout_id} is opened for {order.total_paise}.")
 
     async def _start_payment(self, method: str) -> str | None:
@@ -217,7 +235,7 @@ class _OrderScript:
                 await self._bank(reference, "success")
                 await self._bank(reference, "success", again=True)
             case "pays the wrong amount":
-                await self._bank(reference, "success", amount_paise=self.order.total_paise - 1_00)
+                await self._bank(reference, "success", amount_paise=self.order.due_paise - 1_00)
                 return False
         return True
 
@@ -236,28 +254,32 @@ class _OrderScript:
         if is_held:
             await self._client.post(f"/seller-orders/{item.id}/hold", {})
         if self._chance("the shop refunds in parts", 0.5) and self._left_paise(item):
-            await self.refund(payment_id, item, self._random.randrange(1_00, self._left_paise(item) // 2))
+            await self.refund(payment_id, [(item, self._random.randrange(1_00, self._left_paise(item) // 2))])
             await self._client.wait(self._random.choice((0, HOUR)))
         if (left_paise := self._left_paise(item)) and self._random.random() < 0.7:
             agents = 2 if self._chance("two agents refund at once", 0.5) else 1
-            await asyncio.gather(*(self.refund(payment_id, item, left_paise) for _ in range(agents)))
+            await asyncio.gather(*(self.refund(payment_id, [(item, left_paise)]) for _ in range(agents)))
         if is_held:
             await self._client.call_ok("DELETE", f"/seller-orders/{item.id}/hold")
         if self._chance("a refund bounces", 0.1):
             await self._client.wait(DAY)
             await self._client.control("refunds/settle", reference=payment_id, outcome="failure")
 
-    async def refund(self, payment_id: str, item: Item, paise: int) -> None:
-        path, body = f"/payments/{payment_id}/refunds", {"amount_paise": paise, "seller_order_id": item.id}
+    async def refund(self, payment_id: str, returned: Sequence[tuple[Item, int]]) -> None:
+        lines = [{"seller_order_id": item.id, "amount_paise": paise} for item, paise in returned]
+        path, body = f"/payments/{payment_id}/refunds", {"lines": lines} if lines[1:] else lines[0]
         keys = [self._new_key()] * (2 if self._chance("the shop sends a refund twice", 0.3) else 1)
         replies = await asyncio.gather(
             *(self._client.api("POST", path, body, key, tolerate=_REFUND_ERRORS) for key in keys)
         )
-        if ids := {reply["id"] for reply in replies if reply}:
+        credited = {reply["id"]: reply["store_credit_paise"] for reply in replies if reply}
+        for item, paise in returned if credited else ():
             item.refunds_paise.append(paise)
             item.refunded_at.append(self._client.now())
-            self.order.refund_ids |= ids
-        self.log_step(f"The shop refunds {paise} of {item.id}: {' and '.join(sorted(ids)) or 'refused'}.")
+        self.order.refund_ids |= credited.keys()
+        self.order.credit_returned_paise |= credited
+        what = " and ".join(f"{paise} of {item.id}" for item, paise in returned)
+        self.log_step(f"The shop refunds {what}: {' and '.join(sorted(credited)) or 'refused'}.")
 
     async def _dispute(self, payment_id: str) -> None:
         if not (paise := self.order.total_paise - self.order.refunded_paise):

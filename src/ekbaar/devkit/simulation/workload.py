@@ -8,7 +8,7 @@ from datetime import date, datetime, timedelta
 from ekbaar.core.clock import day_of, start_of_day
 from ekbaar.core.methods import Method
 from ekbaar.core.settings import Route
-from ekbaar.devkit.oracle.observations import Observations, PayoutBlock, Seller
+from ekbaar.devkit.oracle.observations import Fee, Observations, PayoutBlock, Seller
 from ekbaar.devkit.simulation.approvers import Approvers
 from ekbaar.devkit.simulation.environment import DAY, HOUR, MINUTE, ApiClient
 from ekbaar.devkit.simulation.fault_rates import Fault, FaultRates
@@ -57,6 +57,7 @@ class Workload:
         self._fault_rates = fault_rates
         self._tasks = tasks
         self._random = fault_rates.random_for("season")
+        self._fee_random = fault_rates.random_for("fees")
         self._buyers = buyers
         self._trading_days = min(1 + buyers // _MIN_BUYERS_A_DAY, _MAX_TRADING_DAYS)
         self._start = start_of_day(day_of(client.now()))
@@ -91,6 +92,8 @@ class Workload:
             self._inject_faults(inject_host_faults)
             await self._until(day * DAY + 15 * HOUR)
             await self._run_back_office()
+            if not self._fault_rates.are_off:
+                await self._charge_a_fee(f"fee-of-day-{day}")
             if day >= self._trading_days:
                 self._add_plain_sales()
         await asyncio.gather(*scripts)
@@ -179,6 +182,22 @@ class Workload:
             if case["kind"] == "payout_run_large":
                 await self._approvers.approve("large_run", run_id=case["subject"])
 
+    async def _charge_a_fee(self, key: str) -> None:
+        random, actions = self._fee_random, self.shop.actions
+        seller = random.choice(self._sellers)
+        fee = Fee(random.choice(("advertising", "logistics", "penalty")), random.randrange(5_00, 300_00))
+        path, body = (
+            f"/sellers/{seller.id}/fees",
+            {"kind": fee.kind, "amount_paise": fee.amount_paise, "description": key},
+        )
+        replies = await asyncio.gather(*(self._client.api("POST", path, body, key) for _ in range(2)))
+        seller.fees.append(fee)
+        actions["a fee is sent twice"] += 1
+        if random.random() < 0.2 and replies[0]:
+            await self._client.post(f"/fees/{replies[0]['id']}/reverse")
+            fee.is_reversed = True
+            actions["a fee is reversed"] += 1
+
     async def _pause_for_a_day(self, seller: Seller) -> None:
         async def resume(pause: PayoutBlock) -> None:
             await self._client.wait(DAY - 3 * HOUR)
@@ -195,6 +214,8 @@ class Workload:
         if seller.state:
             gstin = f"{seller.state}ZZZ{'P' if seller.is_individual else 'C'}Z{int(seller.id[1:]) + 1:04}Z1Z"
             details["gstin"] = gstin + check_character(gstin)
+        if seller in self._sellers[2::3]:
+            details["payout_terms"] = {"weekdays": ["mon", "thu"], "reserve_bps": 1000, "reserve_days": 3}
         await self._client.call_ok("PUT", f"/sellers/{seller.id}", details)
         await self._payout_actions.add_account(seller)
 
@@ -209,6 +230,7 @@ class Workload:
         client = self._client
         books = await client.environment.to_sandbox("GET", "/control/books", b"")
         transfers = await client.environment.to_sandbox("GET", "/control/payouts", b"")
+        payouts = await client.list_all("/payouts?")
         return Observations(
             home_state=HOME_STATE,
             sellers=self._sellers + self._incident_sellers,
@@ -219,7 +241,10 @@ class Workload:
             books=books.json,
             statement_csv=(await client.download("files/bank")).decode(),
             checkouts={each["id"]: each for each in await client.list_all("/checkouts?")},
-            payouts=await client.list_all("/payouts?"),
+            payouts=payouts,
+            payout_lines={
+                each["id"]: await client.list_all(f"/payouts/{each['id']}/lines?") for each in payouts
+            },
             open_cases=await client.list_all("/cases?status=open"),
             seller_balances={
                 seller.id: await client.get(f"/sellers/{seller.id}/balance")

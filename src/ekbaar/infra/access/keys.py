@@ -8,7 +8,7 @@ from hashlib import sha256
 
 from msgspec import Struct
 
-from ekbaar.core.errors import ApiError, NotFound
+from ekbaar.core.errors import ApiError, Invalid, NotFound
 from ekbaar.core.runtime import Runtime
 from ekbaar.infra.access.audit_log import transaction_as
 from ekbaar.infra.db.batching import batched_read
@@ -31,6 +31,7 @@ class ApiKey(Struct, frozen=True, kw_only=True):
     id: str
     application: str  # idempotency keys belong to this, so they survive a change of API key
     operator_id: str | None = None  # for a person's own key
+    seller_id: str | None = None  # for one that sees only this seller
     scopes: tuple[Scope, ...]
     key_hash: str
     created_at: datetime
@@ -57,6 +58,11 @@ class MissingScope(ApiError):
         super().__init__(f"This call needs an API key with the scope `{scope}`.", scope=scope)
 
 
+class NotForSellers(ApiError):
+    code = "not_for_sellers"
+    message = "This key is limited to one seller, and this call could show others."
+
+
 _KEYS = Table("api_keys", ApiKey)
 
 
@@ -68,14 +74,27 @@ class ApiKeys:
         self._cache: dict[str, tuple[ApiKey, float]] = {}  # by hash, with its expiry
 
     async def create(
-        self, actor: str, application: str, scopes: Collection[Scope], operator_id: str | None = None
+        self,
+        actor: str,
+        application: str,
+        scopes: Collection[Scope],
+        operator_id: str | None = None,
+        *,
+        seller_id: str | None = None,
     ) -> tuple[ApiKey, str]:
         """The record, and the key itself, which cannot be seen again."""
+        if seller_id and set(scopes) != {Scope.READ}:
+            raise Invalid("scope", "a seller's key can only read")
+        if seller_id and not await self._database.fetchval(
+            "SELECT true FROM sellers WHERE id = $1", seller_id
+        ):
+            raise NotFound("seller", seller_id)
         secret = f"ek_{self._runtime.new_token()}"
         key = ApiKey(
             id=self._runtime.new_id("key"),
             application=application,
             operator_id=operator_id,
+            seller_id=seller_id,
             scopes=tuple(scope for scope in Scope if scope in scopes),
             key_hash=digest(secret),
             created_at=self._runtime.now(),

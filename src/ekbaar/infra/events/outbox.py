@@ -44,6 +44,9 @@ class EventType(StrEnum):
     PAYOUT_FAILED = "payout.failed"
     PAYOUT_RETURNED = "payout.returned"
     BANK_ACCOUNT_CHANGED = "seller.bank_account_changed"
+    BANK_ACCOUNT_VERIFIED = "seller.bank_account_verified"
+    BANK_ACCOUNT_DOUBTFUL = "seller.bank_account_doubtful"
+    BANK_ACCOUNT_REJECTED = "seller.bank_account_rejected"
 
 
 class Event(Struct, frozen=True, kw_only=True):

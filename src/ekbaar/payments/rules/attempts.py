@@ -54,6 +54,9 @@ def start(change: CheckoutChange, checkout: Checkout, request: PayRequest, route
         return Start(earlier, is_replay=True)
     if request.amount_paise not in (None, checkout.amount_paise):
         raise WrongTotal(checkout)
+    if (paid := aggregate.successful_payment) and paid.method is None:
+        change.bind_key(paid.id)  # So that a shop needs no other path for a cart with nothing to pay.
+        return Start(paid.id)
     require_not_paid_or_cancelled(aggregate)
     if checkout.status is CheckoutStatus.EXPIRED or change.now >= checkout.expires_at:
         raise CheckoutExpired(checkout)
@@ -126,7 +129,7 @@ def fail_over(
         _mark_unsure(change, attempt, error.reason, str(error))
     if isinstance(route, ApiError) or change.checkout.status is not CheckoutStatus.OPEN:
         return None
-    successor = _create(change, attempt.method, route)
+    successor = _create(change, attempt.chosen_method, route)
     change.update(attempt, replaced_by=successor.id)
     return successor
 

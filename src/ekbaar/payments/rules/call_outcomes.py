@@ -18,7 +18,7 @@ def sample_for_breaker(
     change.breaker_samples.append(
         BreakerSample(
             provider=attempt.provider,
-            method=attempt.method,
+            method=attempt.chosen_method,
             buyer_id=change.checkout.buyer_id,
             started_at=attempt.created_at,
             outcome=outcome,

@@ -9,11 +9,15 @@ from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.change import CaseType, CheckoutChange
 from ekbaar.payments.errors import Disputed, NotLate, RefundBegun
 from ekbaar.payments.records import (
+    NO_PROVIDER,
     Charge,
+    Checkout,
     CheckoutStatus,
     IssuedAction,
+    OrderState,
     Payment,
     PaymentStatus,
+    Step,
     SurplusReason,
 )
 from ekbaar.payments.rules import call_outcomes, withholding
@@ -46,6 +50,29 @@ def capture(change: CheckoutChange, attempt: Payment, charge: Charge) -> None:
     if attempt.status is PaymentStatus.FAILED:
         _record_success_after_failure(change, attempt, payment, charge)
     call_outcomes.sample_for_breaker(change, attempt, AttemptOutcome.PAID)
+
+
+def pay_if_nothing_is_due(change: CheckoutChange, checkout: Checkout) -> None:
+    """Discounts and store credit have covered the cart, so it needs no aggregator."""
+    if checkout.amount_paise or checkout.status is not CheckoutStatus.OPEN:
+        return
+    payment_id = change.new_id("pmt")
+    step = Step(status=PaymentStatus.SUCCEEDED, cause=change.cause, detail="nothing_to_pay", at=change.now)
+    payment = Payment(
+        id=payment_id,
+        checkout_id=checkout.id,
+        attempt_id=payment_id,
+        method=None,
+        provider=NO_PROVIDER,
+        request_id=change.request_id,
+        status=step.status,
+        amount_paise=0,
+        order_state=OrderState.CLOSED,
+        charge_id=payment_id,
+        history=(step,),
+        created_at=change.now,
+    )
+    _pay_checkout(change, change.add(payment), accounts.BUYER_PAYABLE)
 
 
 def accept_late(change: CheckoutChange, payment: Payment) -> None:

@@ -5,12 +5,14 @@ now. So a win restores exactly what was taken, and a later refund cannot push a 
 """
 
 from collections import Counter
+from collections.abc import Sequence
 
-from ekbaar.core.money import format_paise, split
+from ekbaar.core.errors import Invalid
+from ekbaar.core.money import format_paise
 from ekbaar.payments import postings
 from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.change import CaseType, CheckoutChange
-from ekbaar.payments.records import Dispute, Payment, PaymentStatus, Refund, Reversal, SellerOrder
+from ekbaar.payments.records import Dispute, Payment, PaymentStatus, SellerOrder
 
 
 def rebalance(change: CheckoutChange) -> None:
@@ -22,11 +24,21 @@ def rebalance(change: CheckoutChange) -> None:
         buyers_paise = max(payment.amount_paise - aggregate.promised_paise(payment), 0) if is_surplus else 0
         limits = Counter[str]() if is_surplus else _sellers_limits(aggregate)
         for dispute in disputes:
-            shares = split_among_orders(aggregate, dispute, dispute.taken_paise) & limits
+            shares = aggregate.split_among_orders(dispute, dispute.taken_paise) & limits
             from_surplus_paise = min(dispute.taken_paise, buyers_paise)
             limits -= shares
             buyers_paise -= from_surplus_paise
             _book_difference(change, dispute, shares, from_surplus_paise)
+
+
+def assign(change: CheckoutChange, dispute: Dispute, order_ids: Sequence[str]) -> None:
+    """The follow-up steps then move the money. The marketplace bears whatever those orders cannot."""
+    for order_id in order_ids:
+        if change.aggregate.find(SellerOrder, order_id) is None:
+            raise Invalid("seller_order_ids", f"{order_id} is not a seller order of this checkout")
+    if order_ids and change.aggregate.payment_of(dispute).status is not PaymentStatus.SUCCEEDED:
+        raise Invalid("seller_order_ids", "cannot bear a dispute of surplus money")
+    change.update(dispute, seller_order_ids=tuple(sorted(set(order_ids))))
 
 
 def flag_excess(change: CheckoutChange) -> None:
@@ -53,19 +65,6 @@ def flag_excess(change: CheckoutChange) -> None:
 def _sellers_limits(aggregate: CheckoutAggregate) -> Counter[str]:
     left, orders = aggregate.remainders(), aggregate.all(SellerOrder)
     return Counter({order.id: left[order.id].sellers_paise for order in orders if order.seller_id})
-
-
-def split_among_orders(aggregate: CheckoutAggregate, dispute: Dispute, paise: int) -> Counter[str]:
-    """In proportion to what each order had left when the dispute opened, so a later refund shifts nothing to others."""
-    weights = Counter(
-        {order.id: order.amount_paise - order.discount_paise for order in aggregate.all(SellerOrder)}
-    )
-    earlier = {refund.id for refund in aggregate.all(Refund) if refund.created_at <= dispute.created_at}
-    for each in aggregate.all(Reversal):
-        weights[each.seller_order_id] -= each.refunded_paise if each.cause_id in earlier else 0
-    if not dispute.is_on_sellers or not weights.total():
-        return Counter()
-    return Counter(dict(zip(weights, split(paise, list(weights.values())), strict=True)))
 
 
 def _book_difference(

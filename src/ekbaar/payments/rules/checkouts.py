@@ -1,4 +1,4 @@
-"""Opening, cancelling and expiring a checkout."""
+"""Opening, cancelling, expiring and reopening a checkout."""
 
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
@@ -14,8 +14,15 @@ from ekbaar.infra.events.outbox import EventType
 from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.change import CheckoutChange
 from ekbaar.payments.contacts import Contacts, encrypt_contacts, hash_email, hash_phone
-from ekbaar.payments.errors import CheckoutCancelled, CheckoutExpired, CheckoutPaid, OrderIdReused
-from ekbaar.payments.records import Charge, Checkout, CheckoutStatus, SellerOrder
+from ekbaar.payments.errors import (
+    BuyerErased,
+    CheckoutCancelled,
+    CheckoutExpired,
+    CheckoutPaid,
+    LatePaymentWaits,
+    OrderIdReused,
+)
+from ekbaar.payments.records import Charge, Checkout, CheckoutStatus, OrderState, Payment, SellerOrder, Supply
 from ekbaar.payments.requests import (
     Buyer,
     CheckoutRequest,
@@ -44,13 +51,21 @@ def draft(
     """The checkout that this request opens, unless its order has one already."""
     prices = [order.amount_paise - order.discount_paise for order in request.seller_orders]
     for index, price_paise in enumerate(prices):
-        if price_paise <= 0:
-            raise Invalid(f"seller_orders[{index}].discount_paise", "must be less than amount_paise")
-    spread = split(request.discount_paise, prices)
-    if any(share_paise >= price_paise for share_paise, price_paise in zip(spread, prices, strict=True)):
-        raise Invalid("discount_paise", "must leave something to pay for each seller order")
-    amount_paise = sum(prices) - request.discount_paise + sum(fee.amount_paise for fee in request.fees)
-    _require_payable_total("seller_orders", amount_paise)
+        if price_paise < 0:
+            raise Invalid(f"seller_orders[{index}].discount_paise", "is more than amount_paise")
+    fee_prices = [fee.amount_paise for fee in request.fees]
+    total_paise = sum(prices) + sum(fee_prices) - request.discount_paise
+    if total_paise < 0:
+        raise Invalid("discount_paise", "is more than the cart")
+    if request.store_credit_paise > total_paise:
+        raise Invalid("store_credit_paise", f"is more than the cart, which comes to {total_paise}")
+    if amount_paise := total_paise - request.store_credit_paise:
+        _require_payable_total(
+            "store_credit_paise" if request.store_credit_paise else "seller_orders", amount_paise
+        )
+    # A discount goes to the goods first. Whatever is left of it waives our own fees.
+    spread = split(min(request.discount_paise, sum(prices)), prices)
+    waived = split(request.discount_paise - sum(spread), fee_prices)
 
     checkout = _checkout(
         request,
@@ -61,6 +76,7 @@ def draft(
         settings,
         vault,
     )
+    checkout = replace(checkout, store_credit_paise=request.store_credit_paise, metadata=request.metadata)
     orders = [
         _seller_order(order, f"seller_orders[{index}]", checkout, spread[index], sellers, runtime)
         for index, order in enumerate(request.seller_orders)
@@ -71,8 +87,9 @@ def draft(
             checkout_id=checkout.id,
             kind=fee.kind,
             amount_paise=fee.amount_paise,
+            discount_paise=waived_paise,
         )
-        for fee in request.fees
+        for fee, waived_paise in zip(request.fees, waived, strict=True)
     ]
     return CheckoutAggregate.of([checkout, *orders, *fees])
 
@@ -122,6 +139,24 @@ def cancel(change: CheckoutChange, checkout: Checkout) -> None:
     change.update(checkout, status=CheckoutStatus.CANCELLED)
 
 
+def reopen(change: CheckoutChange, checkout: Checkout) -> None:
+    """An earlier attempt may still succeed. It then pays the checkout, and any second payment is refunded."""
+    require_not_paid_or_cancelled(change.aggregate)
+    if checkout.status is CheckoutStatus.OPEN and change.now < checkout.expires_at:
+        return
+    if checkout.is_erased:
+        raise BuyerErased
+    for payment in change.aggregate.all(Payment):
+        if payment.decide_by:
+            raise LatePaymentWaits(payment)
+        if payment.next_action_issued and payment.order_state is OrderState.OPEN:
+            change.update(
+                payment, order_state=OrderState.CLOSING
+            )  # Its link is stale, so it is not offered again.
+    lifetime = timedelta(seconds=change.settings.checkout_lifetime_seconds)
+    change.update(checkout, status=CheckoutStatus.OPEN, expires_at=change.now + lifetime)
+
+
 def expire_if_due(change: CheckoutChange, checkout: Checkout) -> None:
     due_at = expiry_of(change.aggregate)
     if due_at is not None and due_at <= change.now:
@@ -139,7 +174,7 @@ def expiry_of(aggregate: CheckoutAggregate) -> datetime | None:
 def _require_payable_total(field: str, amount_paise: int) -> None:
     if not MIN_TRANSFER_PAISE <= amount_paise <= MAX_AMOUNT_PAISE:
         limits = f"{format_paise(MIN_TRANSFER_PAISE)} to {format_paise(MAX_AMOUNT_PAISE)}"
-        raise Invalid(field, f"the total amount_paise must come to {limits}")
+        raise Invalid(field, f"the total amount_paise must come to {limits}, as aggregators take no less")
 
 
 def _checkout(
@@ -152,7 +187,12 @@ def _checkout(
     vault: Vault,
 ) -> Checkout:
     now, checkout_id = runtime.now(), runtime.new_id("chk")
-    contacts = Contacts(normalize_phone(request.buyer.phone), request.buyer.email)
+    contacts = Contacts(normalize_phone(request.buyer.phone, "buyer.phone"), request.buyer.email or "")
+    scheme = (request.return_url or "https:").partition(":")[0]
+    if scheme not in ("http", "https", *settings.return_url_schemes):
+        raise Invalid(
+            "return_url", f"must be http or https, unless {scheme} is in the setting return_url_schemes"
+        )
     return Checkout(
         id=checkout_id,
         order_id=request.order_id,
@@ -160,7 +200,7 @@ def _checkout(
         amount_paise=amount_paise,
         buyer_id=request.buyer.id,
         phone_hash=hash_phone(vault, contacts.phone),
-        email_hash=hash_email(vault, contacts.email),
+        email_hash=hash_email(vault, contacts.email) if contacts.email else None,
         contacts_ciphertext=encrypt_contacts(vault, checkout_id, contacts),
         device_id=request.buyer.device_id,
         account_created_at=_account_created_at(request.buyer, now),
@@ -191,23 +231,40 @@ def _seller_order(
     sellers: Mapping[str, Seller],
     runtime: Runtime,
 ) -> SellerOrder:
-    seller = sellers.get(request.seller_id)
-    if seller is None:
+    seller = sellers.get(request.seller_id) if request.seller_id else None
+    if request.seller_id and seller is None:
         raise Invalid(f"{field}.seller_id", f"there is no seller {request.seller_id}")
     if request.taxable_paise > request.amount_paise:
         raise Invalid(f"{field}.taxable_paise", "is more than amount_paise")
-    exempt_paise = _exempt_paise(request, f"{field}.exempt_paise")
+    order = SellerOrder(
+        id=runtime.new_id("sor", shard_of(checkout.id)),
+        checkout_id=checkout.id,
+        amount_paise=request.amount_paise,
+        discount_paise=request.discount_paise + spread_discount_paise,
+        taxable_paise=request.taxable_paise,
+        exempt_paise=_exempt_paise(request, f"{field}.exempt_paise"),
+        supply=request.supply,
+        reference=request.reference,
+        description=request.description,
+        metadata=request.metadata,
+        return_window_days=request.return_window_days,
+    )
+    if seller is None:
+        if request.commission_paise:
+            raise Invalid(f"{field}.commission_paise", "cannot be taken on the marketplace's own goods")
+        return order
     if seller.registration != "regular" and seller.state not in (None, checkout.ship_to_state):
         why = f"is {seller.registration} under GST, so may sell only in state {seller.state}"
         raise Invalid(f"{field}.seller_id", why)
     commission_paise = request.commission_paise
     if commission_paise is None:
-        commission_paise = share(request.amount_paise, seller.commission_bps, 10_000)
+        bps = 0 if request.supply is Supply.SHIPPING else seller.commission_bps
+        commission_paise = share(request.amount_paise, bps, 10_000)
     if commission_paise > request.amount_paise:
         raise Invalid(f"{field}.commission_paise", "is more than amount_paise")
-    return SellerOrder(
-        id=runtime.new_id("sor", shard_of(checkout.id)),
-        checkout_id=checkout.id,
+    days = request.return_window_days
+    return replace(
+        order,
         seller_id=seller.id,
         tax_profile=TaxProfile(
             pan_key=seller.pan_key,
@@ -216,11 +273,8 @@ def _seller_order(
             state=seller.state,
             gstin_suffix=seller.gstin_suffix,
         ),
-        amount_paise=request.amount_paise,
-        discount_paise=request.discount_paise + spread_discount_paise,
-        taxable_paise=request.taxable_paise,
-        exempt_paise=exempt_paise,
         commission_paise=commission_paise,
+        return_window_days=seller.payout_terms.return_window_days if days is None else days,
     )
 
 

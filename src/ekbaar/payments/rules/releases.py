@@ -13,7 +13,6 @@ from ekbaar.payments import postings
 from ekbaar.payments.change import CaseType, CheckoutChange
 from ekbaar.payments.errors import AlreadyDelivered, NotDelivered, NotPaid
 from ekbaar.payments.records import Refund, RefundStatus, SellerOrder, Source
-from ekbaar.payments.rules import chargebacks
 
 # The shop's clock is not ours, and it may give whole seconds.
 _CLOCK_SKEW = timedelta(seconds=5)
@@ -31,8 +30,16 @@ def deliver(change: CheckoutChange, order: SellerOrder, delivered_at: datetime |
         raise Invalid(
             "delivered_at", f"must be between the payment, at {paid_at:%Y-%m-%dT%H:%M:%SZ}, and now"
         )
-    window = timedelta(days=change.settings.return_window_days)
-    change.update(order, delivered_at=delivered_at, release_at=delivered_at + window)
+    days = (
+        change.settings.return_window_days if order.return_window_days is None else order.return_window_days
+    )
+    change.update(order, delivered_at=delivered_at, release_at=delivered_at + timedelta(days=days))
+
+
+def undeliver(change: CheckoutChange, order: SellerOrder) -> None:
+    """For a mistake or an exchange. Whatever was released is taken back, and the next delivery starts a new window."""
+    _require_paid(change, order)
+    change.update(order, delivered_at=None, release_at=None)
 
 
 def hold(change: CheckoutChange, order: SellerOrder, reason: str | None) -> None:
@@ -69,13 +76,13 @@ def release_early(change: CheckoutChange, order: SellerOrder) -> str | None:
 
 def release_due(change: CheckoutChange) -> None:
     aggregate = change.aggregate
-    orders = [order for order in aggregate.all(SellerOrder) if order.release_at]
+    orders = [order for order in aggregate.all(SellerOrder) if order.release_at or order.released_paise]
     if not orders or aggregate.successful_payment is None:
         return
     remainders, at_stake = aggregate.remainders(), Counter[str]()
     for dispute in aggregate.disputes_of(aggregate.successful_payment):
         untaken_paise = dispute.at_stake_paise - dispute.taken_paise
-        at_stake += chargebacks.split_among_orders(aggregate, dispute, untaken_paise)
+        at_stake += aggregate.split_among_orders(dispute, untaken_paise)
     # Until somebody says who bears such a refund, any of the orders might bear all of it.
     unassigned_paise = sum(
         refund.amount_paise
@@ -94,7 +101,10 @@ def release_due(change: CheckoutChange) -> None:
             kind = "release" if more_paise > 0 else "release_undone"
             lines = postings.release(order.seller_id, more_paise)
             change.book(kind, order.id, lines, key=f"{order.id}:{order.releases + 1}")
-            change.update(order, released_paise=wanted_paise, releases=order.releases + 1)
+            released_at = order.released_at if order.released_paise else change.now
+            change.update(
+                order, released_paise=wanted_paise, released_at=released_at, releases=order.releases + 1
+            )
 
 
 def close_undelivered_cases(change: CheckoutChange) -> None:

@@ -1,21 +1,32 @@
-"""Commission and tax: withheld when a checkout is paid, and given back in proportion when it is refunded.
+"""Commission and tax: withheld when a checkout is paid, and given back on whatever is refunded.
 
 The `in_totals` trigger on `deductions` lists each new one in `uncounted_deductions`, for `tax.true_up`.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
 from ekbaar.core.clock import day_of, start_of_financial_year
 from ekbaar.core.money import share, split
+from ekbaar.payments.aggregate import CheckoutAggregate, Remainder
 from ekbaar.payments.change import CheckoutChange
 from ekbaar.payments.postings import Clawback
-from ekbaar.payments.records import Refund, SellerOrder
+from ekbaar.payments.records import Refund, SellerOrder, Supply
 from ekbaar.tax.calculator import DeductionCalculator, TaxProfile
 from ekbaar.tax.deductions import Deduction, add_up
+
+
+class Returned(NamedTuple):
+    """What a refund takes of one line."""
+
+    paise: int  # as the buyer was charged
+    taxable_paise: int | None = None  # None for the line's own mix
+
+
+Shares = Mapping[str, Returned]  # by seller order
 
 
 def withhold(change: CheckoutChange, payment_id: str) -> list[Deduction]:
@@ -51,31 +62,42 @@ def withhold(change: CheckoutChange, payment_id: str) -> list[Deduction]:
             taxable_paise=order.taxable_paise,
             exempt_paise=order.exempt_paise,
             commission_paise=order.commission_paise,
+            bears_tcs=order.supply is not Supply.OPERATOR_TAXED,
         )
         for order, seller in sold
     ]
     for fee in (order for order in orders if order.kind != "goods"):
-        gst = calculator.on_fee(blank(fee, None, TaxProfile()), fee.amount_paise)
+        charged_paise = fee.amount_paise - fee.discount_paise
+        gst = calculator.on_fee(blank(fee, None, TaxProfile()), charged_paise)
         deductions.append(gst)
         # The law counts our fee in the sellers' gross sales. None of it is theirs, so a true-up takes the TDS.
-        bases = split(fee.amount_paise - gst.paise, [order.amount_paise for order, _ in sold])
+        goods = [order for order in orders if order.kind == "goods" and order.amount_paise]
+        bases = split(charged_paise - gst.paise, [order.amount_paise for order in goods])
         deductions += [
             calculator.with_tds(blank(fee, order.seller_id, seller), seller, base, is_deferred=True)
-            for (order, seller), base in zip(sold, bases, strict=True)
+            for order, base in zip(goods, bases, strict=True)
+            if (seller := order.tax_profile)
         ]
     return _add(change, "sale", payment_id, deductions)
 
 
-def claw_back(change: CheckoutChange, refund: Refund, shares: Mapping[str, int]) -> Clawback:
+def claw_back(change: CheckoutChange, refund: Refund, shares: Shares) -> Clawback:
     """Each part comes back in proportion to what is left of it, so the last refund takes exactly the rest."""
-    remainders, left_of = change.aggregate.remainders(), _remaining_by_order(change)
+    remainders, left_of = change.aggregate.remainders(), _remaining_by_order(change.aggregate.all(Deduction))
     reversals, returned = [], []
-    for order_id, paise in shares.items():
-        if not paise:
-            continue
+    for order_id, (paise, taxable_paise) in shares.items():
         left = remainders[order_id]
-        back = [each.reversed_share(paise, left.refundable_paise) for each in left_of[order_id]]
-        discount_paise = share(left.discount_paise, paise, left.refundable_paise)
+        price_paise = price_of(left, paise)
+        discount_paise, is_part = price_paise - paise, paise < left.refundable_paise
+        back = [
+            each.reversed_share(paise, left.refundable_paise) if is_part else each.reversed_share(1, 1)
+            for each in left_of[order_id]
+        ]
+        if is_part and taxable_paise is not None:
+            back = [
+                _taxed_as(each, whole, taxable_paise, price_paise, left.price_paise)
+                for each, whole in zip(back, left_of[order_id], strict=True)
+            ]
         fees_paise = -sum(each.paise for each in back)
         reversals.append(
             change.reverse(
@@ -88,6 +110,37 @@ def claw_back(change: CheckoutChange, refund: Refund, shares: Mapping[str, int])
         )
         returned += back
     return Clawback(reversals, _add(change, "refund", refund.id, returned))
+
+
+def price_of(left: Remainder, refunded_paise: int) -> int:
+    """The seller's price of what the buyer is refunded this much for. It includes its share of our discount."""
+    if refunded_paise == left.refundable_paise:
+        return left.price_paise
+    return refunded_paise + share(left.discount_paise, refunded_paise, left.refundable_paise)
+
+
+def values_left(aggregate: CheckoutAggregate, order_id: str) -> tuple[int, int]:
+    """A line's taxable and exempt values, less what has come back. Both are 0 unless TCS is reckoned on it."""
+    own = [each for each in aggregate.all(Deduction) if each.seller_order_id == order_id]
+    if not own or own[0].tcs_base_paise is None:
+        return 0, 0
+    taxable_paise, whole_paise = (whole := add_up(own)).tcs_base_paise or 0, whole.tds_base_paise or 0
+    return taxable_paise, max(whole_paise - taxable_paise, 0)
+
+
+def _taxed_as(
+    back: Deduction, whole: Deduction, taxable_paise: int, price_paise: int, whole_price_paise: int
+) -> Deduction:
+    """TCS follows the taxable value that came back. TDS follows that and the exempt value, which is the rest."""
+    whole_taxable_paise, whole_value_paise = whole.tcs_base_paise, whole.tds_base_paise
+    if not (whole_taxable_paise and whole_value_paise):
+        return back
+    whole_exempt_paise = max(whole_value_paise - whole_taxable_paise, 0)
+    with_gst_paise = share(whole_price_paise - whole_exempt_paise, taxable_paise, whole_taxable_paise)
+    exempt_paise = min(max(price_paise - with_gst_paise, 0), whole_exempt_paise)
+    tcs = whole.reversed_share(taxable_paise, whole_taxable_paise)
+    tds = whole.reversed_share(min(taxable_paise + exempt_paise, whole_value_paise), whole_value_paise)
+    return replace(back, **tcs.amounts_of("tcs"), **tds.amounts_of("tds"))
 
 
 def undo_clawback(change: CheckoutChange, refund: Refund) -> Clawback:
@@ -125,10 +178,10 @@ def _add(
     return added
 
 
-def _remaining_by_order(change: CheckoutChange) -> Mapping[str | None, list[Deduction]]:
+def _remaining_by_order(every: Iterable[Deduction]) -> Mapping[str | None, list[Deduction]]:
     """What each seller bore on each seller order, less what has been given back of it."""
     grouped: dict[tuple[str | None, str | None], list[Deduction]] = defaultdict(list)
-    for each in change.aggregate.all(Deduction):
+    for each in every:
         grouped[each.seller_order_id, each.seller_id].append(each)
     by_order = defaultdict(list)
     for (order_id, _), deductions in grouped.items():

@@ -11,7 +11,7 @@ from ekbaar.ledger import accounts
 from ekbaar.ledger.journals import Journal, Line, credit, debit
 from ekbaar.ledger.reversals import reversal_of
 from ekbaar.payouts.effects import PayoutCaseType, PayoutEffects
-from ekbaar.payouts.records import AccountStatus, Payout, PayoutStatus
+from ekbaar.payouts.records import Payout, PayoutStatus
 from ekbaar.payouts.rules.transfer import Transfer, payable_account
 from ekbaar.providers.interface.payouts import PayoutFault, PayoutUpdate, Rail
 
@@ -155,7 +155,7 @@ def _apply_fault(transfer: Transfer, fault: PayoutFault | None) -> None:
     if fault is PayoutFault.RAIL and payout.rail is Rail.IMPS:
         transfer.account = replace(account, takes_imps=False)
     elif fault is PayoutFault.ACCOUNT:
-        transfer.account = replace(account, status=AccountStatus.REJECTED, reason=payout.reason)
+        transfer.account = effects.reject(account, payout.reason)
         if account.is_current:
             summary = f"{seller_id}'s bank account does not take money. Ask the seller for another."
             effects.open_case(

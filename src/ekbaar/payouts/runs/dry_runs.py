@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ekbaar.core.runtime import Runtime
+from ekbaar.core.settings import Settings
 from ekbaar.infra.db.pool import Database
 from ekbaar.payouts.pauses import find_global_pause
 from ekbaar.payouts.records import Run, RunStatus
@@ -42,7 +43,11 @@ class DryRun(Struct, frozen=True, kw_only=True):
 
 
 async def dry_run(
-    database: Database, runtime: Runtime, provider: PayoutProvider, show: Callable[[DryRunLine], None]
+    database: Database,
+    runtime: Runtime,
+    settings: Settings,
+    provider: PayoutProvider,
+    show: Callable[[DryRunLine], None],
 ) -> DryRun:
     """`show` is called for every seller who is owed. The tax true-up is applied, and rolled back."""
     totals, largest = planning.RunTotals(), list[DryRunLine]()
@@ -50,7 +55,7 @@ async def dry_run(
     async with database.transaction() as connection:
         await connection.execute("SAVEPOINT dry_run")
         await true_up(connection, runtime)
-        async for owed in planning.remaining_steps(connection, runtime, run):
+        async for owed in planning.remaining_steps(connection, runtime, settings, run):
             totals.add(owed)
             lines = [DryRunLine(each.seller_id, each.amount_paise, each.obstacle) for each in owed]
             for line in lines:

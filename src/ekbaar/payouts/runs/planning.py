@@ -7,12 +7,14 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from ekbaar.core.clock import day_of
 from ekbaar.core.runtime import Runtime
-from ekbaar.core.settings import BANK_FILE
+from ekbaar.core.settings import BANK_FILE, Settings
 from ekbaar.infra.db.pool import Connection
 from ekbaar.payouts.owed import Obstacle, Owed, list_owed
 from ekbaar.payouts.records import Run
 from ekbaar.payouts.runs import large_runs, size_limit
+from ekbaar.payouts.terms import apply_terms
 from ekbaar.providers.interface.errors import BadCredentials, Rejected
 from ekbaar.providers.payout_providers import PayoutProvider
 
@@ -56,19 +58,24 @@ class RunTotals:
 
 
 async def next_step(
-    connection: Connection, runtime: Runtime, run: Run, after_seller_id: str
+    connection: Connection, runtime: Runtime, settings: Settings, run: Run, after_seller_id: str
 ) -> tuple[list[Owed], str | None]:
     """One step's sellers, and the cursor of the next step if there is one."""
     owed, cursor = await list_owed(connection, after_seller_id, _SELLERS_AT_ONCE, runtime.now())
+    owed = await apply_terms(
+        connection, settings, owed, run.scheduled_for or day_of(run.started_at), runtime.now()
+    )
     if run.approval_id:
         owed = await large_runs.cap_to_approved(connection, run.id, owed)
     return owed, cursor
 
 
-async def remaining_steps(connection: Connection, runtime: Runtime, run: Run) -> AsyncIterator[list[Owed]]:
+async def remaining_steps(
+    connection: Connection, runtime: Runtime, settings: Settings, run: Run
+) -> AsyncIterator[list[Owed]]:
     cursor: str | None = run.last_seller_id
     while cursor is not None:
-        owed, cursor = await next_step(connection, runtime, run, cursor)
+        owed, cursor = await next_step(connection, runtime, settings, run, cursor)
         yield owed
 
 

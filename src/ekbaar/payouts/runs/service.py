@@ -21,6 +21,7 @@ from ekbaar.infra.jobs.daily import daily_job
 from ekbaar.infra.jobs.definitions import Job
 from ekbaar.infra.jobs.queues import Scheduler
 from ekbaar.payouts.booking import book_payout
+from ekbaar.payouts.debts import update_debt_cases
 from ekbaar.payouts.effects import PayoutEffects
 from ekbaar.payouts.id_series import issue_ids
 from ekbaar.payouts.pauses import find_global_pause
@@ -58,7 +59,9 @@ class Runs:
     _delayed_run_at: datetime | None = None
 
     async def dry_run(self, show: Callable[[DryRunLine], None] = lambda line: None) -> DryRun:
-        return await dry_runs.dry_run(self.database, self.runtime, self.payout_providers.first, show)
+        return await dry_runs.dry_run(
+            self.database, self.runtime, self.settings, self.payout_providers.first, show
+        )
 
     async def run_now(self, progress: Progress = lambda run: None) -> Run:
         return await self._execute(await self.request(due_in=_LEASE), progress)
@@ -107,7 +110,7 @@ class Runs:
         provider = self.payout_providers.first
         async with self.database.transaction() as connection:
             totals = planning.RunTotals()
-            async for owed in planning.remaining_steps(connection, self.runtime, run):
+            async for owed in planning.remaining_steps(connection, self.runtime, self.settings, run):
                 totals.add(owed)
             plan = await planning.with_plan(connection, replace(run, provider=provider.name), totals)
         is_answered = True
@@ -149,7 +152,9 @@ class Runs:
         return run
 
     async def _book(self, connection: Connection, effects: PayoutEffects, run: Run) -> Run:
-        owed, last_seller_id = await planning.next_step(connection, self.runtime, run, run.last_seller_id)
+        owed, last_seller_id = await planning.next_step(
+            connection, self.runtime, self.settings, run, run.last_seller_id
+        )
         totals = planning.RunTotals(run.payouts, run.amount_paise, Counter(run.left_out), run.left_out_paise)
         totals.add(owed)
         if totals.payouts > run.payouts:
@@ -179,10 +184,11 @@ class Runs:
         )
         if run.status == "DONE":
             await large_runs.supersede_others(connection, effects, run)
+            await update_debt_cases(connection, self.settings, effects)
         return run
 
     async def _hold(self, connection: Connection, effects: PayoutEffects, run: Run) -> Run:
-        steps = planning.remaining_steps(connection, self.runtime, run)
+        steps = planning.remaining_steps(connection, self.runtime, self.settings, run)
         return await large_runs.hold(connection, effects, run, steps)
 
     def _new_run(self) -> Run:

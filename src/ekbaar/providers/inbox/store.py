@@ -28,7 +28,8 @@ _INSERT = f"""
     ON CONFLICT DO NOTHING
 """
 _REPEATS = """
-    SELECT digest FROM inbox WHERE week = ANY(ARRAY[$2::date, $2::date - 7]) AND digest = ANY((SELECT $1::bytea[])::bytea[])
+    SELECT digest FROM inbox
+    WHERE week = ANY(ARRAY[$2::date, $2::date - 7]) AND digest = ANY((SELECT $1::bytea[])::bytea[])
 """
 # The row may have been redacted since it was read, which must not be undone.
 _UPDATE = f"""

@@ -23,8 +23,8 @@ class Attempt(Struct, frozen=True, kw_only=True):
     hosts_upi: bool = False  # the account has no server-to-server UPI, so that too is paid on the hosted page
     amount_paise: int
     customer_id: str | None = None  # from its `CardVault`, if the buyer may save a card or use a saved one
-    buyer_phone: str  # ten digits
-    buyer_email: str
+    buyer_phone: str  # ten digits if it is Indian, and otherwise in E.164 form, with its +
+    buyer_email: str  # empty if the buyer has none
     shop_name: str
     return_url: str
     started_at: datetime

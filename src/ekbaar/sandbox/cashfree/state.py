@@ -50,7 +50,7 @@ class QuirkFlags(Struct, frozen=True, forbid_unknown_fields=True):
 
 class Customer(Struct, frozen=True):
     customer_id: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{3,50}\Z")]
-    customer_phone: Annotated[str, Meta(pattern=r"^[0-9]{10}\Z")]
+    customer_phone: Annotated[str, Meta(pattern=r"^([0-9]{10}|\+[0-9]{7,15})\Z")]
     customer_email: Annotated[str, Meta(max_length=100, pattern=r"^[^@\s]+@[^@\s]+\Z")] | None = None
     customer_name: Annotated[str, Meta(min_length=3, max_length=100)] | None = None
 

@@ -1,15 +1,17 @@
 """Disputes: evidence, contesting and accepting."""
 
-from typing import Annotated, get_args
+from mimetypes import guess_type
+from typing import Annotated, cast, get_args
 
 from litestar import get, post
-from litestar.params import FromPath, FromQuery, HeaderParameter, JSONBody, QueryParameter
+from litestar.params import FromPath, FromQuery, JSONBody, QueryParameter
 
-from ekbaar.app.api.request import DEFAULT_LIMIT, ApiRequest, Cursor, Limit, needs
+from ekbaar.app.api.request import ANY_FILE, DEFAULT_LIMIT, ApiRequest, Cursor, Limit, needs
+from ekbaar.core.errors import Invalid
 from ekbaar.core.paging import Page
 from ekbaar.infra.access.keys import Scope
 from ekbaar.payments.disputes import MAX_EVIDENCE_BYTES, EvidenceView
-from ekbaar.payments.requests import ContestRequest
+from ekbaar.payments.requests import AssignDisputeRequest, ContestRequest
 from ekbaar.payments.views import DisputeView
 from ekbaar.providers.interface.gateway import DisputeState, Evidence, EvidenceKind, EvidenceType
 
@@ -35,7 +37,7 @@ async def get_dispute(request: ApiRequest, dispute_id: FromPath[str]) -> Dispute
 @post(
     "/disputes/{dispute_id:str}/evidence",
     opt=needs(Scope.REFUND),
-    takes=get_args(EvidenceType),
+    takes=[ANY_FILE, *get_args(EvidenceType)],
     request_max_body_size=MAX_EVIDENCE_BYTES,
 )
 async def add_evidence(
@@ -43,10 +45,22 @@ async def add_evidence(
     dispute_id: FromPath[str],
     kind: FromQuery[EvidenceKind],
     filename: Annotated[str, QueryParameter(pattern=r"^[^\x00-\x1f\x7f/\\]{1,200}(?!\n)$")],
-    content_type: Annotated[EvidenceType, HeaderParameter(name="Content-Type")],
 ) -> EvidenceView:
-    """Store one PDF, JPEG or PNG of up to 10 MB. The body is the file itself."""
-    evidence = Evidence(kind=kind, filename=filename, content_type=content_type, content=await request.body())
+    """Store one PDF, JPEG or PNG of up to 10 MB. The body is the file itself.
+
+    Sent as application/octet-stream, it has the type that its name shows.
+    """
+    sent_as = request.content_type[0]
+    content_type = guess_type(filename)[0] if sent_as == ANY_FILE else sent_as
+    if content_type not in get_args(EvidenceType):
+        field = "filename" if sent_as == ANY_FILE else "Content-Type"
+        raise Invalid(field, f"must be for one of {', '.join(get_args(EvidenceType))}")
+    evidence = Evidence(
+        kind=kind,
+        filename=filename,
+        content_type=cast(EvidenceType, content_type),
+        content=await request.body(),
+    )
     return await request.services.disputes.add_evidence(dispute_id, evidence)
 
 
@@ -56,6 +70,14 @@ async def contest_dispute(
 ) -> DisputeView:
     """Send the aggregator our side, with stored evidence."""
     return await request.services.disputes.contest(dispute_id, data)
+
+
+@post("/disputes/{dispute_id:str}/assign", opt=needs(Scope.REFUND), status_code=200)
+async def assign_dispute(
+    request: ApiRequest, dispute_id: FromPath[str], data: JSONBody[AssignDisputeRequest]
+) -> DisputeView:
+    """Put it on the lines that it concerns, before or after the money is taken."""
+    return await request.services.disputes.assign(dispute_id, data)
 
 
 @post("/disputes/{dispute_id:str}/accept", opt=needs(Scope.REFUND), status_code=200)

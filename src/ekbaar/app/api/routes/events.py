@@ -5,14 +5,14 @@ from typing import Annotated
 from litestar import delete, get, post
 from litestar.params import FromPath, FromQuery, JSONBody, QueryParameter
 
-from ekbaar.app.api.request import DEFAULT_LIMIT, ApiRequest, Cursor, Limit, needs
+from ekbaar.app.api.request import DEFAULT_LIMIT, READ_OWN, ApiRequest, Cursor, Limit, needs
 from ekbaar.core.paging import Page
 from ekbaar.infra.access.keys import Scope
 from ekbaar.infra.events.outbox import Event, EventType
 from ekbaar.infra.events.subscribers import Delivery, Replay, ReplayRequest, SubscriberRequest, SubscriberView
 
 
-@get("/events", opt=needs(Scope.READ))
+@get("/events", opt=READ_OWN)
 async def list_events(
     request: ApiRequest,
     checkout_id: FromQuery[str | None] = None,
@@ -26,7 +26,7 @@ async def list_events(
         return await request.services.outbox.page(
             connection,
             checkout_id=checkout_id,
-            seller_id=seller_id,
+            seller_id=request.seller_filter(seller_id),
             event_type=event_type,
             cursor=cursor,
             limit=limit,

@@ -1,12 +1,19 @@
 """Balances, statements and journals."""
 
-from datetime import date
-from typing import Annotated
-
 from litestar import get
-from litestar.params import FromPath, FromQuery, QueryParameter
+from litestar.params import FromPath, FromQuery
 
-from ekbaar.app.api.request import DEFAULT_LIMIT, ApiRequest, Cursor, Limit, OptionalLimit, needs, page_of
+from ekbaar.app.api.request import (
+    DEFAULT_LIMIT,
+    ApiRequest,
+    Cursor,
+    FirstDay,
+    LastDay,
+    Limit,
+    OptionalLimit,
+    needs,
+    page_of,
+)
 from ekbaar.core.errors import Invalid
 from ekbaar.core.paging import Page
 from ekbaar.infra.access.keys import Scope
@@ -44,8 +51,8 @@ async def get_account(request: ApiRequest, account: FromPath[str]) -> Balance:
 async def get_statement(
     request: ApiRequest,
     account: FromPath[str],
-    first: Annotated[date | None, QueryParameter(name="from", description="A day in IST.")] = None,
-    last: Annotated[date | None, QueryParameter(name="to", description="A day in IST, included.")] = None,
+    first: FirstDay = None,
+    last: LastDay = None,
     cursor: Cursor = None,
     limit: Limit = DEFAULT_LIMIT,
 ) -> Page[StatementLine]:

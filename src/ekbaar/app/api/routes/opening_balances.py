@@ -9,8 +9,9 @@ from litestar.params import FromQuery, QueryParameter
 from ekbaar.app.api.request import ANY_FILE, ApiRequest, IdempotencyKey, created, needs
 from ekbaar.backoffice.approvals.requests import Opening
 from ekbaar.backoffice.approvals.service import ApprovalView
-from ekbaar.backoffice.opening_balances.service import MAX_FILE_BYTES, opening_accounts
+from ekbaar.backoffice.opening_balances.service import opening_accounts
 from ekbaar.backoffice.opening_balances.template import csv_template, xlsx_template
+from ekbaar.backoffice.spreadsheets.cells import MAX_FILE_BYTES
 from ekbaar.infra.access.keys import Scope
 from ekbaar.infra.access.operators import Role
 

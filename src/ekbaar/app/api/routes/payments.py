@@ -3,9 +3,23 @@
 from litestar import Response, get, post
 from litestar.params import FromPath, FromQuery, JSONBody
 
-from ekbaar.app.api.request import DEFAULT_LIMIT, ApiRequest, Cursor, IdempotencyKey, Limit, created, needs
+from ekbaar.app.api.request import (
+    DEFAULT_LIMIT,
+    PUBLIC,
+    ApiRequest,
+    Cursor,
+    FirstDay,
+    IdempotencyKey,
+    LastDay,
+    Limit,
+    created,
+    needs,
+)
 from ekbaar.core.paging import Page
 from ekbaar.infra.access.keys import Scope
+from ekbaar.ledger.statements import Period
+from ekbaar.payments.lists import Filters
+from ekbaar.payments.records import CheckoutStatus, PaymentStatus, RefundStatus
 from ekbaar.payments.requests import (
     AssignRequest,
     CheckoutRequest,
@@ -13,7 +27,13 @@ from ekbaar.payments.requests import (
     PayRequest,
     RefundRequest,
 )
-from ekbaar.payments.views import CheckoutView, PaymentView, RefundView
+from ekbaar.payments.views import (
+    CheckoutStatusView,
+    CheckoutView,
+    PaymentView,
+    RefundView,
+    checkout_status_view,
+)
 
 
 @post("/checkouts", opt=needs(Scope.PAY), hot=True)
@@ -26,18 +46,40 @@ async def open_checkout(request: ApiRequest, data: JSONBody[CheckoutRequest]) ->
 async def list_checkouts(
     request: ApiRequest,
     order_id: FromQuery[str | None] = None,
+    seller_id: FromQuery[str | None] = None,
+    status: FromQuery[CheckoutStatus | None] = None,
+    first: FirstDay = None,
+    last: LastDay = None,
     cursor: Cursor = None,
     limit: Limit = DEFAULT_LIMIT,
 ) -> Page[CheckoutView]:
     """Newest first."""
+    filters = Filters(status=status, period=Period(first, last), seller_id=seller_id, order_id=order_id)
     async with request.reading() as connection:
-        return await request.services.checkouts.page(connection, order_id, cursor, limit)
+        return await request.services.checkouts.page(connection, filters, cursor, limit)
 
 
 @get("/checkouts/{checkout_id:str}", opt=needs(Scope.READ))
 async def get_checkout(request: ApiRequest, checkout_id: FromPath[str]) -> CheckoutView:
     """The checkout with its payments."""
     return await request.services.checkouts.get(checkout_id)
+
+
+@get("/checkouts/{checkout_id:str}/status", opt=PUBLIC | {"takes_client_token": True})
+async def get_checkout_status(
+    request: ApiRequest, checkout_id: FromPath[str]
+) -> Response[CheckoutStatusView]:
+    """For the buyer's own app to poll. It sends the checkout's `client_token` as its bearer token."""
+    token = request.headers.get("authorization", "").partition(" ")[2].strip()
+    aggregate = await request.services.checkouts.get_for_buyer(checkout_id, token)
+    view = checkout_status_view(aggregate, request.services.settings)
+    return Response(view, headers={"Cache-Control": "no-store"})
+
+
+@post("/checkouts/{checkout_id:str}/reopen", opt=needs(Scope.PAY), status_code=200)
+async def reopen_checkout(request: ApiRequest, checkout_id: FromPath[str]) -> CheckoutView:
+    """Make an expired, unpaid checkout payable again, for a whole new lifetime."""
+    return await request.services.checkouts.reopen(checkout_id)
 
 
 @post("/checkouts/{checkout_id:str}/cancel", opt=needs(Scope.PAY), status_code=200)
@@ -65,6 +107,23 @@ async def pay_directly(
     """Open a checkout and start its payment in one call, for a shop that sells its own goods."""
     paying = await request.services.attempts.pay_directly(request.auth.application, idempotency_key, data)
     return created(paying.payment, is_replay=paying.is_replay)
+
+
+@get("/payments", opt=needs(Scope.READ))
+async def list_payments(
+    request: ApiRequest,
+    order_id: FromQuery[str | None] = None,
+    seller_id: FromQuery[str | None] = None,
+    status: FromQuery[PaymentStatus | None] = None,
+    first: FirstDay = None,
+    last: LastDay = None,
+    cursor: Cursor = None,
+    limit: Limit = DEFAULT_LIMIT,
+) -> Page[PaymentView]:
+    """Newest first. With `seller_id` or `order_id`, they are ordered and dated by their checkouts."""
+    filters = Filters(status=status, period=Period(first, last), seller_id=seller_id, order_id=order_id)
+    async with request.reading() as connection:
+        return await request.services.attempts.page(connection, filters, cursor, limit)
 
 
 @get("/payments/{payment_id:str}", opt=needs(Scope.READ))
@@ -97,6 +156,23 @@ async def refund_payment(
         request.auth.application, idempotency_key, payment_id, data
     )
     return created(refunding.refund, is_replay=refunding.is_replay)
+
+
+@get("/refunds", opt=needs(Scope.READ))
+async def list_refunds(
+    request: ApiRequest,
+    order_id: FromQuery[str | None] = None,
+    seller_id: FromQuery[str | None] = None,
+    status: FromQuery[RefundStatus | None] = None,
+    first: FirstDay = None,
+    last: LastDay = None,
+    cursor: Cursor = None,
+    limit: Limit = DEFAULT_LIMIT,
+) -> Page[RefundView]:
+    """Newest first. `seller_id` gives those that the seller bears some of."""
+    filters = Filters(status=status, period=Period(first, last), seller_id=seller_id, order_id=order_id)
+    async with request.reading() as connection:
+        return await request.services.refunds.page(connection, filters, cursor, limit)
 
 
 @get("/refunds/{refund_id:str}", opt=needs(Scope.READ))

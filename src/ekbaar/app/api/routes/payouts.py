@@ -1,18 +1,29 @@
-"""Deliveries, payouts, runs and bank files."""
+"""Payouts, runs and bank files."""
 
 from typing import cast
 
-from litestar import Response, delete, get, post
+from litestar import Response, get, post
 from litestar.openapi import ResponseSpec
 from litestar.params import FromPath, FromQuery, JSONBody
 
-from ekbaar.app.api.request import ANY_FILE, DEFAULT_LIMIT, ApiRequest, Cursor, Limit, needs
+from ekbaar.app.api.request import (
+    ANY_FILE,
+    DEFAULT_LIMIT,
+    READ_OWN,
+    ApiRequest,
+    Cursor,
+    FirstDay,
+    LastDay,
+    Limit,
+    needs,
+)
+from ekbaar.backoffice.queries import payout_lines
+from ekbaar.backoffice.queries.release_lines import PayoutLine
 from ekbaar.backoffice.recon.importing.bank_responses import MAX_RESPONSE_BYTES, ImportedResponse
 from ekbaar.core.paging import Page
 from ekbaar.infra.access.keys import Scope
 from ekbaar.infra.access.operators import Role
-from ekbaar.payments.requests import DeliveredRequest, HoldRequest
-from ekbaar.payments.views import SellerOrderView
+from ekbaar.ledger.statements import Period
 from ekbaar.payouts.bank_files.records import BankFile
 from ekbaar.payouts.bank_files.service import BankFileView
 from ekbaar.payouts.pauses import Pause, PauseRequest, ResumeRequest
@@ -21,35 +32,15 @@ from ekbaar.payouts.runs.dry_runs import DryRun
 from ekbaar.payouts.runs.service import RunRequest
 
 
-@post("/seller-orders/{seller_order_id:str}/delivered", opt=needs(Scope.PAY), status_code=200)
-async def mark_delivered(
-    request: ApiRequest, seller_order_id: FromPath[str], data: JSONBody[DeliveredRequest]
-) -> SellerOrderView:
-    """Start the return window, at whose end the seller's money is released."""
-    return await request.services.seller_orders.deliver(seller_order_id, data)
-
-
-@post("/seller-orders/{seller_order_id:str}/hold", opt=needs(Scope.PAY), status_code=200)
-async def hold_seller_order(
-    request: ApiRequest, seller_order_id: FromPath[str], data: JSONBody[HoldRequest]
-) -> SellerOrderView:
-    """Keep its money from the seller while a return is under way."""
-    return await request.services.seller_orders.hold(seller_order_id, data.reason)
-
-
-@delete("/seller-orders/{seller_order_id:str}/hold", opt=needs(Scope.PAY), status_code=200)
-async def end_seller_order_hold(request: ApiRequest, seller_order_id: FromPath[str]) -> SellerOrderView:
-    """The return is over. What is left is released once the window has ended."""
-    return await request.services.seller_orders.hold(seller_order_id, None)
-
-
-@get("/payouts", opt=needs(Scope.READ))
+@get("/payouts", opt=READ_OWN)
 async def list_payouts(
     request: ApiRequest,
     seller_id: FromQuery[str | None] = None,
     run_id: FromQuery[str | None] = None,
     bank_file_id: FromQuery[str | None] = None,
     status: FromQuery[PayoutStatus | None] = None,
+    first: FirstDay = None,
+    last: LastDay = None,
     cursor: Cursor = None,
     limit: Limit = DEFAULT_LIMIT,
 ) -> Page[PayoutView]:
@@ -59,17 +50,28 @@ async def list_payouts(
             connection,
             cursor,
             limit,
-            seller_id=seller_id,
+            seller_id=request.seller_filter(seller_id),
             run_id=run_id,
             bank_file_id=bank_file_id,
             status=status,
+            period=Period(first, last),
         )
 
 
-@get("/payouts/{payout_id:str}", opt=needs(Scope.READ))
+@get("/payouts/{payout_id:str}", opt=READ_OWN)
 async def get_payout(request: ApiRequest, payout_id: FromPath[str]) -> PayoutView:
     """The payout as it now stands."""
-    return await request.services.payouts.get(payout_id)
+    return request.own("payout", await request.services.payouts.get(payout_id))
+
+
+@get("/payouts/{payout_id:str}/lines", opt=READ_OWN)
+async def list_payout_lines(
+    request: ApiRequest, payout_id: FromPath[str], cursor: Cursor = None, limit: Limit = 1000
+) -> Page[PayoutLine]:
+    """The sales, refunds, fees, taxes and reserve that make it up. Their amounts add up to the payout's."""
+    async with request.services.reads.snapshot_by_key() as connection:
+        payout = request.own("payout", await payout_lines.get_payout(connection, payout_id))
+        return await payout_lines.payout_lines(connection, payout, cursor, limit)
 
 
 @post("/payouts/{payout_id:str}/cancel", opt=needs(Scope.ADMIN, Role.FINANCE), status_code=200)

@@ -1,5 +1,6 @@
 """Approvals: the maker's request forms and the checker's inbox."""
 
+import re
 from contextlib import suppress
 from typing import Any, get_args
 
@@ -7,21 +8,22 @@ from litestar import Response
 
 from ekbaar.app.console.approval_forms import APPROVAL_FORMS, JOURNAL_LINES, parse_action
 from ekbaar.app.console.context import RequestContext
+from ekbaar.app.console.line_fields import RefundableLine, refundable_lines
 from ekbaar.app.console.rendering import Template, attachment_headers
 from ekbaar.app.console.routing import ActionResult, action, page
 from ekbaar.backoffice.approvals.actions import role_to_ask
 from ekbaar.backoffice.approvals.requests import AnyAction, Decision, Opening, OperatorRefund
-from ekbaar.backoffice.opening_balances.service import MAX_FILE_BYTES, opening_accounts
+from ekbaar.backoffice.opening_balances.service import opening_accounts
 from ekbaar.backoffice.opening_balances.template import xlsx_template
 from ekbaar.backoffice.queries import payments
 from ekbaar.backoffice.queries.listing import PAGE_ROWS
+from ekbaar.backoffice.spreadsheets.cells import MAX_FILE_BYTES
 from ekbaar.core.bodies import build_request
 from ekbaar.core.errors import Invalid, NotFound
 from ekbaar.core.money import format_paise
 from ekbaar.infra.access.operators import Role
 from ekbaar.infra.cases.casework import NoteRequest
 from ekbaar.ledger.accounts import CHART
-from ekbaar.payments.records import SellerOrder
 
 _REQUESTED = "Asked. Nothing happens until somebody else in finance approves it."
 _ROLES = {kind.__struct_config__.tag: role_to_ask(kind) for kind in get_args(AnyAction)}
@@ -36,7 +38,9 @@ async def show_all(ctx: RequestContext) -> Template:
 
 @page("/approvals/{id}", Role.SUPPORT)
 async def show(ctx: RequestContext) -> Template:
-    return Template("approval.html", approval=await ctx.services.approvals.get(ctx.id))
+    approval = await ctx.services.approvals.get(ctx.id)
+    spreadsheets = re.findall(r"src_\w+", approval.summary)[:1] if approval.kind == "import_sellers" else []
+    return Template("approval.html", approval=approval, spreadsheets=spreadsheets)
 
 
 @page("/ask", Role.SUPPORT)
@@ -49,17 +53,15 @@ async def show_kinds(ctx: RequestContext) -> Template:
 async def show_form(ctx: RequestContext) -> Template:
     """The query string may prefill its fields."""
     kind, payment_id = _kind(ctx), ctx.form.text("payment_id") or ctx.query.text("payment_id")
-    orders: list[tuple[str, str]] = []
+    cart: list[RefundableLine] = []
     if payment_id:
         with suppress(NotFound):
             async with ctx.connection() as connection:
-                aggregate = await payments.get_aggregate(connection, payment_id)
-            for key, paise in aggregate.refundable_by_order().items():
-                order = aggregate.get(SellerOrder, key)
-                orders.append((key, f"{order.seller_id or f'Our {order.kind}'}: up to {format_paise(paise)}"))
+                cart = refundable_lines(await payments.get_aggregate(connection, payment_id))
+    orders = [(each.id, f"{each.label}: up to {format_paise(each.refundable_paise)}") for each in cart]
     form = APPROVAL_FORMS[kind]
     return Template(
-        "approval_form.html", kind=kind, form=form, orders=orders, lines=JOURNAL_LINES, chart=CHART
+        "approval_form.html", kind=kind, form=form, orders=orders, cart=cart, lines=JOURNAL_LINES, chart=CHART
     )
 
 

@@ -3,8 +3,11 @@
 from typing import cast, get_args
 
 from ekbaar.app.console.context import RequestContext
+from ekbaar.app.console.line_fields import refundable_lines
+from ekbaar.app.console.pages.approvals import request_approval
 from ekbaar.app.console.rendering import Template
 from ekbaar.app.console.routing import ActionResult, action, page
+from ekbaar.backoffice.approvals.requests import AssignDispute
 from ekbaar.backoffice.queries import payments
 from ekbaar.core.bodies import build_request
 from ekbaar.core.errors import Invalid
@@ -27,7 +30,19 @@ async def show(ctx: RequestContext) -> Template:
     dispute = await ctx.services.disputes.get(ctx.id)
     async with ctx.connection() as connection:
         evidence = await payments.list_evidence(connection, dispute.id)
-    return Template("dispute.html", dispute=dispute, evidence=evidence, kinds=get_args(EvidenceKind))
+        lines = refundable_lines(await payments.get_aggregate(connection, dispute.id))
+    return Template(
+        "dispute.html", dispute=dispute, evidence=evidence, lines=lines, kinds=get_args(EvidenceKind)
+    )
+
+
+@action("/disputes/{id}/assign", Role.FINANCE, on_error=show)
+async def assign(ctx: RequestContext) -> ActionResult:
+    ticked = [name.removeprefix("line.") for name in ctx.form if name.startswith("line.")]
+    request = build_request(
+        AssignDispute, dispute_id=ctx.id, seller_order_ids=ticked, reason=ctx.form.required("reason")
+    )
+    return await request_approval(ctx, request)
 
 
 @action("/disputes/{id}/evidence", Role.SUPPORT, on_error=show, max_bytes=2 * MAX_EVIDENCE_BYTES)

@@ -5,6 +5,7 @@ from ekbaar.app.console.rendering import Template
 from ekbaar.app.console.routing import ActionResult, action, page
 from ekbaar.backoffice.queries import payouts, queues, reconciliation
 from ekbaar.backoffice.queries.listing import PAGE_ROWS
+from ekbaar.backoffice.queries.payout_lines import get_payout, payout_lines
 from ekbaar.core.bodies import build_request
 from ekbaar.infra.access.operators import Role
 from ekbaar.ledger.posted_journals import find_journals
@@ -45,10 +46,13 @@ async def show_all(ctx: RequestContext) -> Template:
 async def show(ctx: RequestContext) -> Template:
     payout = await ctx.services.payouts.get(ctx.id)
     seller = await ctx.services.sellers.get(payout.seller_id) if payout.seller_id else None
-    async with ctx.connection() as connection:
+    async with ctx.snapshot() as connection:
         return Template(
             "payout.html",
             payout=payout,
+            lines=await payout_lines(
+                connection, await get_payout(connection, payout.id), ctx.cursor, PAGE_ROWS
+            ),
             seller=seller,
             account=await payouts.get_bank_account(connection, payout.bank_account_id),
             journals=await find_journals(connection, cause_id=payout.id),

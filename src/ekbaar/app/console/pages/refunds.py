@@ -1,5 +1,6 @@
 """Refunds: listing, retrying and assigning them."""
 
+from ekbaar.app.console import line_fields
 from ekbaar.app.console.context import RequestContext
 from ekbaar.app.console.pages.approvals import request_approval
 from ekbaar.app.console.rendering import Template
@@ -10,7 +11,7 @@ from ekbaar.core.bodies import build_request
 from ekbaar.core.errors import Invalid
 from ekbaar.core.money import format_paise
 from ekbaar.infra.access.operators import Role
-from ekbaar.payments.records import Refund, RefundStatus, SellerOrder
+from ekbaar.payments.records import Refund, RefundStatus
 from ekbaar.payments.rules.refunds.dispute_links import linkable_disputes
 from ekbaar.payments.rules.refunds.requesting import is_idle
 from ekbaar.payments.rules.refunds.second_payments import is_overdue
@@ -41,9 +42,7 @@ async def show(ctx: RequestContext) -> Template:
         is_overdue=is_overdue(aggregate, refund, ctx.now()),
         dispute_id=refund.dispute_id,
         disputes=linkable_disputes(aggregate, refund),
-        orders=[
-            (aggregate.get(SellerOrder, key), paise) for key, paise in aggregate.refundable_by_order().items()
-        ],
+        lines=line_fields.refundable_lines(aggregate),
         cases=cases,
     )
 
@@ -66,12 +65,7 @@ async def assign(ctx: RequestContext) -> ActionResult:
 
 def _parts(ctx: RequestContext, amount_paise: int) -> dict[str, object]:
     ours_paise = ctx.form.hundredths("marketplace_paise") or 0
-    shares = {
-        name.removeprefix("share."): paise
-        for name in ctx.form
-        if name.startswith("share.") and (paise := ctx.form.hundredths(name))
-    }
-    if sum(shares.values()) + ours_paise != amount_paise:
+    if line_fields.total_paise(ctx.form) + ours_paise != amount_paise:
         raise Invalid("parts", f"must add up to {format_paise(amount_paise)}")
-    parts = [{"seller_order_id": key, "amount_paise": paise} for key, paise in shares.items()]
+    parts = [each for each in line_fields.parse_lines(ctx.form) if each["amount_paise"]]
     return {"seller_orders": parts, "marketplace_paise": ours_paise}

@@ -9,6 +9,7 @@ from ekbaar.core.bodies import build_request
 from ekbaar.infra.access.operators import Role
 from ekbaar.ledger.statements import Period, statement_page
 from ekbaar.payouts.bank_accounts import current_account
+from ekbaar.payouts.fees import FeeKind, list_fees
 from ekbaar.payouts.pauses import ALL_SELLERS, PauseRequest, ResumeRequest
 from ekbaar.payouts.records import account_view
 
@@ -26,11 +27,13 @@ async def show_all(ctx: RequestContext) -> Template:
 @page("/sellers/{id}", Role.SUPPORT)
 async def show(ctx: RequestContext) -> Template:
     seller, balance = await ctx.services.sellers.get(ctx.id), await ctx.services.payouts.balance(ctx.id)
-    tab = ctx.query.choice("show", ["held", "payable", "payouts"]) or "held"
+    tab = ctx.query.choice("show", ["held", "payable", "payouts", "fees"]) or "held"
     async with ctx.snapshot() as connection:
         found: object
         if tab == "payouts":
             found = await payouts.list_seller_payouts(connection, seller.id, ctx.cursor)
+        elif tab == "fees":
+            found = await list_fees(connection, seller.id, ctx.cursor, PAGE_ROWS)
         else:
             name = f"seller_{tab}:{seller.id}"
             found = await statement_page(connection, name, Period(), ctx.cursor, PAGE_ROWS, newest_first=True)
@@ -38,6 +41,8 @@ async def show(ctx: RequestContext) -> Template:
         return Template(
             "seller.html",
             seller=seller,
+            own_terms=(await ctx.services.sellers.require(ctx.id)).payout_terms,
+            fee_kinds=list(FeeKind),
             balance=balance,
             account=account and account_view(account),
             pause=await payouts.find_pause(connection, seller.id),

@@ -31,7 +31,7 @@ _SUMMARIZERS: dict[ReconCaseType, Summarizer] = {
 _JOURNAL_MISSING = """
     WITH captured AS NOT MATERIALIZED (
         SELECT *, CASE status WHEN 'SUCCEEDED' THEN 'capture:' ELSE 'surplus:' END || id AS journal_key
-        FROM payments WHERE charge_id IS NOT NULL
+        FROM payments WHERE charge_id IS NOT NULL AND amount_paise > 0
     ), candidates AS MATERIALIZED (
         SELECT id FROM captured WHERE id >= $1 AND NOT EXISTS (
             SELECT FROM journals WHERE key = journal_key AND journals.id >= (
@@ -79,10 +79,12 @@ _UNACKNOWLEDGED = f"""
     FROM unacknowledged AS event,
     LATERAL (SELECT * FROM payments WHERE checkout_id = event.checkout_id AND status = 'SUCCEEDED' LIMIT 1) AS payment,
     LATERAL (
-        SELECT coalesce(sum(amount_paise), 0) AS refunded_paise FROM refunds
+        SELECT coalesce(sum(amount_paise), 0) AS refunded_paise, count(*) AS refunds,
+               coalesce(sum(store_credit_paise), 0) AS credited_paise FROM refunds
         WHERE checkout_id = event.checkout_id AND payment_id = payment.id AND status <> 'CANCELLED'
     ) AS refunded
-    WHERE refunded_paise < amount_paise
+    WHERE refunds = 0 OR refunded_paise < amount_paise
+        OR credited_paise < (SELECT store_credit_paise FROM checkouts WHERE id = payment.checkout_id)
 """
 
 # Besides reconciliation, only a refund made outside Ekbaar puts money in suspense.

@@ -2,10 +2,10 @@
 
 The usual path, from the request to the bank:
 
-1. `requesting.request_refund` checks the amount and records the refund, due at once. `booking.book_asked` moves the
-   money from the sellers to `buyer_payable`. It debits `seller_held` even if the order has been released: then
-   `releases.release_due`, which follows every rule, books `release_undone` to take that amount back from what is
-   payable. Surplus money starts at `requesting.refund_surplus` instead.
+1. `requesting.request_refund` has `planning` check the amounts, and records the refund, due at once.
+   `booking.book_asked` moves the money from the sellers to `buyer_payable`. It debits `seller_held` even if the order
+   has been released: then `releases.release_due`, which follows every rule, books `release_undone` to take that amount
+   back from what is payable. Surplus money starts at `requesting.refund_surplus` instead.
 2. The worker runs `sending.prepare_send`, which commits an attempt, and then calls the connector's `send_refund`.
 3. The reply, a webhook or a status check reaches `provider_results.apply_update`. `booking.book_attempt` posts
    `refund_done`, and `refund.succeeded` is emitted.

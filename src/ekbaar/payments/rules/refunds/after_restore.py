@@ -18,6 +18,7 @@ from ekbaar.payments.change import CaseType, CheckoutChange
 from ekbaar.payments.errors import RefundMayBeRepeat
 from ekbaar.payments.records import Origin, Payment, Refund, RefundAttempt, RefundStatus, WaitReason
 from ekbaar.payments.requests import RefundRequest
+from ekbaar.payments.rules.refunds.planning import requested_paise
 
 # A recovered refund's reason, until somebody asks for it again.
 RECOVERED_REASON = "Found at the aggregator after the database was restored."
@@ -102,11 +103,11 @@ def find_recovered_refund(change: CheckoutChange, payment: Payment, request: Ref
         for each in recent
         if each.origin is Origin.PROVIDER
         and each.reason == RECOVERED_REASON
-        and each.amount_paise == request.amount_paise
+        and 0 <= requested_paise(request) - each.amount_paise <= aggregate.checkout.store_credit_paise
         and each.status is not RefundStatus.CANCELLED
     ]
     if unmatched and request.in_addition_to not in unmatched:
-        raise RefundMayBeRepeat(unmatched[-1], request.amount_paise)
+        raise RefundMayBeRepeat(unmatched[-1], aggregate.get(Refund, unmatched[-1]).amount_paise)
     return None
 
 

@@ -1,15 +1,13 @@
 """A person says who bears an external refund, or which dispute it pays."""
 
-from collections import Counter
-from collections.abc import Mapping
-
 from ekbaar.core.errors import Invalid
 from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.change import CheckoutChange
 from ekbaar.payments.errors import WrongRefundState
 from ekbaar.payments.records import Dispute, PaymentStatus, Refund, RefundStatus, Source
 from ekbaar.payments.requests import AssignRequest
-from ekbaar.payments.rules.refunds import dispute_links, requesting
+from ekbaar.payments.rules.refunds import dispute_links, planning, requesting
+from ekbaar.payments.rules.withholding import Shares
 
 
 def assign(change: CheckoutChange, refund: Refund, request: AssignRequest) -> None:
@@ -34,8 +32,7 @@ def _assign_to_sellers(change: CheckoutChange, refund: Refund, request: AssignRe
             return
     if refund.source is not Source.UNASSIGNED or refund.status is RefundStatus.CANCELLED:
         raise WrongRefundState(refund, "it is already settled who bears it")
-    shares = _parse_shares(aggregate, refund, request)
-    requesting.assign_shares(change, refund, shares, request.marketplace_paise)
+    requesting.assign_shares(change, refund, _parse_shares(aggregate, refund, request))
 
 
 def _assign_to_dispute(change: CheckoutChange, refund: Refund, dispute_id: str) -> None:
@@ -49,12 +46,10 @@ def _assign_to_dispute(change: CheckoutChange, refund: Refund, dispute_id: str) 
     dispute_links.link(change, change.update(refund, is_automatic=False), dispute)
 
 
-def _parse_shares(aggregate: CheckoutAggregate, refund: Refund, request: AssignRequest) -> Mapping[str, int]:
-    shares = Counter[str]()
-    for part in request.seller_orders:
-        shares[part.seller_order_id] += part.amount_paise
-    if shares.total() + request.marketplace_paise != refund.amount_paise:
+def _parse_shares(aggregate: CheckoutAggregate, refund: Refund, request: AssignRequest) -> Shares:
+    shares = request.seller_orders
+    if sum(each.amount_paise for each in shares) + request.marketplace_paise != refund.amount_paise:
         raise Invalid("seller_orders", f"with marketplace_paise, must add up to {refund.amount_paise}")
     if shares and aggregate.payment_of(refund).status is not PaymentStatus.SUCCEEDED:
         raise Invalid("seller_orders", "cannot bear a refund of surplus money")
-    return requesting.validate_shares(aggregate, "seller_orders", shares)
+    return planning.listed_shares(aggregate, "seller_orders", shares)

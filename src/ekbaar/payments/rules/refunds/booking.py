@@ -1,7 +1,5 @@
 """Every journal of a refund: its kind and its key. The lines are in `postings`."""
 
-from collections.abc import Mapping
-
 from ekbaar.ledger.journals import reverse_lines
 from ekbaar.payments import postings
 from ekbaar.payments.aggregate import CheckoutAggregate
@@ -10,8 +8,7 @@ from ekbaar.payments.records import Refund, RefundAttempt, Source
 from ekbaar.payments.rules import withholding
 
 
-def book_asked(change: CheckoutChange, refund: Refund, shares: Mapping[str, int]) -> None:
-    """`shares` are the paise that each seller order bears."""
+def book_asked(change: CheckoutChange, refund: Refund, shares: withholding.Shares) -> None:
     clawback = withholding.claw_back(change, refund, shares)
     change.book("refund_asked", refund.id, postings.refund_asked(change.aggregate, refund, clawback))
 
@@ -21,11 +18,11 @@ def book_unassigned(change: CheckoutChange, refund: Refund, key: str | None = No
 
 
 def book_assigned(
-    change: CheckoutChange, refund: Refund, shares: Mapping[str, int], marketplace_paise: int
+    change: CheckoutChange, refund: Refund, shares: withholding.Shares, key: str | None = None
 ) -> None:
     clawback = withholding.claw_back(change, refund, shares)
-    lines = postings.refund_assigned(change.aggregate, refund, clawback, marketplace_paise)
-    change.book("refund_assigned", refund.id, lines, key=next_key(change.aggregate, refund))
+    lines = postings.refund_assigned(change.aggregate, refund, clawback)
+    change.book("refund_assigned", refund.id, lines, key=key or next_key(change.aggregate, refund))
 
 
 def book_cancelled(change: CheckoutChange, refund: Refund, key: str | None = None) -> None:

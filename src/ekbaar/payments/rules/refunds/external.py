@@ -1,13 +1,13 @@
 """External refunds: those made at the aggregator. One may pay a dispute, return a second payment, or do neither."""
 
-from collections.abc import Mapping
 from datetime import datetime, timedelta
 
 from ekbaar.core.money import format_paise
 from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.change import CaseType, CheckoutChange
 from ekbaar.payments.records import Dispute, Origin, Payment, PaymentStatus, Refund, RefundStatus, Source
-from ekbaar.payments.rules.refunds import after_restore, booking, requesting, second_payments
+from ekbaar.payments.rules.refunds import after_restore, booking, planning, requesting, second_payments
+from ekbaar.payments.rules.withholding import Returned, Shares
 from ekbaar.providers.interface.gateway import DisputeState, RefundUpdate
 
 # A refund that pays a dispute is made as the dispute is lost. This allows for a weekend between the two.
@@ -131,9 +131,16 @@ def _is_timely(dispute: Dispute, refund: Refund) -> bool:
     return is_after and (lost_at is None or made_at <= lost_at + DISPUTE_REFUND_WINDOW)
 
 
-def _certain_shares(aggregate: CheckoutAggregate, payment: Payment, amount_paise: int) -> Mapping[str, int]:
-    """None are certain if it may be a failed refund of ours that was paid by hand, or may pay a dispute."""
+def _certain_shares(aggregate: CheckoutAggregate, payment: Payment, amount_paise: int) -> Shares:
+    """None are certain if it may be a failed refund of ours that was paid by hand, or may pay a dispute.
+
+    Nor are they if store credit or a line that a coupon covered may have gone back with it, or its tax depends on which
+    goods came back.
+    """
     has_failed_refund = any(each.status is RefundStatus.FAILED for each in aggregate.refunds_of(payment))
-    if has_failed_refund or aggregate.disputes_of(payment):
+    if has_failed_refund or aggregate.disputes_of(payment) or aggregate.store_credit_left_paise:
         return {}
-    return requesting.unambiguous_shares(aggregate, amount_paise)
+    amounts = planning.unambiguous_amounts(aggregate, amount_paise).items()
+    if any(not paise or planning.is_part_of_mixed_line(aggregate, key, paise) for key, paise in amounts):
+        return {}
+    return {order_id: Returned(paise) for order_id, paise in amounts}

@@ -1,22 +1,14 @@
 """Creating and cancelling a refund: what the buyer is owed, and who bears it. No money leaves here."""
 
-from collections.abc import Mapping
-
-from ekbaar.core.errors import Invalid
-from ekbaar.core.money import MIN_TRANSFER_PAISE, format_paise, split
+from ekbaar.core.money import MIN_TRANSFER_PAISE
+from ekbaar.infra.events.outbox import EventType
 from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.change import CaseType, CheckoutChange
-from ekbaar.payments.errors import (
-    Disputed,
-    KeyReused,
-    NotRefundable,
-    RefundTooLarge,
-    TooMany,
-    WrongRefundState,
-)
+from ekbaar.payments.errors import KeyReused, NotRefundable, TooMany, WrongRefundState
 from ekbaar.payments.records import Origin, Payment, PaymentStatus, Refund, RefundStatus, Source, WaitReason
 from ekbaar.payments.requests import RefundRequest
-from ekbaar.payments.rules.refunds import after_restore, booking
+from ekbaar.payments.rules.refunds import after_restore, booking, planning
+from ekbaar.payments.rules.withholding import Shares
 from ekbaar.providers.interface.gateway import RefundState
 
 # Enough to return each order of the largest cart in two parts.
@@ -39,24 +31,18 @@ def request_refund(
     if recovered := after_restore.find_recovered_refund(change, payment, request):
         _attach_request(change, recovered, request, origin)
         return recovered.id, True
-    if request.amount_paise < MIN_TRANSFER_PAISE:
-        raise Invalid("amount_paise", f"aggregators refund no less than {format_paise(MIN_TRANSFER_PAISE)}")
-    refundable_paise = max(aggregate.unclaimed_paise(payment), 0)
-    if request.amount_paise > payment.amount_paise - aggregate.promised_paise(payment):
-        raise RefundTooLarge(payment.id, refundable_paise)
-    if request.amount_paise > refundable_paise:
-        raise Disputed(payment, aggregate.disputed_paise(payment), refundable_paise)
+    plan = planning.plan_refund(aggregate, payment, request)
     if len(aggregate.all(Refund)) >= MAX_REFUNDS:
         raise TooMany("refunds on one checkout", MAX_REFUNDS)
 
-    if request.seller_order_id:
-        named = {request.seller_order_id: request.amount_paise}
-        shares = validate_shares(aggregate, "seller_order_id", named)
-    elif not (shares := unambiguous_shares(aggregate, request.amount_paise)):
-        raise Invalid("seller_order_id", "is needed for a part refund of a cart with several seller orders")
     refund_id = after_restore.new_refund_id(change)
-    refund = create(change, payment, request.amount_paise, origin, Source.SALE, request.reason, refund_id)
-    booking.book_asked(change, refund, shares)
+    refund = create(change, payment, plan.amount_paise, origin, Source.SALE, request.reason, refund_id)
+    refund = change.update(refund, store_credit_paise=plan.store_credit_paise)
+    booking.book_asked(change, refund, plan.shares)
+    if not refund.amount_paise:  # There is nothing for an aggregator to do.
+        change.emit(
+            EventType.REFUND_SUCCEEDED, change.update(refund, status=RefundStatus.SUCCEEDED, due_at=None)
+        )
     change.bind_key(refund.id)
     return refund.id, False
 
@@ -137,7 +123,7 @@ def cancel_as_operator(change: CheckoutChange, refund: Refund) -> int:
 
 def refunded_by_operators(change: CheckoutChange, payment: Payment) -> int:
     refunds = change.aggregate.refunds_of(payment)
-    return sum(refund.amount_paise for refund in refunds if refund.origin is Origin.OPERATOR)
+    return sum(r.amount_paise + r.store_credit_paise for r in refunds if r.origin is Origin.OPERATOR)
 
 
 def abandon_attempt(change: CheckoutChange, refund: Refund) -> None:
@@ -159,39 +145,40 @@ def is_idle(aggregate: CheckoutAggregate, refund: Refund) -> bool:
 
 def _attach_request(change: CheckoutChange, refund: Refund, request: RefundRequest, origin: Origin) -> None:
     """A recovered refund lacks what the repeated request gives: who asked, why, and which seller bears it."""
-    if request.amount_paise != refund.amount_paise:
+    aggregate, asked_paise = change.aggregate, planning.requested_paise(request)
+    payment, most_paise = (
+        aggregate.payment_of(refund),
+        aggregate.store_credit_left_paise + refund.store_credit_paise,
+    )
+    credit_paise = min(max(asked_paise - refund.amount_paise, 0), most_paise)
+    was_made_up = asked_paise < refund.amount_paise == MIN_TRANSFER_PAISE
+    was_capped = (
+        asked_paise > refund.amount_paise and aggregate.promised_paise(payment) == payment.amount_paise
+    )
+    if not (asked_paise == refund.amount_paise + credit_paise or was_made_up or was_capped):
         raise KeyReused
-    if refund.origin is Origin.PROVIDER:
-        change.update(refund, origin=origin, reason=request.reason)
-    if refund.source is Source.UNASSIGNED and refund.status is not RefundStatus.CANCELLED:
-        named = {request.seller_order_id: refund.amount_paise} if request.seller_order_id else None
-        if shares := named or unambiguous_shares(change.aggregate, refund.amount_paise):
-            assign_shares(change, refund, validate_shares(change.aggregate, "seller_order_id", shares), 0)
     change.bind_key(refund.id)
+    if refund.origin is not Origin.PROVIDER:
+        return
+    refund = change.update(refund, origin=origin, reason=request.reason)
+    if refund.status is RefundStatus.CANCELLED:
+        return
+    is_goodwill = request.borne_by == "marketplace"
+    key = f"{refund.id}:repeated"
+    if (is_goodwill or credit_paise) and refund.source is Source.SALE:  # It was assigned without these facts.
+        booking.book_cancelled(change, refund, key=key)
+        refund = change.update(refund, source=Source.UNASSIGNED)
+        booking.book_unassigned(change, refund, key=key)
+    is_named = is_goodwill or request.lines or request.seller_order_id
+    if refund.source is Source.UNASSIGNED and (
+        is_named or planning.unambiguous_amounts(aggregate, asked_paise)
+    ):
+        shares = planning.requested_shares(aggregate, request)
+        assign_shares(change, change.update(refund, store_credit_paise=credit_paise), shares, key)
 
 
-def assign_shares(
-    change: CheckoutChange, refund: Refund, shares: Mapping[str, int], marketplace_paise: int
-) -> None:
-    booking.book_assigned(change, refund, shares, marketplace_paise)
+def assign_shares(change: CheckoutChange, refund: Refund, shares: Shares, key: str | None = None) -> None:
+    """The marketplace bears whatever they leave."""
+    booking.book_assigned(change, refund, shares, key)
     change.update(refund, source=Source.SALE, is_automatic=False)
     change.close_case(CaseType.REFUND_UNASSIGNED, refund.id, "Assigned.")
-
-
-def validate_shares(aggregate: CheckoutAggregate, field: str, shares: Mapping[str, int]) -> Mapping[str, int]:
-    remainders = aggregate.remainders()
-    for order_id, paise in shares.items():
-        if order_id not in remainders:
-            raise Invalid(field, f"{order_id} is not a seller order of this checkout")
-        if paise > remainders[order_id].refundable_paise:
-            raise RefundTooLarge(order_id, remainders[order_id].refundable_paise)
-    return shares
-
-
-def unambiguous_shares(aggregate: CheckoutAggregate, amount_paise: int) -> Mapping[str, int]:
-    """All of what is left, or part of the only seller order that has anything left. Otherwise nothing."""
-    limits = aggregate.refundable_by_order()
-    left_paise = sum(limits.values())
-    if amount_paise == left_paise or (len(limits) == 1 and amount_paise < left_paise):
-        return dict(zip(limits, split(amount_paise, list(limits.values())), strict=True))
-    return {}

@@ -80,6 +80,10 @@ _DISPUTES = "/disputes"
 _LISTS = [("/payments", Endpoint.STATUS), ("/refunds", Endpoint.REFUND_STATUS), (_DISPUTES, Endpoint.DISPUTE)]
 
 
+# The call needs an email. This is the placeholder that Razorpay's own checkout uses.
+_NO_EMAIL = "void@razorpay.com"
+
+
 class Razorpay:
     name: ClassVar[str] = "razorpay"
     can_close_orders: ClassVar[bool] = False
@@ -128,7 +132,7 @@ class Razorpay:
             "amount": attempt.amount_paise,
             "currency": "INR",
             "order_id": order.id,
-            "email": attempt.buyer_email,
+            "email": attempt.buyer_email or _NO_EMAIL,
             "contact": attempt.buyer_phone,
             "method": "upi",
             "upi": {"flow": "intent"},

@@ -22,7 +22,7 @@ CREATE TABLE deductions (
     day                   date NOT NULL,
     is_waivable           boolean NOT NULL,  -- its TDS is due only once the year's sales pass the threshold
     is_late               boolean NOT NULL,  -- it falls after its sale's financial year, so nothing more or less is due
-    kind                  text NOT NULL CHECK (kind IN ('sale', 'refund', 'true_up', 'opening')),
+    kind                  text NOT NULL CHECK (kind IN ('sale', 'refund', 'true_up', 'opening', 'fee')),
     cause_id              text COLLATE "C" NOT NULL,
     checkout_id           text COLLATE "C",
     seller_order_id       text COLLATE "C",

@@ -8,9 +8,10 @@ from ekbaar.infra.events.subscribers import ReplayRequest, SubscriberRequest
 from ekbaar.payments import requests
 from ekbaar.payments.waiting_room import RoomRequest
 from ekbaar.payouts.bank_accounts import BankAccountRequest
+from ekbaar.payouts.fees import SellerFeeRequest
 from ekbaar.payouts.pauses import PauseRequest, ResumeRequest
 from ekbaar.payouts.runs.service import RunRequest
-from ekbaar.sellers.records import SellerRequest
+from ekbaar.sellers.records import SellerPatch, SellerRequest
 from ekbaar.tax.rates import RateRequest
 
 _BUYER = {"id": "buyer-17", "phone": "9000000001", "email": "buyer@example.com"}
@@ -43,6 +44,9 @@ EXAMPLES: dict[object, dict[str, object]] = {
         "reason": "Wrong size",
     },
     requests.AssignRequest: {"seller_orders": [{"seller_order_id": _SELLER_ORDER_ID, "amount_paise": 20000}]},
+    requests.AssignDisputeRequest: {"seller_order_ids": [_SELLER_ORDER_ID]},
+    SellerPatch: {"commission_bps": 800, "payout_terms": {"weekdays": ["mon"], "reserve_bps": 1000}},
+    SellerFeeRequest: {"kind": "logistics", "amount_paise": 6000, "description": "Shipping for OD-1001"},
     requests.ContestRequest: {
         "summary": "Delivered and signed for.",
         "evidence_ids": ["evd_0pimvtq3c7m8a2kd90s5vh1e6rb0"],
