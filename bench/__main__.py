@@ -7,7 +7,7 @@ from typing import Annotated
 import msgspec
 import typer
 
-from bench import audit, growth, ledger, payments, payouts, recon
+from bench import audit, growth, invoices, ledger, payments, payouts, recon
 from bench.rig import progress_note
 from ekbaar.app.cli.output import AsJson, print_json
 from ekbaar.app.cli.runner import asynchronous
@@ -79,6 +79,15 @@ async def bench_payouts(
 ) -> None:
     """True up tax, then plan and book a payout run."""
     _show(await growth.measure(payouts.job, sellers, yardstick_seconds), as_json)
+
+
+@app.command("invoices")
+@asynchronous
+async def bench_invoices(
+    sellers: Size = 300_000, yardstick_seconds: Seconds = 10, as_json: AsJson = False
+) -> None:
+    """True up a month's tax, lock the month, and issue its invoices and credit notes."""
+    _show(await growth.measure(invoices.job, sellers, yardstick_seconds), as_json)
 
 
 @app.command("recon")

@@ -25,8 +25,8 @@ _LOAD = f"""
 
     -- This month's totals, and a day's sales that are not yet counted in them.
     INSERT INTO tax_totals
-    SELECT CASE WHEN n % 10 = 0 THEN 49999900 ELSE paise END, 0, {_CATCH_UP_PAISE}, 0, 0, 0, 0,
-           date_trunc('month', ist_day(now())), id, pan_key, '29', '1Z5'
+    SELECT CASE WHEN n % 10 = 0 THEN 49999900 ELSE paise END, 0, {_CATCH_UP_PAISE}, 0,
+           date_trunc('month', ist_day(now())), id, pan_key
     FROM bench_sellers;
     INSERT INTO deductions (
         kind, cause_id, checkout_id, number, day, seller_id, pan_key, seller_state, gstin_suffix, is_waivable, is_late,

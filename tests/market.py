@@ -30,12 +30,16 @@ SELLERS = {
         "commission_bps": 1000,
         "pan": "ZZZCZ9999Z",
         "gstin": "29ZZZCZ9999Z1ZF",
+        "legal_name": "Mysuru Silks Private Limited",
+        "address": {"street": "12 Sayyaji Rao Road", "city": "Mysuru", "pin": "570001"},
     },
     "wool": {
         "name": "Leh Wool Works",
         "commission_bps": 500,
         "pan": "ZZZPZ9999Z",
         "gstin": "38ZZZPZ9999Z1ZP",
+        "legal_name": "Leh Wool Works",
+        "address": {"street": "4 Fort Road", "city": "Leh", "pin": "194101"},
     },
 }
 # Tables that workers change by themselves, or that only count or queue requests. A refused request may change these.
@@ -158,9 +162,11 @@ class Market:
         assert await self.table_hashes() == before
         return reply.body
 
-    async def add_sellers(self):
+    async def add_sellers(self, without=()):
         for seller_id, seller in SELLERS.items():
-            await self.call_ok("PUT", f"/sellers/{seller_id}", seller)
+            await self.call_ok(
+                "PUT", f"/sellers/{seller_id}", {k: v for k, v in seller.items() if k not in without}
+            )
 
     async def operator(self, name, role):
         """Create an operator, and return their API key."""
@@ -183,7 +189,9 @@ class Market:
         )
 
     async def add_seller(self, seller_id, **details):
-        body = {"name": f"{seller_id.title()} Traders", "commission_bps": 0, **details}
+        """Unless it has a GSTIN, it is enrolled to sell goods in the state that `cart` ships to."""
+        enrolled = {} if "gstin" in details else {"state": "29", "enrolment_number": "292600000001ES1"}
+        body = {"name": f"{seller_id.title()} Traders", "commission_bps": 0, **enrolled, **details}
         return await self.call_ok("PUT", f"/sellers/{seller_id}", body)
 
     async def add_bank_account(self, seller_id, number=None, **at_bank):

@@ -171,7 +171,7 @@ async def test_every_page_fits_a_phone_and_keeps_markup_as_text(trading, browser
         link = waiting.pop(0)
         # A batch lists its payments by their random ids. Ours lead to their pages, and the stranger's to "not found".
         pattern = link if "/find/pay_" in link else link_pattern(link)
-        if pattern in seen or link.endswith("/template"):
+        if pattern in seen or link.endswith("/template") or link.startswith("/console/exports/"):
             continue
         reply = await page.goto(market.addresses.api_url + link)
         seen[pattern] = page.url.partition("?")[0].removeprefix(market.addresses.api_url + "/console")
@@ -199,6 +199,9 @@ async def test_every_page_fits_a_phone_and_keeps_markup_as_text(trading, browser
         "/recon/previews/{id:str}",
         "/moving-in/template",
         "/spreadsheets/{id:str}",
+        "/exports/{id:str}",
+        "/invoices/{id:str}",
+        "/tax-deposits/{id:str}",
     }
 
 

@@ -1,6 +1,7 @@
 """No page reads more as its tables grow. Each statement is run on tables a thousand times the size."""
 
 import json
+import re
 from contextvars import ContextVar
 
 import asyncpg
@@ -124,7 +125,9 @@ async def test_no_page_reads_a_whole_table(open_market, open_receiver, monkeypat
     waiting, seen = ["/console", *FILTERED], set()
     while waiting:
         link = waiting.pop(0)
-        if link_pattern(link) not in seen and "format=" not in link:  # A report is not bounded.
+        if link_pattern(link) not in seen and not re.search(
+            "format=|/exports/", link
+        ):  # A report is not bounded.
             seen.add(link_pattern(link))
             page = await tab.get(link)
             assert page.status == 200, link

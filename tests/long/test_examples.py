@@ -42,6 +42,7 @@ PREAMBLES = {
     """,
     "reports": "",
     "tax": "",
+    "month-end": "",
     "controls": "adjust; ekbaar approvals approve apr_...",
     "reconciliation": "later 1; curl -sS -o statement.xls $SANDBOX/control/files/bank",
     "sandbox": """

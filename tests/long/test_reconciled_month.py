@@ -3,7 +3,7 @@
 from collections import Counter
 from datetime import timedelta
 
-from ekbaar.core.working_days import is_working_day
+from ekbaar.core.working_days import DEFAULT_CALENDAR
 from tests.market import order
 
 METHODS = {"razorpay": "upi_intent", "cashfree": "upi_qr"}
@@ -48,7 +48,7 @@ async def test_a_month_finds_each_difference_raises_no_false_case_and_ends_at_th
     await market.add_bank_account("wool")
     to_plant, first_day = list(PLANTED), finance.today
     for number in range(31):
-        if is_working_day(finance.today):
+        if DEFAULT_CALENDAR.is_working_day(finance.today):
             payments = await trade(market, number)
             if to_plant:
                 kind = to_plant.pop(0)

@@ -14,6 +14,7 @@ import pytest
 
 from ekbaar.app.api.server import listen, serving
 from ekbaar.app.services import Services
+from ekbaar.core.clock import day_of
 from ekbaar.core.settings import Settings
 from ekbaar.devkit.stack.folder import HOST, DevFolder
 from ekbaar.devkit.stack.running import running_stack
@@ -36,6 +37,9 @@ REAL = {
             *("subscriber", "bank_account", "bank_file"),
         )
     },
+    "export": "SELECT unnest('{gstr8,gstr1,e-invoices,tds,tally}'::text[])",
+    "number": "SELECT number FROM invoices",
+    "deposit_id": "SELECT id FROM tax_deposits",
     "fee_id": "SELECT id FROM seller_fees",
     "message_id": "SELECT id FROM inbox",
     "rule_id": "SELECT id FROM bank_rules",
@@ -155,6 +159,10 @@ async def test_no_request_gets_a_500_or_a_reply_outside_the_schema(
         await busy_day.play(market, await open_receiver())
         await save_card(market)
         await market.charge_fee("silks", 10_00)
+        month = f"{day_of(market.now()):%Y-%m}"
+        await market.skip(32 * DAY)
+        await market.post("/month-locks", {"month": month, "despite": "A test"})
+        await market.approved("input_credit", account="gst_payable:cgst", amount_paise=1)
 
     by_file = Settings(reconcile_daily=False, return_window_days=0, payout_providers={"bank_file": {}})
     async with running_stack(folder, database_url, by_file) as stack:

@@ -59,7 +59,7 @@ class InMemoryCheckout:
                 id=each["seller_id"],
                 name="",
                 commission_bps=1000,
-                **(seller or {}),
+                **(seller or {"state": "29", "gstin_suffix": "1ZF", "registration": "regular"}),
                 created_at=self.time,
                 updated_at=self.time,
             )

@@ -4,6 +4,7 @@ import pytest
 from pydantic import SecretStr
 
 from ekbaar.backoffice.reports.catalogue import CATALOGUE
+from ekbaar.backoffice.reports.parameters import MONTH
 from ekbaar.core.clock import day_of
 from ekbaar.devkit.stack.folder import dev_settings
 from ekbaar.infra.access.operators import Role
@@ -76,6 +77,9 @@ async def test_the_replica_serves_only_reports_and_never_a_stale_one(market, pai
     assert "₹100" in (await tab.get("/")).text
     assert "money_tallies" in asked()
     wanted = {"payout": payout["id"], "seller": "silks", "find": "silks", "day": str(day_of(market.now()))}
+    await market.post(
+        "/month-locks", {"month": MONTH.text_or_default(None, day_of(market.now())), "despite": "A test"}
+    )
     for report in CATALOGUE:
         given = {each.name: wanted[each.name] for each in report.parameters if each.name in wanted}
         before = asked().count("force_custom_plan")

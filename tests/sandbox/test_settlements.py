@@ -11,7 +11,7 @@ import pytest
 from python_calamine import CalamineWorkbook
 
 from ekbaar.core.clock import IST
-from ekbaar.core.working_days import working_days_after
+from ekbaar.core.working_days import DEFAULT_CALENDAR
 from tests.sandbox.conftest import paise
 
 DAY = 24 * 3600
@@ -151,7 +151,7 @@ async def sale(rig, merchant):
     ],
 )
 def test_two_working_days(captured, settled):
-    assert working_days_after(date.fromisoformat(captured), 2) == date.fromisoformat(settled)
+    assert DEFAULT_CALENDAR.working_days_after(date.fromisoformat(captured), 2) == date.fromisoformat(settled)
 
 
 async def test_batch_comes_at_nine_on_the_second_working_day_and_reaches_the_bank(rig, merchant, sale):
@@ -356,7 +356,7 @@ async def test_fees_billed_separately_survive_a_restart_and_are_debited_as_the_n
     await rig.crash()
     assert (await rig.control("billing", provider=merchant.name))["due_paise"] == 11_80
     await rig.advance(60 * DAY)
-    assert await credits_of(rig) == [("06-03", 500_00), ("01-04", -11_80)]
+    assert await credits_of(rig) == [("06-03", 500_00), ("02-04", -11_80)]  # Banks close on 1 April.
     refusal = await rig.send("POST", "/control/billing/collect", json={"provider": merchant.name})
     assert (refusal.status, refusal.json["code"]) == (409, "cannot_happen")
 

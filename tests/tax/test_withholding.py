@@ -25,6 +25,8 @@ COMPANY = {
     "registration": "regular",
 }
 UNREGISTERED = {**COMPANY, "gstin_suffix": None, "registration": "unregistered"}
+ENROLLED = {**UNREGISTERED, "enrolment_number": "292600000001ES1"}
+COMPOSITION = {**COMPANY, "registration": "composition"}
 SAREE = order("silks", 1180_00, taxable_paise=1000_00)
 
 
@@ -61,9 +63,8 @@ NEAR_TCS, FAR_TCS = {"tcs_cgst": 2_50, "tcs_sgst": 2_50}, {"tcs_igst": 5_00}
             "29",
             HOME_GST | NEAR_TCS | {"tds": 50_00},
         ),
-        ({**COMPANY, "registration": "composition"}, "29", HOME_GST | NEAR_TCS | {"tds": 1_00}),
-        (UNREGISTERED, "29", HOME_GST | {"tds": 1_00}),
-        ({"taxpayer": "individual"}, "29", HOME_GST | {"tds": 50_00}),
+        (COMPOSITION, "29", HOME_GST | {"tcs_cgst": 2_95, "tcs_sgst": 2_95, "tds": 1_18}),
+        (ENROLLED, "29", HOME_GST | {"tds": 1_18}),
     ],
 )
 def test_each_tax_follows_the_seller_and_the_place_of_supply(seller, ship_to_state, taxes):
@@ -71,6 +72,32 @@ def test_each_tax_follows_the_seller_and_the_place_of_supply(seller, ship_to_sta
         "commission": 118_00,
         **taxes,
     }
+
+
+@pytest.mark.parametrize("seller", [COMPOSITION, ENROLLED])
+@pytest.mark.parametrize("taxable_paise", [0, 847_46, 1000_00])
+def test_a_seller_that_charges_no_gst_is_taxed_on_its_price_however_the_cart_states_it(seller, taxable_paise):
+    checkout = sold(order("silks", 1000_00, taxable_paise=taxable_paise), seller=seller)
+    refund(checkout, 0, 400_00, taxable_paise * 2 // 5)
+    bases = [(each.tcs_base_paise, each.tds_base_paise) for each in checkout.aggregate.all(Deduction)]
+    assert bases == [(1000_00, 1000_00), (-400_00, -400_00)]
+    (sale,) = sold(
+        order("silks", 1000_00, taxable_paise=0, exempt_paise=300_00), seller=seller
+    ).aggregate.all(Deduction)
+    assert (sale.tcs_base_paise, sale.tds_base_paise) == (700_00, 1000_00)
+
+
+@pytest.mark.parametrize(("seller", "tds_paise"), [(UNREGISTERED, 1_00), ({"taxpayer": "individual"}, 50_00)])
+def test_a_small_seller_of_services_sells_across_states_and_is_not_in_gstr8(seller, tds_paise):
+    checkout = sold(order("silks", 1000_00, supply="service"), seller=seller, ship_to_state="27")
+    assert [(each.tcs_base_paise, each.tds_paise) for each in checkout.aggregate.all(Deduction)] == [
+        (None, tds_paise)
+    ]
+
+
+@pytest.mark.parametrize("price_paise", [1000_00, 1050_00, 1115_00, 1400_00, 1400_60])
+def test_a_line_may_hold_any_rate_of_gst_or_a_mix_of_them(price_paise):
+    assert withheld(sold(order("silks", price_paise, taxable_paise=1000_00)))["tds"] == 1_00
 
 
 def test_exempt_goods_bear_tds_and_no_tcs():
@@ -82,11 +109,21 @@ def test_exempt_goods_bear_tds_and_no_tcs():
 @pytest.mark.parametrize(
     ("seller", "sale", "ship_to_state", "message"),
     [
-        (COMPANY, order("s", 3180_00, taxable_paise=1000_00), "29", "exempt_paise: is needed"),
+        (COMPANY, order("s", 1680_00, taxable_paise=1000_00), "29", "exempt_paise: .* no rate is above 40%"),
+        (COMPANY, order("s", 1680_00, taxable_paise=0, exempt_paise=1000_00), "29", "no rate is above"),
+        (
+            COMPANY,
+            order("s", 1090_00, taxable_paise=1000_00, supply="operator_taxed"),
+            "29",
+            "a line of its own",
+        ),
+        (COMPANY, SAREE, "25", "ship_to_state: 25 is no longer .* is 26"),
+        (UNREGISTERED, SAREE, "29", "only with a gstin, or with an enrolment_number and a state"),
+        ({**ENROLLED, "state": None}, SAREE, "29", "only with a gstin"),
         (COMPANY, order("s", 100_00, exempt_paise=1), "29", "exempt_paise: with taxable_paise"),
         (COMPANY, order("s", 100_00, discount_paise=100_01), "29", "discount_paise"),
-        (UNREGISTERED, SAREE, "27", "may sell only in state 29"),
-        ({**COMPANY, "registration": "composition"}, SAREE, "27", "may sell only in state 29"),
+        (ENROLLED, SAREE, "27", "may sell only in state 29"),
+        (COMPOSITION, SAREE, "27", "may sell only in state 29"),
     ],
 )
 def test_a_cart_whose_tax_would_be_a_guess_or_unlawful_is_refused(seller, sale, ship_to_state, message):
@@ -164,16 +201,18 @@ def carts(draw):
         taxable_paise = draw(st.integers(0, paise))
         facts = {
             "taxable_paise": taxable_paise,
-            "exempt_paise": draw(st.integers(0, paise - taxable_paise)),
+            "exempt_paise": max(paise - taxable_paise - draw(st.integers(0, taxable_paise * 2 // 5)), 0),
             "commission_paise": draw(st.integers(0, paise)),
             "discount_paise": draw(st.integers(0, paise // 2)),
         }
+        if draw(st.integers(0, 4)) == 0:
+            facts |= {"supply": "operator_taxed", "taxable_paise": paise * 100 // 105, "exempt_paise": 0}
         orders.append(order(f"s{number}", paise, **facts))
     fees = [
         {"kind": "delivery", "amount_paise": paise}
         for paise in draw(st.lists(st.integers(1, 99_00), max_size=2))
     ]
-    seller = draw(st.sampled_from([COMPANY, {**COMPANY, "state": "27", "taxpayer": "huf"}, {}]))
+    seller = draw(st.sampled_from([COMPANY, {**COMPANY, "state": "27", "taxpayer": "huf"}, ENROLLED]))
     return orders, {"fees": fees, "discount_paise": draw(st.integers(0, 1_00)), "seller": seller}
 
 

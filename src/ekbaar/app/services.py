@@ -14,6 +14,9 @@ from ekbaar.backoffice.approvals.bank_files import BankFileActions
 from ekbaar.backoffice.approvals.service import Approvals
 from ekbaar.backoffice.audit.nightly import NightlyAudit
 from ekbaar.backoffice.audit.sealing import Sealer
+from ekbaar.backoffice.invoices.issuing import InvoiceIssuer
+from ekbaar.backoffice.month_end.exports import Exports
+from ekbaar.backoffice.month_end.locking import MonthLocker
 from ekbaar.backoffice.opening_balances.service import OpeningBalanceService
 from ekbaar.backoffice.recon.confirming import Confirmer
 from ekbaar.backoffice.recon.importing.bank_responses import BankResponses
@@ -28,7 +31,6 @@ from ekbaar.backoffice.recon.runs import ReconRuns
 from ekbaar.backoffice.recon.withdrawing.service import ImportWithdrawals
 from ekbaar.backoffice.recovery.lost_bank_files import BankFileRecovery
 from ekbaar.backoffice.recovery.service import RecoveryService
-from ekbaar.backoffice.reports.month_end import MonthEndService
 from ekbaar.backoffice.reports.service import ReportService
 from ekbaar.backoffice.retention.erasures import ErasureService
 from ekbaar.backoffice.retention.pruning import pruning_task
@@ -203,7 +205,9 @@ class Services:
         )
         self.erasures = ErasureService(database, runtime, vault, checkout_uow, self.saved_cards)
         self.reports = ReportService(bulk, runtime, settings, vault, self.replica)
-        self.month_end = MonthEndService(bulk, runtime, settings)
+        invoices = InvoiceIssuer(bulk, runtime, settings)
+        self.month_locker = MonthLocker(bulk, runtime, settings, invoices)
+        self.exports = Exports(bulk, runtime, settings, self.reports, invoices)
         self.opening_balances = OpeningBalanceService(
             bulk, runtime, settings, self.source_files, self.sellers, self.bank_accounts
         )
@@ -268,6 +272,7 @@ class Services:
             penny_drops.periodic_task(),  # reassign accounts whose verifier is not configured
             recovery.periodic_task(),  # the heartbeat that detects a restore
             month_end_task(bulk, runtime),  # close tax months
+            invoices.periodic_task(),  # those that a lock left waiting
             Sealer(database, runtime).periodic_task(),  # extend the audit's hash chain
         ]
         self.jobs = [each for each in work if isinstance(each, Job)]

@@ -50,5 +50,21 @@ def next_month(day: date) -> date:
     return (day.replace(day=1) + timedelta(days=32)).replace(day=1)
 
 
+def previous_month(day: date) -> date:
+    """The first day of the month before."""
+    return (day.replace(day=1) - timedelta(days=1)).replace(day=1)
+
+
+def end_of_month(day: date) -> date:
+    """Its last day."""
+    return next_month(day) - timedelta(days=1)
+
+
+def financial_year_name(day: date) -> str:
+    """Such as 2026-27."""
+    year = start_of_financial_year(day).year
+    return f"{year}-{(year + 1) % 100:02}"
+
+
 def start_of_financial_year(day: date) -> date:
     return date(day.year if day.month >= 4 else day.year - 1, 4, 1)

@@ -1,7 +1,7 @@
 """The types of request fields, each with its limits. Patterns end in `(?!\\n)$`, since `$` alone
 lets a final newline through."""
 
-from datetime import datetime
+from datetime import date, datetime
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -67,6 +67,13 @@ Ifsc = Annotated[
 ]
 Utr = Annotated[str, matching(r"[A-Za-z0-9]{6,35}", "The bank's reference for the transfer.")]
 Instant = Annotated[datetime, Meta(tz=True)]
+MONTH_PATTERN = "20[0-9]{2}-(?:0[1-9]|1[0-2])"
+Month = Annotated[str, matching(MONTH_PATTERN, "A month, such as 2027-03.")]
+
+
+def parse_month(month: Month) -> date:
+    """Its first day."""
+    return date.fromisoformat(f"{month}-01")
 
 
 def normalize_identifier(identifier: str) -> str:

@@ -4,12 +4,16 @@ import re
 from collections.abc import Sequence
 from decimal import Decimal
 
+import msgspec
 from babel.numbers import format_currency
 
 # Neither aggregator takes or refunds less than one rupee.
 MIN_TRANSFER_PAISE = 100
 # Ten crore rupees: far above any cart, and small enough that no sum of carts nears a BIGINT's limit.
 MAX_AMOUNT_PAISE = 10_00_00_000_00
+
+# For the government's files, where a `Decimal` of rupees is a JSON number.
+RUPEES_ENCODER = msgspec.json.Encoder(decimal_format="number")
 
 _RUPEES = re.compile(r"([0-9]{1,15})(?:\.([0-9]{1,2})0*)?")
 

@@ -27,10 +27,12 @@ from pydantic_settings import (
 )
 
 from ekbaar.core.clock import Weekday
+from ekbaar.core.company import Company, TallySettings
 from ekbaar.core.errors import SetupError
 from ekbaar.core.fields import STATE_CODES
 from ekbaar.core.methods import Method
 from ekbaar.core.money import MAX_AMOUNT_PAISE
+from ekbaar.core.working_days import DEFAULT_CALENDAR, BankCalendar
 
 Url = Annotated[str, Field(pattern=r"^https?://[^\s?#]*[^\s?#/]$")]
 Positive = Annotated[int, Field(gt=0)]
@@ -236,6 +238,9 @@ class Settings(BaseSettings):
     shop_name: str = "Ekbaar"
     # The GST code of the state from which the marketplace invoices its commission and fees.
     home_state: str | None = Field(default=None, pattern=f"^({STATE_CODES})$", coerce_numbers_to_str=True)
+    company: Company | None = None
+    tally: TallySettings = TallySettings()
+    bank_holidays: BankCalendar = DEFAULT_CALENDAR
     # The marketplace's own accounts: a name for the ledger, and the account's number.
     bank_accounts: dict[Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,30}$")], SecretStr] = {}
     escrow_account: str | None = None  # the one of them that holds sellers' money
@@ -288,6 +293,12 @@ class Settings(BaseSettings):
         """If it were misspelt, the escrow limit would protect nothing."""
         if self.escrow_account not in (None, *self.bank_account_names):
             raise ValueError(f"escrow_account must be one of {', '.join(self.bank_account_names)}")
+        return self
+
+    @model_validator(mode="after")
+    def _check_company_state(self) -> Self:
+        if self.company and self.home_state not in (None, self.company.state):
+            raise ValueError("company.gstin must be in home_state")
         return self
 
     @field_validator("payout_providers", mode="before")

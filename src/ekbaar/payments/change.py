@@ -50,6 +50,7 @@ class CaseType(StrEnum):
     UNKNOWN_STATUS = "unknown_status"
     CALLS_FAILING = "calls_failing"
     BAD_CREDENTIALS = "bad_credentials"
+    LATE_IN_DOUBT = "late_payment_in_doubt"
     UNDELIVERED = "undelivered"
     REFUND_FAILED = "refund_failed"
     REFUND_STUCK = "refund_stuck"

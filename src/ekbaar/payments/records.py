@@ -3,7 +3,7 @@
 `KeyUse` is stored in `idempotency_keys`.
 """
 
-from datetime import datetime
+from datetime import date, datetime
 from enum import StrEnum
 from typing import Literal
 
@@ -40,6 +40,7 @@ class Checkout(Struct, frozen=True, kw_only=True):
     device_id: str | None = None
     account_created_at: datetime | None = None
     ship_to_state: str | None
+    is_b2b: bool = False  # the buyer is registered for GST
     return_url: str | None
     pay_token: str
     created_at: datetime
@@ -71,6 +72,10 @@ class Supply(StrEnum):
     SHIPPING = "shipping"  # the seller's own charge for it
     OPERATOR_TAXED = "operator_taxed"  # under section 9(5) of the CGST Act, such as a restaurant's
 
+    @property
+    def is_of_goods(self) -> bool:
+        return self in (Supply.GOODS, Supply.SHIPPING)
+
 
 class SellerOrder(Struct, frozen=True, kw_only=True):
     """A line of a cart. The marketplace's own goods and fees are lines too, with no seller."""
@@ -86,6 +91,7 @@ class SellerOrder(Struct, frozen=True, kw_only=True):
     exempt_paise: int = 0
     commission_paise: int = 0
     supply: Supply = Supply.GOODS
+    supplied_on: date | None = None
     reference: str | None = None
     description: str | None = None
     metadata: Metadata = {}
@@ -99,6 +105,10 @@ class SellerOrder(Struct, frozen=True, kw_only=True):
     released_paise: int = 0
     released_at: datetime | None = None  # from when a reserve counts it
     releases: int = 0  # how many journals have made that up
+
+    @property
+    def gst_paise(self) -> int:
+        return self.amount_paise - self.taxable_paise - self.exempt_paise
 
 
 class PaymentStatus(StrEnum):

@@ -1,6 +1,7 @@
 """The request bodies of pay-in, with the limits of each field."""
 
 import re
+from datetime import date
 from hashlib import sha256
 from typing import Annotated, Literal
 
@@ -44,8 +45,9 @@ Email = Annotated[str, matching(r"[^@\s\x00-\x1f]{1,64}@[^@\s\x00-\x1f]{3,190}",
 # The ends of a line, a cart and a refund, when the fields that came after the first release are left out. Fingerprints
 # are stored, so such a request must keep the one that it had then.
 _LATER_DEFAULTS = re.compile(
-    rb',"reference":null,"description":null,"metadata":\{\},"return_window_days":null,"supply":"goods"(?=\})'
-    rb'|,"store_credit_paise":0,"metadata":\{\}(?=\})'
+    rb',"reference":null,"description":null,"metadata":\{\},"return_window_days":null,"supply":"goods"'
+    rb',"supplied_on":null(?=\})'
+    rb'|,"store_credit_paise":0,"metadata":\{\},"is_b2b":false(?=\})'
     rb'|,"taxable_paise":null,"lines":\[\],"borne_by":"seller"(?=\})'
 )
 
@@ -87,6 +89,11 @@ class SellerOrderRequest(Request):
     metadata: Metadata = msgspec.field(default_factory=dict)
     return_window_days: Days | None = None  # in place of the seller's
     supply: Supply = Supply.GOODS
+    supplied_on: date | None = None  # the day of payment, if absent
+
+
+class SellerOrderPatch(Request):
+    supplied_on: date | None
 
 
 class FeeRequest(Request):
@@ -104,6 +111,7 @@ class CheckoutRequest(Request):
     return_url: ReturnUrl | None = None
     store_credit_paise: PaiseOrZero = 0  # what the buyer's credit or gift card pays
     metadata: Metadata = msgspec.field(default_factory=dict)
+    is_b2b: bool = False  # the buyer is registered for GST
 
 
 class DeliveredRequest(Request):

@@ -11,8 +11,8 @@ from ekbaar.ledger.journals import Journal
 from ekbaar.payments import lists
 from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.records import Cause, SellerOrder
-from ekbaar.payments.requests import DeliveredRequest
-from ekbaar.payments.rules import releases
+from ekbaar.payments.requests import DeliveredRequest, SellerOrderPatch
+from ekbaar.payments.rules import lines, releases
 from ekbaar.payments.unit_of_work import CheckoutUnitOfWork
 from ekbaar.payments.views import SellerOrderView, seller_order_views
 
@@ -33,6 +33,12 @@ class SellerOrders:
     async def undeliver(self, order_id: str) -> SellerOrderView:
         undone = await self.unit_of_work.apply(SellerOrder, order_id, Cause.REQUEST, releases.undeliver)
         return _view(undone.aggregate, order_id)
+
+    async def patch(self, order_id: str, patch: SellerOrderPatch) -> SellerOrderView:
+        changed = await self.unit_of_work.apply(
+            SellerOrder, order_id, Cause.REQUEST, lines.set_date_of_supply, patch.supplied_on
+        )
+        return _view(changed.aggregate, order_id)
 
     async def get(self, order_id: str) -> SellerOrderView:
         return _view(await self.unit_of_work.read(SellerOrder, order_id), order_id)

@@ -1,7 +1,7 @@
 """A checkout's records as the API and events show them."""
 
 from collections import Counter, defaultdict
-from datetime import datetime
+from datetime import date, datetime
 from enum import StrEnum
 from typing import Literal
 
@@ -146,6 +146,7 @@ class SellerOrderView(Struct, frozen=True, kw_only=True):
     description: str | None
     metadata: Metadata
     supply: Supply
+    supplied_on: date | None
     return_window_days: int | None
     amount_paise: int
     discount_paise: int
@@ -187,6 +188,7 @@ class CheckoutView(Struct, frozen=True, kw_only=True):
     metadata: Metadata
     buyer: BuyerView  # without contacts, which would otherwise spread into every event and subscriber
     ship_to_state: str | None
+    is_b2b: bool
     seller_orders: list[SellerOrderView]
     fees: list[FeeView]
     payments: list[PaymentView]
@@ -253,6 +255,7 @@ def checkout_view(aggregate: CheckoutAggregate, settings: Settings) -> CheckoutV
         metadata=checkout.metadata,
         buyer=BuyerView(checkout.buyer_id),
         ship_to_state=checkout.ship_to_state,
+        is_b2b=checkout.is_b2b,
         seller_orders=seller_order_views(aggregate),
         fees=[
             FeeView(
@@ -293,6 +296,7 @@ def seller_order_views(aggregate: CheckoutAggregate) -> list[SellerOrderView]:
             description=order.description,
             metadata=order.metadata,
             supply=order.supply,
+            supplied_on=order.supplied_on,
             return_window_days=order.return_window_days,
             amount_paise=order.amount_paise,
             discount_paise=order.discount_paise,

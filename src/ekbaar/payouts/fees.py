@@ -22,7 +22,7 @@ from ekbaar.ledger import accounts
 from ekbaar.ledger.journals import Journal, credit, debit, net_lines, post
 from ekbaar.sellers.directory import lock_sellers
 from ekbaar.tax.calculator import DeductionCalculator
-from ekbaar.tax.deductions import DEDUCTIONS, Deduction
+from ekbaar.tax.deductions import DEDUCTIONS, Deduction, Service
 from ekbaar.tax.rates import read_rates
 
 
@@ -151,6 +151,7 @@ class SellerFees:
                     gstin_suffix=seller.gstin_suffix,
                 )
                 if request.kind is not FeeKind.PENALTY:
+                    gst = replace(gst, service=Service(request.kind))
                     gst = calculator.with_gst(gst, seller.state, request.amount_paise)
                 by_key[each.key] = fee = SellerFee(
                     id=gst.cause_id,
@@ -182,7 +183,8 @@ class SellerFees:
                 )
                 back = gst.reversed_share(1, 1) if gst else _no_gst(fee, now)
                 await SELLER_FEES.save(connection, [fee := replace(fee, reversed_at=now)])
-                await _book(connection, [(fee, replace(back, number=2, day=day_of(now)))], now)
+                back = replace(back, number=2, day=day_of(now), charged_on=day_of(fee.created_at))
+                await _book(connection, [(fee, back)], now)
         return fee_view(fee)
 
     async def get(self, fee_id: str) -> SellerFeeView:

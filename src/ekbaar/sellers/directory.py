@@ -94,6 +94,8 @@ class Sellers:
             gstin_suffix=identity.gstin_suffix,
             registration=identity.registration,
             enrolment_number=request.enrolment_number,
+            legal_name=request.legal_name or None,
+            address=request.address or None,
             created_at=now,
             updated_at=now,
         )
@@ -160,6 +162,7 @@ async def save_sellers(
                 outcomes.append(NeedsApproval(old, "name" if old.name != seller.name else "pan"))
                 continue
             seller = replace(seller, created_at=old.created_at, verified_at=old.verified_at)
+            seller = seller.with_invoice_details_of(old)
         seller = replace(seller, payout_terms=(old or seller).payout_terms.changed_by(draft.terms))
         changed[seller.id] = seller
         outcomes.append(seller)
@@ -192,6 +195,8 @@ def _view(seller: Seller, settings: Settings) -> SellerView:
         state=seller.state,
         registration=seller.registration,
         enrolment_number=seller.enrolment_number,
+        legal_name=seller.legal_name,
+        address=seller.address,
         payout_terms=seller.payout_terms.with_defaults(settings),
         verified_at=seller.verified_at,
         created_at=seller.created_at,

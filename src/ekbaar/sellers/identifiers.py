@@ -2,10 +2,10 @@
 
 import re
 from enum import StrEnum
-from string import ascii_uppercase, digits
 
 from ekbaar.core.errors import Invalid
 from ekbaar.core.fields import STATE_CODES, normalize_identifier
+from ekbaar.core.gst import check_character
 
 
 class Taxpayer(StrEnum):
@@ -20,7 +20,6 @@ class Taxpayer(StrEnum):
 _TAXPAYERS = {"P": Taxpayer.INDIVIDUAL, "H": Taxpayer.HUF, "C": Taxpayer.COMPANY, "F": Taxpayer.FIRM}
 _PAN = re.compile(r"[A-Z]{3}[PHCFABTGLJ][A-Z](?!0000)[0-9]{4}[A-Z]")
 _GSTIN = re.compile(rf"(?:{STATE_CODES}){_PAN.pattern}[1-9A-Z]Z[0-9A-Z]")
-_ALPHABET = digits + ascii_uppercase
 
 
 def parse_pan(typed: str) -> str:
@@ -41,13 +40,6 @@ def parse_gstin(typed: str) -> str:
     if gstin[-1] != check_character(gstin[:-1]):
         raise Invalid("gstin", "fails its check character, so some character in it is mistyped")
     return gstin
-
-
-def check_character(first_fourteen: str) -> str:
-    products = [
-        _ALPHABET.index(character) * (1 + index % 2) for index, character in enumerate(first_fourteen)
-    ]
-    return _ALPHABET[-sum(sum(divmod(product, 36)) for product in products) % 36]
 
 
 def taxpayer_of(pan: str) -> Taxpayer:

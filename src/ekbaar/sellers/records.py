@@ -8,6 +8,14 @@ from msgspec.structs import asdict, replace
 
 from ekbaar.core.errors import Invalid
 from ekbaar.core.fields import Name, Request, StateCode, matching
+from ekbaar.core.gst import (
+    PIN_CODE,
+    PRINTABLE_IN_WORDS,
+    STATES,
+    is_pin_in_state,
+    printable,
+    require_current_state,
+)
 from ekbaar.sellers.identifiers import Taxpayer, parse_gstin, parse_pan, split_gstin, taxpayer_of
 from ekbaar.sellers.terms import OwnTerms, PayoutTerms, PayoutTermsRequest
 
@@ -18,6 +26,27 @@ _TypedIdentifier = Annotated[str, Meta(min_length=1, max_length=40)]
 
 _CommissionBps = Annotated[int, Meta(ge=0, le=10_000, description="Hundredths of a percent: 1000 is 10%.")]
 _EnrolmentNumber = Annotated[str, matching("[A-Za-z0-9]{5,20}", "Of a seller with no GSTIN.")]
+
+
+def _printable(most: int) -> Meta:
+    return matching(printable(most), f"3 to {most} {PRINTABLE_IN_WORDS}.")
+
+
+_LegalName = Annotated[str, _printable(100)]
+
+
+class Address(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    street: Annotated[str, _printable(200)]
+    city: Annotated[str, _printable(50)]
+    pin: Annotated[str, matching(PIN_CODE, "Six digits, as text.")]
+
+    def __str__(self) -> str:
+        return f"{self.street}, {self.city} {self.pin}"
+
+
+class InvoiceDetails(Request):
+    legal_name: _LegalName | None = None
+    address: Address | None = None
 
 
 class SellerRequest(Request):
@@ -31,7 +60,10 @@ class SellerRequest(Request):
     registration: Registration | None = None
     is_pan_operative: bool = True
     enrolment_number: _EnrolmentNumber | None = None
-    payout_terms: PayoutTermsRequest | UnsetType = UNSET  # left as they are, if absent
+    # These three are left as they are, if absent.
+    payout_terms: PayoutTermsRequest | UnsetType = UNSET
+    legal_name: _LegalName | UnsetType = UNSET
+    address: Address | UnsetType = UNSET
 
 
 class SellerPatch(Request):
@@ -47,6 +79,8 @@ class SellerPatch(Request):
     is_pan_operative: bool | UnsetType = UNSET
     enrolment_number: _EnrolmentNumber | UnsetType | None = UNSET
     payout_terms: PayoutTermsRequest | UnsetType = UNSET
+    legal_name: _LegalName | UnsetType = UNSET
+    address: Address | UnsetType = UNSET
 
 
 class Identity(Struct, frozen=True, kw_only=True):
@@ -71,6 +105,8 @@ class Seller(Struct, frozen=True, kw_only=True):
     gstin_suffix: str | None = None
     registration: Registration = "unregistered"
     enrolment_number: str | None = None
+    legal_name: str | None = None
+    address: Address | None = None
     payout_terms: OwnTerms = OwnTerms()
     verified_at: datetime | None = None  # when a bank first confirmed its name
     created_at: datetime
@@ -79,6 +115,12 @@ class Seller(Struct, frozen=True, kw_only=True):
     @property
     def has_tds_threshold(self) -> bool:
         return self.taxpayer in (Taxpayer.INDIVIDUAL, Taxpayer.HUF)
+
+    def with_invoice_details_of(self, old: "Seller") -> "Seller":
+        """Those that it lacks. A legal name does not outlast its PAN, nor an address its state."""
+        legal_name = old.legal_name if old.pan_key in (None, self.pan_key) else None
+        address = old.address if old.state == self.state else None
+        return replace(self, legal_name=self.legal_name or legal_name, address=self.address or address)
 
 
 class SellerView(Struct, frozen=True, kw_only=True):
@@ -92,6 +134,8 @@ class SellerView(Struct, frozen=True, kw_only=True):
     state: str | None
     registration: Registration
     enrolment_number: str | None
+    legal_name: str | None
+    address: Address | None
     payout_terms: PayoutTerms  # with the marketplace's defaults filled in
     verified_at: datetime | None
     created_at: datetime
@@ -103,7 +147,7 @@ def patched(seller: Seller, pan: str | None, patch: SellerPatch) -> SellerReques
     given = {name: value for name, value in asdict(patch).items() if value is not UNSET}
     kept: dict[str, Any] = {name: getattr(seller, name, None) for name in SellerRequest.__struct_fields__}
     kept |= {"pan": pan, "gstin": seller.gstin_suffix and f"{seller.state}{pan}{seller.gstin_suffix}"}
-    kept["payout_terms"] = UNSET
+    kept |= dict.fromkeys(("payout_terms", "legal_name", "address"), UNSET)
     if patch.gstin:
         kept |= {"state": None, "pan": None, "registration": seller.gstin_suffix and seller.registration}
     elif patch.gstin is None:
@@ -112,6 +156,13 @@ def patched(seller: Seller, pan: str | None, patch: SellerPatch) -> SellerReques
     if parse_identity(request).pan != pan and "taxpayer" not in given:
         return replace(request, taxpayer=None)
     return request
+
+
+def require_in_state(address: Address, state: str | None) -> None:
+    if state is None:
+        raise Invalid("state", "is required with an address, unless there is a gstin")
+    if not is_pin_in_state(address.pin, state):
+        raise Invalid("address.pin", f"is not in {STATES[state].name}, which is the seller's state")
 
 
 def parse_identity(request: SellerRequest) -> Identity:
@@ -127,6 +178,9 @@ def parse_identity(request: SellerRequest) -> Identity:
     registration = request.registration or ("regular" if suffix else "unregistered")
     if (registration == "unregistered") != (suffix is None):
         raise Invalid("registration", "is `unregistered` if, and only if, there is no gstin")
+    require_current_state("gstin" if suffix else "state", state)
+    if request.address:
+        require_in_state(request.address, state)
     return Identity(
         pan=pan,
         state=state,

@@ -9,8 +9,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ekbaar.core.money import share
-from ekbaar.tax.deductions import Deduction
+from ekbaar.tax.deductions import Deduction, Service
 from ekbaar.tax.rates import RateName, Rates, StoredRate
+from ekbaar.tax.supplies import operator_rate_bps
 
 _WHOLE_BPS = 10_000
 _NOT_REGISTERED = "34/2023-CT: not registered"
@@ -24,6 +25,11 @@ class TaxProfile(Struct, frozen=True, kw_only=True, omit_defaults=True):
     has_threshold: bool = False  # an individual or a HUF
     state: str | None = None
     gstin_suffix: str | None = None  # None if it is not registered
+    is_composition: bool = False
+
+    @property
+    def charges_gst(self) -> bool:
+        return self.gstin_suffix is not None and not self.is_composition
 
 
 class DeductionCalculator(Struct, frozen=True):
@@ -79,6 +85,19 @@ class DeductionCalculator(Struct, frozen=True):
             cgst_paise=cgst,
             sgst_paise=sgst,
             igst_paise=igst,
+        )
+
+    def on_operator_taxed(self, deduction: Deduction, taxable_paise: int, gst_paise: int) -> Deduction:
+        """The GST inside the seller's price, which is ours to pay. So our state decides its heads."""
+        half_paise = share(gst_paise, 1, 2) if self.place_of_supply == self.home_state else None
+        return replace(
+            deduction,
+            service=Service.OPERATOR_TAXED,
+            operator_gst_bps=operator_rate_bps(gst_paise, taxable_paise),
+            gst_base_paise=taxable_paise,
+            cgst_paise=half_paise,
+            sgst_paise=half_paise,
+            igst_paise=gst_paise if half_paise is None else None,
         )
 
     def with_tds(

@@ -44,6 +44,18 @@ _ACCOUNTS = {
 }
 
 
+class Service(StrEnum):
+    """What the marketplace owes GST on."""
+
+    COMMISSION = "commission"
+    ADVERTISING = "advertising"
+    LOGISTICS = "logistics"
+    SUBSCRIPTION = "subscription"
+    DELIVERY = "delivery"  # this and the next are charged to buyers
+    CONVENIENCE = "convenience"
+    OPERATOR_TAXED = "operator_taxed"  # a seller's, under section 9(5) of the CGST Act
+
+
 class Deduction(Struct, frozen=True, kw_only=True):
     """What one sale, refund, fee or true-up deducted from one seller.
 
@@ -52,7 +64,7 @@ class Deduction(Struct, frozen=True, kw_only=True):
 
     kind: Literal["sale", "refund", "true_up", "opening", "fee"]
     cause_id: str
-    number: int = 0  # from 1, within its checkout, its true-up or its seller's opening
+    number: int = 0  # from 1, within its checkout or its seller's opening. For a true-up, its journal's
     checkout_id: str | None = None
     seller_order_id: str | None = None
     day: date  # in IST
@@ -63,10 +75,14 @@ class Deduction(Struct, frozen=True, kw_only=True):
     seller_state: str | None = None
     gstin_suffix: str | None = None
     place_of_supply: str | None = None
+    is_b2b: bool = False  # the buyer is registered for GST
 
     commission_base_paise: int | None = None
     commission_paise: int | None = None
 
+    service: Service | None = None  # None for commission
+    charged_on: date | None = None  # if GST is given back: when it was charged
+    operator_gst_bps: int | None = None  # in place of `gst_rate_id`, since that rate comes with the price
     gst_base_paise: int | None = None
     gst_rate_id: int | None = None  # of the whole rate: CGST and SGST are each half of it
     cgst_paise: int | None = None

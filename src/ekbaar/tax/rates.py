@@ -69,6 +69,9 @@ class Rates:
         """As the API shows them, with no ids."""
         return [msgspec.convert(msgspec.structs.asdict(rate), Rate) for rate in self._oldest_first]
 
+    def has(self, day: date, name: RateName) -> bool:
+        return any(rate.name is name and rate.effective_from <= day for rate in self._oldest_first)
+
     def on(self, day: date, name: RateName) -> StoredRate:
         for rate in reversed(self._oldest_first):
             if rate.name is name and rate.effective_from <= day:

@@ -1,4 +1,4 @@
-"""Each seller's tax totals by month, from which a true-up works.
+"""Each seller's TDS totals by month, from which a true-up works.
 
 No capture writes them. The trigger `in_totals` on `deductions` lists each statement's ids in `uncounted_deductions`,
 and a true-up adds those deductions in before it reads the totals. It notes a checksum of what it added in
@@ -10,18 +10,18 @@ from ekbaar.infra.db.pool import Connection
 # A few seconds' work. Fewer would rewrite each seller's row more often.
 _DEDUCTIONS_AT_ONCE = 1_000_000
 
-_KEY = "month, seller_id, pan_key, seller_state, gstin_suffix"
+_KEY = "month, seller_id, pan_key"
 _AMOUNTS = {
     "gross_paise": "sum(tds_base_paise) FILTER (WHERE kind IN ('sale', 'opening'))",
     "due_paise": "sum(tds_due_paise) FILTER (WHERE NOT is_waivable)",
     "waivable_paise": "sum(tds_due_paise) FILTER (WHERE is_waivable)",
-    **{name: f"sum({name})" for name in ("tds_paise", "tcs_cgst_paise", "tcs_sgst_paise", "tcs_igst_paise")},
+    "tds_paise": "sum(tds_paise)",
 }
 
 # Of rows with the columns of `tax_totals`. Checksums add up as the amounts do. Each amount is weighted by its column
 # and by a hash of its seller, so moving it to another changes the sum.
 CHECKSUM = f"""coalesce(sum(
-    ('x' || left(md5(concat_ws(' ', seller_id, pan_key, seller_state, gstin_suffix)), 7) || 'f')::bit(32)::int
+    ('x' || left(md5(concat_ws(' ', seller_id, pan_key)), 7) || 'f')::bit(32)::int
     * ({" + ".join(f"{name} * {1009**place}::numeric" for place, name in enumerate(_AMOUNTS))})
 ), 0)"""
 
@@ -30,10 +30,9 @@ def sum_deductions(ids: str) -> str:
     """SQL for rows with the columns of `tax_totals`, given SQL for a multirange of the deductions' ids."""
     return f"""
         SELECT date_trunc('month', day::timestamp)::date AS month, seller_id, coalesce(pan_key, '') AS pan_key,
-               coalesce(seller_state, '') AS seller_state, coalesce(gstin_suffix, '') AS gstin_suffix,
                {", ".join(f"coalesce({total}, 0) AS {name}" for name, total in _AMOUNTS.items())}
         FROM deductions WHERE id >= lower({ids}) AND id < upper({ids}) AND id <@ {ids} AND seller_id IS NOT NULL
-        GROUP BY 1, 2, 3, 4, 5
+        GROUP BY 1, 2, 3
     """
 
 

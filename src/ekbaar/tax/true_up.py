@@ -1,65 +1,91 @@
-"""Brings what each sale accrued into line with rules that look at a whole month or year.
+"""Brings what each sale accrued into line with the rules that look at a whole month or year.
 
-TDS: past the threshold, the year's waived tax falls due. What a finished month has deducted is deposited and
-cannot be given back, so a return that would take the year below it is set off against later sales instead,
-and that set-off lapses with the year.
-
-TCS: a month whose returns exceed its sales counts as nothing, and does not carry forward.
+`tds`, `tcs` and `gst` each work out their differences. This books them, as one journal for each seller and tax.
 """
 
+from collections.abc import AsyncIterator, Callable
 from datetime import date, datetime, timedelta
+from functools import partial
+from itertools import groupby
 
 from msgspec.structs import replace
 
-from ekbaar.core.clock import day_of, next_month, start_of_day, start_of_financial_year
+from ekbaar.core.clock import day_of, next_month, start_of_day
 from ekbaar.core.runtime import Runtime
 from ekbaar.infra.db.pool import Connection, Database, advisory_lock
-from ekbaar.infra.jobs.definitions import PeriodicTask
+from ekbaar.infra.jobs.definitions import PeriodicTask, Progress, no_progress
 from ekbaar.ledger import accounts
-from ekbaar.ledger.journals import Journal, credit, debit, post
-from ekbaar.tax.deductions import DEDUCTIONS, Deduction, Head
-from ekbaar.tax.rates import RateName, read_rates
+from ekbaar.ledger.journals import Journal, credit, debit, net_lines, post
+from ekbaar.tax import gst, tcs, tds
+from ekbaar.tax.deductions import DEDUCTIONS, Deduction
+from ekbaar.tax.dues import store_dues
 from ekbaar.tax.totals import update_totals
 
-_ROWS_AT_ONCE = 5000
 # Long enough for the last captures of a month to have committed.
 _MONTH_END_WAIT = timedelta(minutes=1)
 
-# $1: the month. $2: whether it has ended. $3: the year's first month. $4: the threshold.
-_DIFFERENCES = """
-    WITH year AS (
-        SELECT seller_id, pan_key, sum(tds_paise) AS taken,
-               sum(due_paise) + CASE
-                   WHEN sum(sum(gross_paise)) OVER (PARTITION BY pan_key) > $4 THEN sum(waivable_paise) ELSE 0
-               END AS due,
-               coalesce(sum(tds_paise) FILTER (WHERE month < $1), 0) AS deposited
-        FROM tax_totals WHERE month BETWEEN $3 AND $1 GROUP BY seller_id, pan_key
-    ), tds AS (
-        SELECT *, greatest(due, CASE WHEN $2 THEN deposited ELSE least(deposited, taken) END) AS wanted FROM year
-    ), tcs AS (
-        SELECT *, sum(tcs_cgst_paise + tcs_sgst_paise + tcs_igst_paise)
-            OVER (PARTITION BY pan_key, seller_state, gstin_suffix) AS month_paise
-        FROM tax_totals WHERE $2 AND month = $1
-    )
-    SELECT seller_id, pan_key, '' AS seller_state, '' AS gstin_suffix, 'tds' AS head, (wanted - taken)::bigint,
-           CASE WHEN wanted > due THEN 'return kept for set-off' WHEN wanted > taken THEN 'year to date'
-                ELSE 'set-off of returns' END
-    FROM tds WHERE wanted <> taken
-    UNION ALL
-    SELECT seller_id, pan_key, seller_state, gstin_suffix, head, -taken_paise, 'negative month ignored'
-    FROM tcs, LATERAL (
-        VALUES ('tcs_cgst', tcs_cgst_paise), ('tcs_sgst', tcs_sgst_paise), ('tcs_igst', tcs_igst_paise)
-    ) AS heads (head, taken_paise)
-    WHERE month_paise < 0 AND taken_paise <> 0
-"""
+# Given a blank true-up, it yields batches of them filled in.
+_Differences = Callable[[Connection, Deduction], AsyncIterator[list[Deduction]]]
+
+_FIRST_UNLOCKED = (
+    "SELECT greatest(min(month), (SELECT ist_day(max(ends_at)) FROM month_locks)) FROM tax_totals"
+)
+_UNLOCKED_AND_CLOSED = (
+    f"SELECT month, dues IS NULL FROM tax_months WHERE month >= ({_FIRST_UNLOCKED}) ORDER BY month"
+)
 
 
 async def true_up(connection: Connection, runtime: Runtime) -> int:
-    """Close each month that has ended, then adjust the current one. Returns the number of adjustments."""
+    """Close each month that has ended, then adjust the current one's TDS. Returns the number of adjustments."""
+    count = await close_months(connection, runtime)
+    return count + await _book(connection, runtime, runtime.now(), partial(tds.differences, has_ended=False))
+
+
+async def close_months(
+    connection: Connection,
+    runtime: Runtime,
+    *,
+    since: date = date.max,
+    through: date = date.max,
+    progress: Progress = no_progress,
+) -> int:
+    """Close each month that has ended. Those from `since` on are closed again, unless they are locked.
+
+    Closing a month again books only what has changed.
+    """
     await advisory_lock(connection, "tax")
-    now = runtime.now()
-    count = await _close_months(connection, runtime, now)
-    return count + await _adjust(connection, runtime, day_of(now).replace(day=1), now, has_ended=False)
+    await update_totals(connection)
+    if (first := await connection.fetchval(_FIRST_UNLOCKED)) is None:
+        return 0
+    last_closed = await connection.fetchval("SELECT max(month) FROM tax_months")
+    month, count = max(first, min(next_month(last_closed), since)) if last_closed else first, 0
+    while month < open_month(runtime.now()) and month <= through:
+        last_instant = start_of_day(next_month(month)) - timedelta(seconds=1)
+        steps: dict[str, _Differences] = {
+            "TDS": partial(tds.differences, has_ended=True),
+            "TCS": tcs.differences,
+            "GST": gst.differences,
+        }
+        for tax, differences in steps.items():
+            stage = f"Truing up {tax} for {month:%B %Y}"
+            count += await _book(connection, runtime, last_instant, differences, partial(progress, stage))
+        await store_dues(connection, month, runtime.now())
+        month = next_month(month)
+    return count
+
+
+async def bring_months_up_to_date(
+    database: Database, runtime: Runtime, progress: Progress = no_progress
+) -> None:
+    """Close again from the first unlocked month that the first release closed, or whose dates of supply have moved."""
+    async with database.transaction() as connection:
+        await advisory_lock(connection, "tax")
+        since = date.max
+        for month, is_outdated in await connection.fetch(_UNLOCKED_AND_CLOSED):
+            if is_outdated or await tcs.have_supplies_moved(connection, month):
+                since = month
+                break
+        await close_months(connection, runtime, since=since, progress=progress)
 
 
 def month_end_task(database: Database, runtime: Runtime) -> PeriodicTask:
@@ -67,91 +93,63 @@ def month_end_task(database: Database, runtime: Runtime) -> PeriodicTask:
 
     async def close() -> int:
         nonlocal closed_before
-        month = _open_month(runtime.now())
+        month = open_month(runtime.now())
         if month == closed_before:
             return 0
         async with database.transaction() as connection:
-            await advisory_lock(connection, "tax")
-            count = await _close_months(connection, runtime, runtime.now())
+            count = await close_months(connection, runtime)
         closed_before = month
         return count
 
     return PeriodicTask("month-end tax", close, interval_seconds=10)
 
 
-def _open_month(now: datetime) -> date:
+def open_month(now: datetime) -> date:
     return day_of(now - _MONTH_END_WAIT).replace(day=1)
 
 
-async def _close_months(connection: Connection, runtime: Runtime, now: datetime) -> int:
-    await update_totals(connection)
-    months = await connection.fetch(
-        """
-        SELECT DISTINCT month FROM tax_totals
-        WHERE month < $1 AND month > coalesce((SELECT max(month) FROM tax_months), '-infinity') ORDER BY month
-        """,
-        _open_month(now),
-    )
-    count = 0
-    for (month,) in months:
-        last_instant = start_of_day(next_month(month)) - timedelta(seconds=1)
-        count += await _adjust(connection, runtime, month, last_instant, has_ended=True)
-        await connection.execute("INSERT INTO tax_months VALUES ($1, $2)", month, now)
-    return count
-
-
-async def _adjust(
-    connection: Connection, runtime: Runtime, month: date, at: datetime, *, has_ended: bool
+async def _book(
+    connection: Connection,
+    runtime: Runtime,
+    at: datetime,
+    differences: _Differences,
+    progress: Callable[[int, None], None] = lambda done, total: None,
 ) -> int:
-    await update_totals(connection)
-    threshold = (await read_rates(connection)).on(day_of(at), RateName.TDS_THRESHOLD)
-    rows = await connection.cursor(
-        _DIFFERENCES, month, has_ended, start_of_financial_year(month), threshold.value
-    )
-    cause_id, count = runtime.new_id("tru"), 0
-    while batch := await rows.fetch(_ROWS_AT_ONCE):
-        deductions = [
-            _with_adjustment(
-                Deduction(
-                    kind="true_up",
-                    cause_id=cause_id,
-                    number=count + number,
-                    day=day_of(at),
-                    seller_id=seller_id,
-                    pan_key=pan_key or None,
-                    seller_state=state or None,
-                    gstin_suffix=suffix or None,
-                    rule=rule,
-                ),
-                Head(head),
-                paise,
-            )
-            for number, (seller_id, pan_key, state, suffix, head, paise, rule) in enumerate(batch, start=1)
+    blank = Deduction(kind="true_up", cause_id=runtime.new_id("tru"), day=day_of(at), seller_id=None)
+    count = 0
+    progress(count, None)
+    async for batch in differences(connection, blank):
+        by_journal = [
+            [replace(each, number=number) for each in own]
+            for number, (_, own) in enumerate(groupby(batch, lambda each: each.seller_id), start=count + 1)
         ]
-        await DEDUCTIONS.insert(connection, deductions)
-        await post(connection, [_journal(each, at, runtime.now()) for each in deductions])
-        count += len(batch)
+        await DEDUCTIONS.insert(connection, [each for own in by_journal for each in own])
+        journals = [_journal(own, at, runtime.now()) for own in by_journal]
+        await post(connection, [each for each in journals if each])
+        count += len(by_journal)
+        progress(count, None)
     return count
 
 
-def _with_adjustment(deduction: Deduction, head: Head, paise: int) -> Deduction:
-    """It changes what has been taken, and neither the sales nor what is due."""
-    if head is Head.TDS:
-        return replace(deduction, tds_base_paise=0, tds_paise=paise, tds_due_paise=0)
-    return replace(deduction, tcs_base_paise=0, **{f"{head}_paise": paise})
-
-
-def _journal(deduction: Deduction, at: datetime, now: datetime) -> Journal:
-    """If the seller's balance cannot cover it, the balance goes negative until later sales do."""
-    ((head, paise),) = deduction.by_head()
+def _journal(deductions: list[Deduction], at: datetime, now: datetime) -> Journal | None:
+    """None if they cancel out. If the seller's balance cannot cover it, that goes negative until later sales do."""
+    first = deductions[0]
+    lines = net_lines(
+        line
+        for each in deductions
+        for head, paise in each.by_head()
+        for line in (
+            debit(accounts.seller_payable(first.seller_id or ""), paise),
+            credit(head.account, paise),
+        )
+    )
+    if not lines:
+        return None
     return Journal(
-        key=f"tax_true_up:{deduction.cause_id}:{deduction.number}",
+        key=f"tax_true_up:{first.cause_id}:{first.number}",
         kind="tax_true_up",
-        cause_id=deduction.cause_id,
+        cause_id=first.cause_id,
         occurred_at=at,
         recorded_at=now,
-        lines=(
-            debit(accounts.seller_payable(deduction.seller_id or ""), paise),
-            credit(head.account, paise),
-        ),
+        lines=lines,
     )

@@ -51,6 +51,8 @@ async def test_every_route_needs_a_key_with_its_scope(market):
                 f"Basic {only[Scope.ADMIN]}",
             ):
                 assert await status(method, route.path, bad) == 401, (method, route.path, bad)
+            if route.path.endswith("/document"):  # It also takes its seller's key, and has tests of its own.
+                needed, role = Scope.ADMIN, Role.FINANCE
             for scope, secret in only.items():
                 is_refused = await status(method, route.path, f"Bearer {secret}") in (401, 403)
                 assert is_refused == (not needed or scope not in (needed, Scope.ADMIN)), (route.path, scope)

@@ -155,5 +155,5 @@ async def test_every_approval_form_renders_and_a_field_with_choices_is_a_list(ma
         page = await tab.get(f"/ask/{kind}")
         assert page.status == 200, kind
         for field in form.fields:
-            is_list = bool(field.choices) or field.widget in ("our_bank", "yes_or_no")
+            is_list = bool(field.choices) or field.widget in ("our_bank", "yes_or_no", "state")
             assert (f'<select id="field-{field.name}"' in page.html) == is_list, (kind, field.name)

@@ -69,7 +69,7 @@ async def test_what_was_due_on_the_day_clears_the_opening_receivable(open_market
         await books.run()
     day = books.today
     await move_in(market, day, bank="980", receivable="4960")
-    await market.paid(order("tea", 2000_00))
+    await market.paid(order("tea", 2000_00, supply="service"))
 
     for _ in range(4):
         await books.morning()  # The statement begins before the day.
@@ -105,7 +105,7 @@ async def test_what_was_due_on_the_day_clears_the_opening_receivable(open_market
 
     # An old sale that is refunded after the day was in no opening balance, so a person must say who bears it.
     await market.control("refunds", reference="OLD1000", amount_paise=100_00)
-    await market.paid(order("tea", 500_00))
+    await market.paid(order("tea", 500_00, supply="service"))
     await books.pass_working_days(3)
     await books.morning()
     assert await books.found() == [("settlement_line_unknown", 100_00)]

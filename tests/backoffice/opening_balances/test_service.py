@@ -64,7 +64,7 @@ async def test_opening_balances_are_booked_once_atomically_and_with_a_checker(op
     assert again.body["code"] == "already_moved_in"
 
     # The year to date counts towards the threshold, and what the old books deducted is left as it is.
-    await market.paid(order("tea", 2000_00))
+    await market.paid(order("tea", 2000_00, supply="service"))
     async with services.bulk.transaction() as connection:
         await true_up(connection, services.runtime)
     assert (await market.balances())["tds_payable"] == 120_50 + 501_00

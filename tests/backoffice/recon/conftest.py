@@ -5,7 +5,7 @@ import pytest
 
 from ekbaar.backoffice.recon.checks.findings import ReconCaseType
 from ekbaar.core.clock import IST, day_of
-from ekbaar.core.working_days import is_working_day, working_days_after
+from ekbaar.core.working_days import DEFAULT_CALENDAR
 
 BY_METHOD = {"upi_intent": [{"provider": "razorpay"}], "upi_qr": [{"provider": "cashfree"}]}
 
@@ -22,7 +22,7 @@ class Finance:
 
     async def begin(self):
         day = date(self.today.year + 1, 6, 1)
-        while day.weekday() or not is_working_day(day):
+        while day.weekday() or not DEFAULT_CALENDAR.is_working_day(day):
             day += timedelta(days=1)
         await self.noon_of(day)
 
@@ -30,7 +30,7 @@ class Finance:
         await self.market.skip_to(datetime.combine(day, time(12), IST))
 
     async def pass_working_days(self, count):
-        await self.noon_of(working_days_after(self.today, count))
+        await self.noon_of(DEFAULT_CALENDAR.working_days_after(self.today, count))
 
     async def download(self, owner, **query):
         url = f"{self.market.addresses.sandbox_url}/control/files/{owner}?{urlencode(query)}"

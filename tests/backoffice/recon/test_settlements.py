@@ -1,5 +1,9 @@
+from datetime import date, datetime
+
 import pytest
 
+from ekbaar.core.clock import IST
+from ekbaar.core.working_days import DEFAULT_CALENDAR
 from tests.market import DAY, HOUR, MINUTE, order
 
 EACH = pytest.mark.parametrize("provider", ["razorpay", "cashfree"])
@@ -140,6 +144,19 @@ async def test_a_missing_report_is_one_case_however_many_payments_it_holds(open_
     assert await finance.found() == [("not_settled", 300_00)]
     await finance.fetch("razorpay")
     assert (await finance.run()).open_cases == 0
+
+
+async def test_a_holiday_that_the_user_adds_gives_the_aggregator_a_day_more(open_finance):
+    june = [date(datetime.now(IST).year + 1, 6, day) for day in range(1, 31)]
+    monday = next(day for day in june if not day.weekday() and DEFAULT_CALENDAR.is_working_day(day))
+    holidays = {"add": [DEFAULT_CALENDAR.working_days_after(monday, 1)]}
+    finance, market = await open_finance(only="razorpay", each_provider=BY_FILE, bank_holidays=holidays)
+    await market.paid()
+    open_cases = []
+    for days in (3, 1):
+        await finance.pass_working_days(days)
+        open_cases.append((await finance.run()).open_cases)
+    assert open_cases == [0, 1]
 
 
 async def test_a_reversed_batch_is_owed_again_and_its_lines_can_settle_in_another(open_finance):

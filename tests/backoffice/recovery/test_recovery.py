@@ -301,6 +301,7 @@ async def test_a_late_payment_that_may_have_been_accepted_is_not_refunded_for_th
         ["database_restored", "late_payment_in_doubt"],
     )
     assert (await market.post(f"/payments/{payment['id']}/accept"))["status"] == "SUCCEEDED"
+    assert await market.case_kinds() == ["database_restored"]
 
 
 @BOTH

@@ -1,5 +1,7 @@
 """One marketplace that has traded through June and into July, shared by the tests that only read it."""
 
+import os
+import subprocess
 from contextlib import asynccontextmanager
 from datetime import date
 from io import BytesIO
@@ -16,6 +18,7 @@ from ekbaar.devkit.stack.running import running_stack
 from ekbaar.infra.db.pool import open_database
 from tests.backoffice.recon.conftest import BY_METHOD, Finance
 from tests.market import SELLERS, Market, bearer, order
+from tests.processes.installation import EKBAAR
 
 
 def sheets_of(workbook):
@@ -23,6 +26,13 @@ def sheets_of(workbook):
     return {
         name: book.get_sheet_by_name(name, load_merged_cells=False).to_python() for name in book.sheet_names
     }
+
+
+def command(books, *arguments):
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("EKBAAR_")}
+    environment["EKBAAR_DATA_DIR"] = str(books.folder.path)
+    environment["EKBAAR_DATABASE_URL"] = books.market.addresses.database_url
+    return subprocess.run([*EKBAAR, *arguments], env=environment, capture_output=True, text=True)
 
 
 class Books(Finance):

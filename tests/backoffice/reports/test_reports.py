@@ -2,7 +2,6 @@
 
 import csv
 import io
-import os
 import subprocess
 from collections import Counter
 from decimal import Decimal
@@ -13,9 +12,8 @@ import pytest
 from ekbaar.backoffice.reports.catalogue import CATALOGUE
 from ekbaar.infra.access.keys import Scope
 from ekbaar.ledger.accounts import nature_of
-from tests.backoffice.reports.conftest import sheets_of
+from tests.backoffice.reports.conftest import command, sheets_of
 from tests.market import bearer
-from tests.processes.installation import EKBAAR
 
 pytestmark = [pytest.mark.asyncio(loop_scope="module"), pytest.mark.xdist_group("reports")]
 
@@ -36,13 +34,6 @@ async def report_arguments(books):
         "seller-balances": all_of_june(books),
     }
     return {report.name: special.get(report.name, {}) for report in CATALOGUE}
-
-
-def command(books, *arguments):
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("EKBAAR_")}
-    environment["EKBAAR_DATA_DIR"] = str(books.folder.path)
-    environment["EKBAAR_DATABASE_URL"] = books.market.addresses.database_url
-    return subprocess.run([*EKBAAR, *arguments], env=environment, capture_output=True, text=True)
 
 
 def hledger(journal, *arguments):
@@ -204,7 +195,10 @@ async def test_money_is_found_by_order_utr_or_seller(books):
         ("UPDATE receivables SET amount_paise = amount_paise + $1", "cover morning"),
         ("UPDATE batches SET received_paise = received_paise + $1", "morning"),
         ("UPDATE statements SET opening_paise = opening_paise + $1", "bank-reconciliation"),
-        ("UPDATE deductions SET tds_paise = tds_paise + $1", "tds seller-statement seller-balances where-is"),
+        (
+            "UPDATE deductions SET tds_paise = tds_paise + $1",
+            "tds tds-deductees seller-statement seller-balances where-is",
+        ),
         (
             "UPDATE deductions SET tcs_cgst_paise = tcs_cgst_paise + $1",
             "gstr8 seller-statement seller-balances",
@@ -215,7 +209,7 @@ async def test_money_is_found_by_order_utr_or_seller(books):
         ),
         (
             "UPDATE entries SET amount_paise = amount_paise + $1 WHERE account = 'commission'",
-            "commission-invoices summary-journal",
+            "commission-invoices gstr1 summary-journal",
         ),
     ],
 )
@@ -264,10 +258,14 @@ async def test_whole_pans_are_only_in_the_tax_reports_and_only_for_finance(books
     for name, query in (await report_arguments(books)).items():
         if b"ZZZCZ9999Z" in (await books.file(f"/reports/{name}?{urlencode(query)}", finance))[1]:
             with_pans.add(name)
-    assert with_pans == {"tds", "gstr8", "commission-invoices"}
+    assert with_pans == {"tds", "tds-deductees", "gstr8", "gstr1", "commission-invoices"}
     for key in support, reader:
         listed = {each["name"] for each in (await market.call_ok("GET", "/reports", **bearer(key)))["items"]}
-        assert (await report_arguments(books)).keys() - listed == with_pans | {"bank-reconciliation"}
+        assert (await report_arguments(books)).keys() - listed == with_pans | {
+            "bank-reconciliation",
+            "tax-due",
+            "missing-details",
+        }
         for path in (f"/reports/{name}?format={form}" for name in with_pans for form in ("json", "csv")):
             assert (await market.call("GET", path, **bearer(key))).status == 403
 

@@ -29,5 +29,6 @@ def test_other_seeds_keep_every_invariant(seed, buyers):
     report = simulate(seed, buyers)
     assert report.failures == []
     assert report.payments > buyers
-    assert sum(map(bool, report.faults.values())) >= len(report.faults) - 3
+    rare_faults = 3 if buyers > 100 else 5  # that so few buyers may not meet
+    assert sum(map(bool, report.faults.values())) >= len(report.faults) - rare_faults
     assert [kind for kind in (*Incident, "a payout is cancelled") if not report.actions.get(kind)] == []

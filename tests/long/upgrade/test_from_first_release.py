@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import subprocess
 import sys
 from collections import Counter
@@ -23,6 +24,7 @@ from ekbaar.devkit.stack import running
 from ekbaar.infra.db.pool import open_database
 from ekbaar.infra.jobs.worker import Worker
 from ekbaar.providers.connectors.razorpay.gateway import Razorpay
+from tests.backoffice.month_end.office import Office
 from tests.backoffice.recon.conftest import Finance
 from tests.market import DAY, HOUR, Market, cart, order
 
@@ -95,16 +97,21 @@ async def released_demo(installation, session):
     )
     assert archive.stdout, f"This clone lacks the first release. Run `git fetch origin {RELEASE}`."
     await asyncio.to_thread(subprocess.run, ["tar", "-x"], input=archive.stdout, cwd=source, check=True)
+    release = {"command": [sys.executable, HERE / "first_release.py"], "PYTHONPATH": str(source / "src")}
     process, _ = await asyncio.to_thread(
-        installation.start,
-        *("demo", "--orders-a-day", "1"),
-        until="Ready.",
-        command=[sys.executable, HERE / "first_release.py"],
-        PYTHONPATH=str(source / "src"),
+        installation.start, *("demo", "--orders-a-day", "1"), until="Ready.", **release
     )
+
+    class ReleasedMarket(Market):
+        async def operator(self, name, role):
+            added = await asyncio.to_thread(
+                installation.run, "operators", "add", name, "--role", role, **release
+            )
+            return re.search(r"ek_\S+", added.stdout)[0]
+
     addresses = installation.data.read_addresses()
     async with open_database(addresses.database_url, bulk=True) as database:
-        yield Market(session, addresses, database)
+        yield ReleasedMarket(session, addresses, database)
     process.terminate()
     assert await asyncio.to_thread(process.wait, 30) == 0
 
@@ -134,7 +141,12 @@ async def leave_work_in_flight(market, listening, failing):
         checkout = await post("/checkouts", cart(**more))
         return await post(f"/checkouts/{checkout['id']}/payments", {"method": method, "amount_paise": 100_00})
 
-    await market.add_sellers()
+    await market.add_sellers(without=("legal_name", "address"))
+    fees = [{"kind": "delivery", "amount_paise": 49_00}]
+    returned = await market.paid(order("wool", 199_00, taxable_paise=189_52), fees=fees)
+    await market.refund(returned, 99_00, seller_order_id=(await market.lines_of(returned))[0]["id"])
+    await market.approved("tax_deposit", account="tds_payable", amount_paise=1_00, utr="CHALLAN1")
+    await market.control("bank/lines", direction="debit", narration="TDS", amount_paise=1_00, utr="CHALLAN1")
     for seller_id in ("silks", "wool"):
         await market.add_bank_account(seller_id)
     await market.control("payouts/mode", provider="razorpay", outcome="pending")
@@ -324,6 +336,27 @@ async def check_old_records_serve_new_features(market):
     assert await market.balances() == books
 
 
+async def check_old_months_can_be_filed(market):
+    office = Office(market)
+    office.year, this_month = office.today.year, office.today.month
+    await market.add_sellers()
+    await office.go_to(this_month + 1)
+    await office.lock(this_month)
+    supplied = set()
+    for month in range(this_month - 2, this_month + 1):
+        for state in ("29", "38"):
+            await office.gstr8(month, state)
+        await office.export("gstr1", month=office.month(month))
+        supplied |= {
+            row[:2] for row in map(tuple, await office.rows("commission-invoices", month=office.month(month)))
+        }
+    assert supplied >= {("Invoice", "Buyers' fees: delivery"), ("Credit note", "Commission")}
+    invoice, note = await office.invoices(seller_id="wool")
+    assert [each["number"] for each in note["credits"]] == [invoice["number"]]
+    (deposit,) = await market.every("/tax/deposits")
+    assert (deposit["utr"], deposit["amount_paise"]) == ("CHALLAN1", 1_00)
+
+
 async def faults(market, head):
     return [fault for verdict in await audit(market.database, [head]) for fault in verdict.faults]
 
@@ -342,6 +375,7 @@ async def check_upgrade(installation, session, left, listening, failing):
         for receiver in (listening, failing):
             await check_each_event_arrives_once(market, left, receiver)
         await check_old_records_serve_new_features(market)
+        await check_old_months_can_be_filed(market)
         assert await faults(market, left.head) == []
 
 

@@ -89,6 +89,12 @@ class ApiRequest(Request[None, ApiKey, Any]):
     async def operator(self) -> Operator:
         return await self.services.operators.get(self.auth.operator_id)
 
+    async def role(self) -> Role:
+        """Which reports and documents it may read."""
+        if self.auth.operator_id:
+            return (await self.operator()).role
+        return Role.ADMIN if Scope.ADMIN in self.auth.scopes else Role.SUPPORT
+
     @asynccontextmanager
     async def body_on_disk(self) -> AsyncIterator[Path]:
         """As a temporary file, so that a large upload is never held in memory."""

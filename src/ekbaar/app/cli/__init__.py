@@ -14,6 +14,7 @@ from ekbaar.app.cli import (
     doctor,
     erasures,
     keys,
+    month_end,
     opening_balances,
     partitions,
     payouts,
@@ -69,6 +70,7 @@ app.add_typer(tax.app)
 app.add_typer(recon.app)
 app.add_typer(recovery.app)
 app.add_typer(reports.app)
+app.add_typer(month_end.app)
 app.add_typer(opening_balances.app)
 app.add_typer(controls.app)
 app.add_typer(approvals.app)

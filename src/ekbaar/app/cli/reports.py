@@ -1,4 +1,4 @@
-"""Commands for reports, the journal's export and month locks."""
+"""Commands for reports, and for the files that other programs take."""
 
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,11 +11,10 @@ import typer
 from rich import box
 from rich.table import Table
 
-from ekbaar.app.cli.installation import ACTOR, find_installation
+from ekbaar.app.cli.installation import find_installation
 from ekbaar.app.cli.output import (
     AsJson,
     console,
-    format_minute,
     print_json,
     print_table,
     progress_bar,
@@ -24,19 +23,25 @@ from ekbaar.app.cli.output import (
 from ekbaar.app.cli.runner import asynchronous
 from ekbaar.backoffice.reports.catalogue import CATALOGUE
 from ekbaar.backoffice.reports.model import Column, Kind, Preview, ReportSummary, Row
-from ekbaar.backoffice.reports.month_end import LockRequest
 from ekbaar.backoffice.reports.writers import TIE_COLUMNS, Format, tie_rows
-from ekbaar.core.bodies import build_request, require_storable
+from ekbaar.core.bodies import require_storable
 from ekbaar.core.errors import Invalid
 from ekbaar.core.money import format_paise
 from ekbaar.infra.access.operators import Role
-from ekbaar.ledger.months import list_locks
 
 app = typer.Typer()
-export = typer.Typer(help="Write the ledger for another program.", no_args_is_help=True)
-months = typer.Typer(help="Lock a month, and list the locks.", no_args_is_help=True)
+export = typer.Typer(
+    help="Write a file for a portal or another program. Exits with 1 if it does not tie to the ledger.",
+    no_args_is_help=True,
+)
 app.add_typer(export, name="export")
-app.add_typer(months, name="months")
+
+MonthOption = Annotated[str | None, typer.Option(help="Such as 2027-03. Last month, if absent.")]
+QuarterOption = Annotated[str | None, typer.Option(help="Such as 2026-27-Q4. Last month's, if absent.")]
+ExportOutput = Annotated[
+    Path | None,
+    typer.Option("--output", "-o", help="A new file, in place of standard output.", dir_okay=False),
+]
 
 _GUTTER = 3
 # A name or a narration comes from outside, so its control characters must not reach the terminal.
@@ -53,8 +58,8 @@ async def report(
     name: Annotated[str | None, typer.Argument(help="With none, the reports are listed.")] = None,
     find: Annotated[str | None, typer.Argument(help="For where-is: a UTR, an order or a seller.")] = None,
     day: Annotated[str | None, typer.Option(help="Such as 2027-03-31. Yesterday, if absent.")] = None,
-    month: Annotated[str | None, typer.Option(help="Such as 2027-03. Last month, if absent.")] = None,
-    quarter: Annotated[str | None, typer.Option(help="Such as 2026-27-Q4. Last month's, if absent.")] = None,
+    month: MonthOption = None,
+    quarter: QuarterOption = None,
     first: Annotated[str | None, typer.Option("--from", help="A day. The 1st, if absent.")] = None,
     last: Annotated[str | None, typer.Option("--to", help="A day, included. Today, if absent.")] = None,
     seller: Annotated[str | None, typer.Option(help="A seller's id.")] = None,
@@ -105,37 +110,61 @@ async def journal(form: Annotated[JournalFormat, typer.Option("--format")] = Jou
             sys.stdout.write(piece)
 
 
-@months.command()
+@export.command()
 @asynchronous
-async def lock(
-    month: Annotated[str, typer.Argument(help="Such as 2027-03.")],
-    despite: Annotated[str | None, typer.Option(help="Why, if something is still to come for it.")] = None,
+async def gstr8(
+    state: Annotated[str, typer.Option(help="The GST code of the registration's state.")],
+    month: MonthOption = None,
+    output: ExportOutput = None,
 ) -> None:
-    """Lock a month and all before it, for good. Late items then post to the first open month."""
-    request = build_request(LockRequest, month=month, despite=despite)
-    async with find_installation().services() as services:
-        locked = await services.month_end.lock(ACTOR, request)
-    typer.echo(f"The books are locked up to the end of {locked.id}.")
+    """One state's return of TCS, as the portal's JSON."""
+    await _export("gstr8", output, month=month, state=state)
 
 
-@months.command("list")
+@export.command()
 @asynchronous
-async def list_months() -> None:
-    """Newest first. `ekbaar trail` says who locked each."""
-    async with find_installation().database() as database, database.connection() as connection:
-        locks = await list_locks(connection)
-    print_table(
-        ("Month", "Locked at (IST)", "Still to come", "Despite"),
-        [
-            (
-                each.id,
-                format_minute(each.locked_at),
-                " ".join(each.loose_ends),
-                each.despite or "",
-            )
-            for each in locks
-        ],
-    )
+async def gstr1(month: MonthOption = None, output: ExportOutput = None) -> None:
+    """A locked month's invoices, credit notes and supplies to buyers, as the portal's JSON."""
+    await _export("gstr1", output, month=month)
+
+
+@export.command()
+@asynchronous
+async def e_invoices(month: MonthOption = None, output: ExportOutput = None) -> None:
+    """A locked month's invoices and credit notes to registered sellers, as the e-invoice portal's JSON."""
+    await _export("e-invoices", output, month=month)
+
+
+@export.command()
+@asynchronous
+async def tds(quarter: QuarterOption = None, output: ExportOutput = None) -> None:
+    """The deductee rows of a quarter's TDS return, as CSV."""
+    await _export("tds", output, quarter=quarter)
+
+
+@export.command()
+@asynchronous
+async def tally(month: MonthOption = None, output: ExportOutput = None) -> None:
+    """A month's summary journal, as Tally's XML."""
+    await _export("tally", output, month=month)
+
+
+async def _export(name: str, output: Path | None, **options: str | None) -> None:
+    given = {option: text for option, text in options.items() if text is not None}
+    require_storable("", given)
+    _require_new(output)
+    async with find_installation().services() as services:
+        with progress_bar("Reading the books"):
+            download = await services.exports.download(Role.ADMIN, name, given)
+    _save(download.chunks(), output)
+    _print_summary(download.summary)
+    if not download.summary.ties_out:
+        raise typer.Exit(1)
+
+
+def _require_new(output: Path | None) -> None:
+    if output and output.exists():
+        raise Invalid("--output", f"{output} exists already")
 
 
 def _format_of(output: Path | None, form: Format | None, *, as_json: bool) -> Format | None:
@@ -145,8 +174,7 @@ def _format_of(output: Path | None, form: Format | None, *, as_json: bool) -> Fo
         if form is Format.XLSX and sys.stdout.isatty():
             raise Invalid("--output", "is required, since a terminal cannot show a workbook")
         return form
-    if output.exists():
-        raise Invalid("--output", f"{output} exists already")
+    _require_new(output)
     named = next((each for each in Format if output.suffix.lower() == f".{each}"), form)
     if named is None or form not in (None, named):
         raise Invalid("--output", f"must end in .{form or 'csv or .xlsx'}")
@@ -165,13 +193,14 @@ def _save(chunks: Iterator[bytes], output: Path | None) -> None:
 
 
 def _print_summary(summary: ReportSummary) -> None:
-    verdict = "It ties to the ledger." if summary.ties_out else "IT DOES NOT TIE."
+    verdict = "It ties to the ledger." * bool(summary.ties) if summary.ties_out else "IT DOES NOT TIE."
     faults = [
         f"{tie.claim}: {format_paise(tie.report_paise)} against {format_paise(tie.ledger_paise)}."
         for tie in summary.ties
         if not tie.holds
     ]
-    for line in f"{_heading(summary)}. Rows: {summary.row_count:,}. {verdict}", *faults, *summary.remarks:
+    rows = f" Rows: {summary.row_count:,}." if summary.columns else ""
+    for line in f"{_heading(summary)}.{rows} {verdict}", *faults, *summary.remarks:
         typer.echo(line, err=True)
 
 

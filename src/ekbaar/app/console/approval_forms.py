@@ -7,7 +7,7 @@ from typing import Any, Literal, cast, get_args
 
 from ekbaar.app.console import line_fields
 from ekbaar.app.console.context import Fields
-from ekbaar.backoffice.approvals.requests import AnyAction, TaxDeposit
+from ekbaar.backoffice.approvals.requests import AnyAction, InputCredit, TaxDeposit
 from ekbaar.backoffice.recon.matching_bank.bank_rules import RuleAccount
 from ekbaar.core.bodies import build_request
 from ekbaar.core.errors import Invalid
@@ -26,6 +26,8 @@ Widget = Literal[
     "percent",
     "percent_or_rupees",
     "day",
+    "month",
+    "state",
     "weekdays",
     "yes_or_no",
     "our_bank",
@@ -60,6 +62,7 @@ _MOVEMENT = (
     Field("utr", "UTR or challan number", hint="Whatever the bank statement will show."),
     _DAY,
 )
+_TAX_MONTH = Field("month", "For the month", "month", "The one before its day, if left blank.", optional=True)
 _RECORDS = "This records what you have done at the bank. It moves nothing."
 
 APPROVAL_FORMS = {
@@ -279,6 +282,20 @@ APPROVAL_FORMS = {
             Field("account", "Tax", choices=get_args(TaxDeposit.__annotations__["account"])),
             *_MOVEMENT,
             Field("liability_paise", "Liability", "rupees", "If the challan was rounded.", optional=True),
+            _TAX_MONTH,
+            Field("state", "For TCS, the registration's state", "state", optional=True),
+            Field("bsr_code", "For TDS, the BSR code", optional=True),
+            Field("challan_number", "For TDS, the challan's serial number", optional=True),
+        ],
+    ),
+    "input_credit": Form(
+        "Record input credit",
+        "For GST that your GSTR-3B paid with input credit, and not from the bank.",
+        [
+            Field("account", "Tax that it paid", choices=get_args(InputCredit.__annotations__["account"])),
+            _AMOUNT,
+            _TAX_MONTH,
+            _DAY,
         ],
     ),
     "withdrawal": Form("Record a withdrawal", _RECORDS, _MOVEMENT),

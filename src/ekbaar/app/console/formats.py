@@ -22,7 +22,7 @@ _OUR_ID = re.compile(
 )
 _FIELD_FIRST = re.compile(r"([a-z_]+(?:\[\d+\])?(?:\.[a-z_]+)?): (.*)", re.S)
 
-_CAPITALS = re.compile("utr|arn|upi|qr|[csi]?gst|gstin|tds|tcs|pan|ifsc|api|imps|neft|rtgs|huf")
+_CAPITALS = re.compile("utr|arn|upi|qr|[csi]?gst|gstin|tds|tcs|pan|pin|bsr|ifsc|api|imps|neft|rtgs|huf")
 _NAMES = {
     "upi_intent": "UPI app",
     "q": "Search",

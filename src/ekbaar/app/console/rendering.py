@@ -12,6 +12,7 @@ from ekbaar.app.console import formats
 from ekbaar.app.console.context import ROOT, RequestContext
 from ekbaar.backoffice.queries.queues import WorkCounts, count_work
 from ekbaar.core.errors import ApiError, Conflict, NotFound, Unavailable
+from ekbaar.core.gst import STATES
 from ekbaar.infra.access.logins import InvalidInvitation, TooManySignIns, WrongLogin
 from ekbaar.infra.access.operators import NotAllowed
 from ekbaar.providers.freeze import Freeze, read_freeze
@@ -121,3 +122,4 @@ _TEMPLATES = jinja2.Environment(
 )
 _TEMPLATES.filters |= formats.FILTERS
 _TEMPLATES.globals["stylesheet"] = ROOT + STYLESHEET_PATH
+_TEMPLATES.globals["states"] = [(code, f"{state.name} ({code})") for code, state in STATES.items()]

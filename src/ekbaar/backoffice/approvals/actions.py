@@ -152,7 +152,13 @@ class Actions:
                 )
             case requests.ReleaseOrder():
                 return await self._release_order(connection, action.seller_order_id)
-            case requests.Adjustment() | requests.TopUp() | requests.TaxDeposit() | requests.Withdrawal():
+            case (
+                requests.Adjustment()
+                | requests.TopUp()
+                | requests.TaxDeposit()
+                | requests.InputCredit()
+                | requests.Withdrawal()
+            ):
                 now = self.runtime.now()
                 return _done(*await manual_journals.book(connection, self.settings, now, approval_id, action))
             case requests.MatchBankLine():
@@ -231,6 +237,7 @@ class Actions:
         old = await self.sellers.require(action.seller_id)
         draft = self.sellers.draft(action.seller_id, action.seller)
         await save_sellers(connection, [draft], is_approved=True)
+        new = draft.seller.with_invoice_details_of(old)
         shown = set(Seller.__struct_fields__) - {
             "pan_key",
             "payout_terms",
@@ -239,10 +246,10 @@ class Actions:
             "updated_at",
         }
         changes = [
-            f"{name} from {getattr(old, name)!s} to {getattr(draft.seller, name)!s}"
+            f"{name} from {getattr(old, name)!s} to {getattr(new, name)!s}"
             for name in sorted(shown)
-            if getattr(old, name) != getattr(draft.seller, name)
-            or (name == "masked_pan" and old.pan_key != draft.seller.pan_key)
+            if getattr(old, name) != getattr(new, name)
+            or (name == "masked_pan" and old.pan_key != new.pan_key)
         ]
         if (terms := old.payout_terms.changed_by(draft.terms)) != old.payout_terms:
             changes.append(f"its terms. {terms.with_defaults(self.settings).summary.removesuffix('.')}")

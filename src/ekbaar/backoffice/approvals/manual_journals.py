@@ -5,8 +5,18 @@ The trigger `approved` on `journals` refuses these kinds without an approval in 
 
 from datetime import date, datetime
 
+from msgspec import UNSET
+
 from ekbaar.backoffice.approvals.escrow_limit import require_own_money
-from ekbaar.backoffice.approvals.requests import Adjustment, TaxDeposit, TopUp, Withdrawal, kind_of
+from ekbaar.backoffice.approvals.requests import (
+    Adjustment,
+    InputCredit,
+    TaxDeposit,
+    TopUp,
+    Withdrawal,
+    kind_of,
+)
+from ekbaar.backoffice.own_accounts import sub_accounts
 from ekbaar.core.clock import day_of, start_of_day
 from ekbaar.core.errors import Conflict, Invalid
 from ekbaar.core.money import format_paise
@@ -17,11 +27,11 @@ from ekbaar.ledger import accounts
 from ekbaar.ledger.journals import Journal, Line, credit, debit, net_lines, post
 from ekbaar.ledger.posted_journals import find_journals
 from ekbaar.sellers.directory import lock_sellers
-from ekbaar.tax.deductions import Head
+from ekbaar.tax import deposits
 
 _MAX_ROUNDING_PAISE = 10_00  # income tax rounds to ten rupees
 _FIRST_DAY = date(2000, 1, 1)
-_Action = Adjustment | TopUp | TaxDeposit | Withdrawal
+_Action = Adjustment | TopUp | TaxDeposit | InputCredit | Withdrawal
 
 
 class AlreadyBooked(Conflict):
@@ -31,8 +41,15 @@ class AlreadyBooked(Conflict):
 async def book(
     connection: Connection, settings: Settings, now: datetime, approval_id: str, action: _Action
 ) -> tuple[str, list[Journal]]:
-    kind, utr = kind_of(action), action.utr and action.utr.upper()
-    if isinstance(action, Adjustment):
+    kind, utr = (
+        kind_of(action),
+        None if isinstance(action, InputCredit) else action.utr and action.utr.upper(),
+    )
+    if isinstance(action, InputCredit):
+        kind, cause_id = "adjustment", approval_id
+        summary = f"Book {format_paise(action.amount_paise)} of GST as paid with input credit."
+        lines = [debit(action.account, action.amount_paise), credit(accounts.GST_INPUT, action.amount_paise)]
+    elif isinstance(action, Adjustment):
         cause_id, summary = approval_id, "Book this journal."
         lines = await _adjustment_lines(connection, settings, action)
         if action.case_id:
@@ -61,8 +78,26 @@ async def book(
     )
     await require_own_money(connection, settings, journal)
     await post(connection, [journal])
+    if isinstance(action, TaxDeposit | InputCredit):
+        summary += await _note_deposit(connection, action, journal)
     sentences = [summary, f"Dated {action.day}." if action.day else "", utr and f"UTR {utr}."]
     return " ".join(filter(None, sentences)), [journal]
+
+
+async def _note_deposit(connection: Connection, action: TaxDeposit | InputCredit, journal: Journal) -> str:
+    """Returns what the checker should know of it."""
+    deposit = deposits.Deposit(
+        id=journal.cause_id,
+        account=action.account,
+        amount_paise=next(line.amount_paise for line in journal.lines if line.account == action.account),
+        day=day_of(journal.occurred_at),
+        utr=journal.reference or "",
+    )
+    given = {name: getattr(action, name, UNSET) for name in deposits.DepositDetails.__struct_fields__}
+    await deposits.add_deposit(connection, deposit, deposits.DepositDetails(**given))
+    return "".join(
+        f" {name.replace('_', ' ').capitalize()}: {value}." for name, value in given.items() if value
+    )
 
 
 async def _adjustment_lines(connection: Connection, settings: Settings, action: Adjustment) -> list[Line]:
@@ -114,14 +149,8 @@ async def _is_adjustable(connection: Connection, settings: Settings, account: st
             return False
         case "seller_payable":
             return bool(await lock_sellers(connection, [owner]))
-        case "bank":
-            return owner in settings.bank_account_names
-        case "provider_receivable" | "opening_receivable" | "settlement_in_transit":
-            return owner in settings.providers
-        case "provider_payable":
-            return owner in (*settings.providers, *settings.payout_providers)
-        case "gst_payable" | "tcs_payable":
-            return any(head.account == account for head in Head)
+        case _ if family in sub_accounts(settings):
+            return owner in sub_accounts(settings)[family]
         case _:
             return account in accounts.CHART
 

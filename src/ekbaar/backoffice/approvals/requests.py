@@ -10,18 +10,21 @@ from ekbaar.backoffice.recon.statements.model import Direction
 from ekbaar.core.fields import (
     AccountNumber,
     Ifsc,
+    Month,
     Name,
     Note,
     OurId,
     PaiseOrZero,
     Request,
     SellerId,
+    StateCode,
     Utr,
     matching,
 )
 from ekbaar.payments.requests import MAX_SELLER_ORDERS, AssignRequest, BorneBy, RefundLines
 from ekbaar.sellers.records import SellerRequest
 from ekbaar.sellers.terms import PayoutTermsRequest
+from ekbaar.tax.deposits import BsrCode, ChallanNumber
 from ekbaar.tax.rates import RateName, RateValue
 
 # Ten thousand crore rupees: a month's tax or a day's payouts, for the largest marketplace.
@@ -189,6 +192,19 @@ class TaxDeposit(BankMovement, tag="tax_deposit", kw_only=True):
         "gst_payable:igst",
     ]
     liability_paise: BulkPaise | None = None  # the same as the amount, if absent
+    month: Month | UnsetType = UNSET  # the one before its day, if absent
+    state: StateCode | UnsetType = UNSET
+    bsr_code: BsrCode | UnsetType = UNSET
+    challan_number: ChallanNumber | UnsetType = UNSET
+
+
+class InputCredit(Action, tag="input_credit"):
+    """GST that a return paid with input credit, and not from the bank."""
+
+    account: Literal["gst_payable:cgst", "gst_payable:sgst", "gst_payable:igst"]
+    amount_paise: BulkPaise
+    month: Month | UnsetType = UNSET  # the one before its day, if absent
+    day: date | None = None
 
 
 class Withdrawal(BankMovement, tag="withdrawal"):
@@ -253,6 +269,7 @@ AnyAction = (
     | Adjustment
     | TopUp
     | TaxDeposit
+    | InputCredit
     | Withdrawal
     | MatchBankLine
     | WithdrawImport

@@ -68,7 +68,7 @@ INVARIANTS = [
         )
         FROM {DEDUCTIONS} LEFT JOIN rate USING (rate_id)
         WHERE {_IN_PART} AND kind = 'sale' AND seller_id IS NOT NULL AND head <> 'commission' AND due_paise IS NOT NULL
-        AND (
+        AND operator_gst_bps IS NULL AND (
             due_paise <> round(
                 base_paise::numeric * coalesce(value, 0)
                 / CASE WHEN right(head, 4) IN ('cgst', 'sgst') THEN 20000 ELSE 10000 END
@@ -77,6 +77,20 @@ INVARIANTS = [
             -- On the day of a change, both rates were.
             OR day NOT BETWEEN effective_from AND coalesce(replaced_on, day)
         )
+        """,
+    ),
+    Invariant(
+        "The GST that the marketplace owes on a seller's sale is what its price held",
+        CHECKOUTS,
+        f"""
+        SELECT format('seller order %s bears %s of GST, and its price holds %s', seller_order_id, taken, in_price)
+        FROM deductions, LATERAL (
+            SELECT amount_paise - taxable_paise - exempt_paise AS in_price,
+                   coalesce(igst_paise, cgst_paise + sgst_paise) AS taken
+            FROM seller_orders WHERE id = seller_order_id AND supply = 'operator_taxed'
+            UNION ALL SELECT NULL, NULL LIMIT 1
+        ) AS line
+        WHERE {_IN_PART} AND kind = 'sale' AND operator_gst_bps IS NOT NULL AND (taken - in_price IN (0, 1)) IS NOT TRUE
         """,
     ),
     Invariant(

@@ -34,6 +34,7 @@ SELLER_COLUMNS = {
     "pause_reason": "Paused because",
     "notes": "Notes",
     **columns.TERMS_COLUMNS,
+    **columns.INVOICE_COLUMNS,
 }
 BALANCE_COLUMNS = {"account": "Ledger account", "balance": "Balance", "notes": "Notes"}
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ekbaar.backoffice.queries.release_lines import LineKind, PayoutLine, explain_releases
+from ekbaar.backoffice.queries.release_lines import KIND_OF_HEAD, LineKind, PayoutLine, explain_releases
 from ekbaar.core.paging import InvalidCursor, Page, parse_cursor
 from ekbaar.infra.db.pool import Connection
 from ekbaar.ledger import accounts
@@ -164,24 +164,25 @@ async def _explain(
     lines = defaultdict(list, await explain_releases(connection, releases))
     causes = [each.cause_id for each in entries if not each.checkout_id]
     fees = {each.id: each for each in await SELLER_FEES.select(connection, "WHERE id = ANY($1)", causes)}
-    true_ups = {
-        f"tax_true_up:{each.cause_id}:{each.number}": each
-        for each in await DEDUCTIONS.select(
-            connection,
-            "WHERE cause_id = ANY($1) AND seller_id = $2 AND checkout_id IS NULL",
-            causes,
-            seller_id,
-        )
-    }
+    true_ups = defaultdict[str, Counter[tuple[LineKind, str | None]]](Counter)
+    for each in await DEDUCTIONS.select(
+        connection, "WHERE cause_id = ANY($1) AND seller_id = $2 AND checkout_id IS NULL", causes, seller_id
+    ):
+        for head, paise in each.by_head():
+            true_ups[f"tax_true_up:{each.cause_id}:{each.number}"][KIND_OF_HEAD[head], each.rule] -= paise
     for entry in (each for each in entries if not each.checkout_id):
         kind, description = _OTHER_ENTRIES.get(
             entry.kind, (LineKind.ADJUSTMENT, entry.kind.replace("_", " "))
         )
         line = PayoutLine(kind, description.capitalize(), entry.paise, cause_id=entry.cause_id)
         if true_up := true_ups.get(entry.key):
-            kind = LineKind.TDS if true_up.tds_paise else LineKind.TCS
-            line = replace(line, kind=kind, description=f"{kind.upper()}: {true_up.rule}")
-        elif fee := fees.get(entry.cause_id):
+            lines[entry.journal_id] += [
+                replace(line, kind=tax, description=f"{tax.upper()}: {rule}", amount_paise=paise)
+                for (tax, rule), paise in sorted(true_up.items())
+                if paise
+            ]
+            continue
+        if fee := fees.get(entry.cause_id):
             sign, what = (1, f"Reversed: {fee.description}") if entry.paise > 0 else (-1, fee.description)
             line = replace(line, order_id=fee.order_id, seller_order_id=fee.seller_order_id)
             lines[entry.journal_id].append(

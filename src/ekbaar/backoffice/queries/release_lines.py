@@ -15,7 +15,7 @@ from ekbaar.ledger.accounts import family_of
 from ekbaar.ledger.posted_journals import PostedJournal, select_journals
 from ekbaar.payments import store
 from ekbaar.payments.aggregate import CheckoutAggregate
-from ekbaar.payments.records import Checkout, Dispute, Reversal, SellerOrder
+from ekbaar.payments.records import Checkout, Dispute, Reversal, SellerOrder, Supply
 from ekbaar.tax.deductions import Deduction, Head
 
 
@@ -46,7 +46,7 @@ class PayoutLine(Struct, frozen=True):
     cause_id: str | None = None
 
 
-_KINDS = {
+KIND_OF_HEAD = {
     Head.COMMISSION: LineKind.COMMISSION,
     **dict.fromkeys((Head.CGST, Head.SGST, Head.IGST), LineKind.GST),
     **dict.fromkeys((Head.TCS_CGST, Head.TCS_SGST, Head.TCS_IGST), LineKind.TCS),
@@ -63,6 +63,7 @@ _DESCRIPTIONS = {
     LineKind.CHARGEBACK: ("Disputed or charged back", "No longer disputed"),
     LineKind.HOLD: ("Held again", "No longer held"),
 }
+_WITH_SALES_GST = {LineKind.GST: ("GST on the sale and on commission", "GST given back")}
 
 
 async def explain_releases(
@@ -91,6 +92,7 @@ def _lines(aggregate: CheckoutAggregate, journals: Sequence[PostedJournal]) -> l
     if earlier:
         parts.subtract(_parts(aggregate, order, journals[: earlier[-1] + 1]))
     about = f": {order.description}" if order.description else ""
+    descriptions = _DESCRIPTIONS | (_WITH_SALES_GST if order.supply is Supply.OPERATOR_TAXED else {})
     return [
         PayoutLine(
             kind,
@@ -100,7 +102,7 @@ def _lines(aggregate: CheckoutAggregate, journals: Sequence[PostedJournal]) -> l
             order.id,
             order.reference,
         )
-        for kind, words in _DESCRIPTIONS.items()
+        for kind, words in descriptions.items()
         if parts[kind]
     ]
 
@@ -121,7 +123,7 @@ def _parts(
             each.kind == "sale" or (each.cause_id, each.paise < 0) in booked
         ):
             for head, paise in each.by_head():
-                parts[_KINDS[head]] -= paise
+                parts[KIND_OF_HEAD[head]] -= paise
     released_paise = -sum(
         line.amount_paise
         for each in journals

@@ -11,7 +11,6 @@ from typing import Literal, NamedTuple
 
 from ekbaar.core.clock import end_of_day, start_of_day
 from ekbaar.core.settings import Settings
-from ekbaar.core.working_days import last_day_due_by
 from ekbaar.infra.db.pool import Connection
 from ekbaar.ledger import accounts
 from ekbaar.ledger.balances import read_balances
@@ -208,7 +207,9 @@ class ProviderBills:
             WHERE provider = $1 AND kind = 'payment' AND day > $2 AND day <= $3
             """,
             provider,
-            last_day_due_by(last["settled_on"], self._settings.providers[provider].settlement_days),
+            self._settings.bank_holidays.last_day_due_by(
+                last["settled_on"], self._settings.providers[provider].settlement_days
+            ),
             day,
         )
         return unsettled_paise * MAX_FEE_PERCENT // 100

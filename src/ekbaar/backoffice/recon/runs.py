@@ -142,7 +142,7 @@ class ReconRuns:
             *await settlements.check(connection, self.settings, day_of(now)),
             *await bank.check(connection, self.settings),
             *await bank.check_repeated_files(connection),
-            *await statements.check(connection, day_of(now)),
+            *await statements.check(connection, self.settings, day_of(now)),
             *await internal.check(connection, now),
         ]
         await sync_cases(connection, self.runtime, set(ReconCaseType) - {ReconCaseType.SUSPENSE}, findings)

@@ -17,7 +17,7 @@ from ekbaar.infra.cases import queue
 from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.infra.events.outbox import EventType
 from ekbaar.payments.attempt_lookup import attempt_id_sql
-from ekbaar.payments.change import CheckoutChange, ReceivedUpdate
+from ekbaar.payments.change import CaseType, CheckoutChange, ReceivedUpdate
 from ekbaar.payments.records import Cause, Checkout, CheckoutStatus, Payment, PaymentStatus, Step
 from ekbaar.payments.rules import results
 from ekbaar.payments.rules.refunds.after_restore import is_surplus_reference, parse_reference
@@ -208,7 +208,7 @@ def defer_late_refunds(change: CheckoutChange, _: Payment) -> None:
             continue
         change.update(payment, decide_by=max(payment.decide_by, change.now + _LATE_DECISION))
         change.open_case(
-            RecoveryCaseType.LATE_IN_DOUBT,
+            CaseType.LATE_IN_DOUBT,
             payment.id,
             payment.amount_paise,
             f"{payment.id} is late, and the database may have lost its acceptance. If the "

@@ -16,7 +16,7 @@ class RecoveryCaseType(StrEnum):
     RESTORED = "database_restored"
     ORPHANED_PAYMENT = "payment_forgotten"
     ORPHANED_PAYOUT = "payout_forgotten"
-    LATE_IN_DOUBT = "late_payment_in_doubt"
+
     LOST_ERASURE = "erasure_forgotten"
     SEARCH_INCOMPLETE = "search_incomplete"
 

@@ -6,11 +6,14 @@ from msgspec import Struct
 
 from ekbaar.backoffice.reports.bank_reconciliation import BANK_RECONCILIATION
 from ekbaar.backoffice.reports.cover import COVER
+from ekbaar.backoffice.reports.gst_supplies import COMMISSION_INVOICES, GSTR1
+from ekbaar.backoffice.reports.gstr8 import GSTR8
 from ekbaar.backoffice.reports.model import Report
+from ekbaar.backoffice.reports.month_end import MISSING_DETAILS, TAX_DUE
 from ekbaar.backoffice.reports.morning import MORNING
 from ekbaar.backoffice.reports.sellers import PAYOUT_ADVICE, SELLER_BALANCES, SELLER_STATEMENT
 from ekbaar.backoffice.reports.summary_journal import SUMMARY_JOURNAL
-from ekbaar.backoffice.reports.taxes import COMMISSION_INVOICES, GSTR8, TDS
+from ekbaar.backoffice.reports.tds import TDS, TDS_DEDUCTEES
 from ekbaar.backoffice.reports.where_is import WHERE_IS
 from ekbaar.core.errors import NotFound
 from ekbaar.infra.access.operators import Role
@@ -23,9 +26,13 @@ CATALOGUE = (
     SELLER_STATEMENT,
     SELLER_BALANCES,
     PAYOUT_ADVICE,
+    TAX_DUE,
     TDS,
+    TDS_DEDUCTEES,
     GSTR8,
+    GSTR1,
     COMMISSION_INVOICES,
+    MISSING_DETAILS,
     SUMMARY_JOURNAL,
 )
 

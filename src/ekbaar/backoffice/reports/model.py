@@ -54,6 +54,7 @@ class Remark(Struct, frozen=True):
     """What a reader must know before relying on the rows."""
 
     text: str
+    is_omission: bool = False  # the report lacks something that it should have
 
 
 Parts = AsyncGenerator[Row | Tie | Remark, None]
@@ -88,7 +89,7 @@ class Report:
     about: str
     role: Role = Role.SUPPORT  # the lowest role that may read it
     parameters: Sequence[Parameter[Any]] = ()
-    columns: Sequence[Column]
+    columns: Sequence[Column] = ()  # With none, it is a file, and each row is one piece of its text.
     read: Callable[[ReportContext], Parts]
 
 
@@ -104,6 +105,7 @@ class ReportSummary(Struct, frozen=True, kw_only=True):
     ties: list[Tie]
     ties_out: bool
     remarks: list[str]
+    omissions: list[str]  # those of the remarks that say what it lacks
 
 
 class Preview(ReportSummary, frozen=True, kw_only=True):

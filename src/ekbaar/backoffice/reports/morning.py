@@ -11,7 +11,6 @@ from ekbaar.backoffice.reports.parameters import DAY
 from ekbaar.backoffice.reports.tie_out import tie_to_balance
 from ekbaar.core.clock import IST, day_of, end_of_day, start_of_day
 from ekbaar.core.money import format_paise
-from ekbaar.core.working_days import working_days_after
 from ekbaar.ledger import accounts
 
 # Long enough to gather evidence over a weekend.
@@ -128,7 +127,11 @@ async def _outstanding(ctx: ReportContext) -> AsyncIterator[Item]:
         elif received:
             state = "Short" if due > 0 else "In excess"
         else:
-            state = "Late" if ctx.today > working_days_after(settled_on, 1) else "On its way"
+            state = (
+                "Late"
+                if ctx.today > ctx.settings.bank_holidays.working_days_after(settled_on, 1)
+                else "On its way"
+            )
         note = f"{state}. Settled on {settled_on}"
         yield Item(_DUE, f"{provider} {batch_id}", None, due, note, needs_attention=state != "On its way")
     if closed:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 from typing import Generic, Literal, TypeVar
 
-from ekbaar.core.clock import start_of_financial_year
+from ekbaar.core.clock import financial_year_name
 from ekbaar.core.errors import Invalid
-from ekbaar.core.fields import STATE_CODES
+from ekbaar.core.fields import STATE_CODES, parse_month
 
 T = TypeVar("T")
 
@@ -53,15 +53,14 @@ def _end_of_last_month(today: date) -> date:
     return today.replace(day=1) - timedelta(days=1)
 
 
-def _quarter_of(day: date) -> str:
-    year = start_of_financial_year(day).year
-    return f"{year}-{(year + 1) % 100:02}-Q{(day.month - 4) % 12 // 3 + 1}"
+def quarter_of(day: date) -> str:
+    return f"{financial_year_name(day)}-Q{(day.month - 4) % 12 // 3 + 1}"
 
 
 def _start_of_quarter(text: str) -> date:
     year, months = int(text[:4]), 3 * int(text[-1])
     start = date(year + months // 12, months % 12 + 1, 1)
-    if _quarter_of(start) != text.upper():
+    if quarter_of(start) != text.upper():
         raise ValueError(text)
     return start
 
@@ -74,7 +73,7 @@ MONTH = Parameter(
     "month",
     "a month, such as 2027-03",
     _MONTH,
-    lambda text: date.fromisoformat(f"{text}-01"),
+    parse_month,
     lambda today: f"{_end_of_last_month(today):%Y-%m}",
 )
 QUARTER = Parameter(
@@ -83,7 +82,7 @@ QUARTER = Parameter(
     "a financial year and quarter, such as 2026-27-Q4 for January to March 2027",
     f"{_MONTH}-[Qq][1-4]",
     _start_of_quarter,
-    lambda today: _quarter_of(_end_of_last_month(today)),
+    lambda today: quarter_of(_end_of_last_month(today)),
 )
 ACCOUNT = Parameter("account", "text", "the name of one of your bank accounts", r"\w+", str, lambda _: "main")
 SELLER = Parameter("seller", "text", "a seller's id", r"[A-Za-z0-9_.-]{1,64}", str)
@@ -91,4 +90,5 @@ PAYOUT = Parameter("payout", "text", "a payout's id", r"[A-Za-z0-9_-]{1,64}", st
 STATE = Parameter(
     "state", "text", "a state's two-digit GST code, or all", f"all|{STATE_CODES}", str, lambda _: "all"
 )
+ONE_STATE = Parameter("state", "text", "a state's two-digit GST code", STATE_CODES, str)
 FIND = Parameter("find", "text", "a UTR, or the id of an order or a seller", r"[^\x00-\x1f]{1,255}", str)

@@ -22,7 +22,7 @@ from ekbaar.backoffice.reports.model import (
     Row,
 )
 from ekbaar.backoffice.reports.tie_out import Tie
-from ekbaar.backoffice.reports.writers import Format, open_writer
+from ekbaar.backoffice.reports.writers import MEDIA_TYPES, Format, open_writer
 from ekbaar.core.clock import day_of
 from ekbaar.core.errors import Invalid
 from ekbaar.core.runtime import Runtime
@@ -84,22 +84,41 @@ class ReportService:
         async def keep(rows: list[Row]) -> None:
             first.extend(rows[: limit - len(first)])
 
-        summary = await self._generate(_get_permitted(role, name), supplied, keep)
+        report = get_report(name)
+        summary = await self._generate(report, self.check(role, report, supplied), keep)
         return Preview(**asdict(summary), rows=first)
 
     async def download(
         self, role: Role, name: str, supplied: Mapping[str, str], file_format: Format
     ) -> ReportFile:
-        report = _get_permitted(role, name)
+        report = get_report(name)
+        return await self.write(report, self.check(role, report, supplied), file_format)
+
+    def check(self, role: Role, report: Report, supplied: Mapping[str, str]) -> dict[str, str]:
+        """Refuse a role or an argument that will not do. Returns the arguments, with their defaults filled in."""
+        if not role.includes(report.role):
+            raise NotAllowed(f"{report.name} needs the {report.role} role, or a key with the admin scope.")
+        names, today = [each.name for each in report.parameters], day_of(self.runtime.now())
+        for name in supplied.keys() - names:
+            raise Invalid(name[:50], f"is not for {report.name}, which takes {', '.join(names) or 'nothing'}")
+        texts = {
+            each.name: each.text_or_default(supplied.get(each.name), today) for each in report.parameters
+        }
+        for each in report.parameters:
+            each.parse(texts[each.name])
+        return texts
+
+    async def write(self, report: Report, texts: dict[str, str], extension: str) -> ReportFile:
+        """Given what `check` returned."""
         with ExitStack() as cleanup:
             file = cleanup.enter_context(TemporaryFile())
-            with open_writer(file_format, file, report.columns) as writer:
+            with open_writer(extension, file, report.columns) as writer:
                 summary = await self._generate(
-                    report, supplied, lambda rows: asyncio.to_thread(writer.add, rows)
+                    report, texts, lambda rows: asyncio.to_thread(writer.add, rows)
                 )
                 await asyncio.to_thread(writer.finish, summary)
             cleanup.pop_all()
-        return ReportFile(f"{_file_stem(summary)}.{file_format}", file_format.media_type, file, summary)
+        return ReportFile(f"{_file_stem(summary)}.{extension}", MEDIA_TYPES[extension], file, summary)
 
     async def journal(self) -> AsyncGenerator[str, None]:
         """The whole ledger, for hledger."""
@@ -117,15 +136,8 @@ class ReportService:
         return Download(f"ekbaar_{day_of(self.runtime.now())}.journal", "text/plain", file)
 
     async def _generate(
-        self, report: Report, supplied: Mapping[str, str], write_rows: Callable[[list[Row]], Awaitable[None]]
+        self, report: Report, texts: dict[str, str], write_rows: Callable[[list[Row]], Awaitable[None]]
     ) -> ReportSummary:
-        names = [each.name for each in report.parameters]
-        for name in supplied.keys() - names:
-            raise Invalid(name[:50], f"is not for {report.name}, which takes {', '.join(names) or 'nothing'}")
-        today = day_of(self.runtime.now())
-        texts = {
-            each.name: each.text_or_default(supplied.get(each.name), today) for each in report.parameters
-        }
         arguments = {each.name: each.parse(texts[each.name]) for each in report.parameters}
 
         rows: list[Row] = []
@@ -135,7 +147,7 @@ class ReportService:
                 if isinstance(part, Tie):
                     ties.append(part)
                 elif isinstance(part, Remark):
-                    remarks.append(part.text)
+                    remarks.append(part)
                 else:
                     rows.append(part)
                     row_count += 1
@@ -152,7 +164,8 @@ class ReportService:
             row_count=row_count,
             ties=ties,
             ties_out=all(tie.holds for tie in ties),
-            remarks=remarks,
+            remarks=[each.text for each in remarks],
+            omissions=[each.text for each in remarks if each.is_omission],
         )
 
     @asynccontextmanager
@@ -160,13 +173,6 @@ class ReportService:
         async with self._semaphore, self.replica.snapshot(self.database) as connection:
             await connection.execute(_CUSTOM_PLANS)
             yield ReportContext(connection, self.settings, self.vault, self.runtime.now(), arguments)
-
-
-def _get_permitted(role: Role, name: str) -> Report:
-    report = get_report(name)
-    if not role.includes(report.role):
-        raise NotAllowed(f"{report.name} needs the {report.role} role, or a key with the admin scope.")
-    return report
 
 
 def _file_stem(summary: ReportSummary) -> str:

@@ -49,14 +49,21 @@ async def tie_to_balance(connection: Connection, claim: str, report_paise: int, 
 
 
 async def tie_to_movement(
-    connection: Connection, claim: str, report_paise: int, account: str, start: datetime, end: datetime
+    connection: Connection,
+    claim: str,
+    report_paise: int,
+    account: str,
+    start: datetime,
+    end: datetime,
+    others: Sequence[Working] = (),
 ) -> Tie:
     """Tie a figure to the account's movement in a period, excluding tax deposits and other manual journals."""
     workings = [
         Working(f"Closing balance of {account}", await balance_before(connection, account, end)),
         Working("Less its opening balance", -await balance_before(connection, account, start)),
     ]
-    return tie_to_sum(claim, report_paise, [*workings, *await _less_manual(connection, account, start, end)])
+    workings += await _less_manual(connection, account, start, end)
+    return tie_to_sum(claim, report_paise, [*workings, *others])
 
 
 async def _less_manual(

@@ -1,4 +1,4 @@
-"""Writing a report as CSV or XLSX. Amounts are in rupees, and text never becomes a formula."""
+"""Writing a report as CSV or XLSX, where amounts are in rupees and text never becomes a formula, or as its own text."""
 
 import csv
 from collections.abc import Iterator, Sequence
@@ -26,19 +26,22 @@ class Format(StrEnum):
     CSV = "csv"
     XLSX = "xlsx"
 
-    @property
-    def media_type(self) -> str:
-        if self is Format.CSV:
-            return "text/csv"
-        return "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
+
+# By the end of a file's name.
+MEDIA_TYPES = {
+    "csv": "text/csv",
+    "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
+    "json": "application/json",
+    "xml": "application/xml",
+}
 
 
 @contextmanager
 def open_writer(
-    file_format: Format, file: IO[bytes], columns: Sequence[Column]
-) -> "Iterator[_Csv | _Workbook]":
-    if file_format is Format.CSV:
-        yield _Csv(file, columns)
+    extension: str, file: IO[bytes], columns: Sequence[Column]
+) -> "Iterator[_Text | _Csv | _Workbook]":
+    if extension != Format.XLSX:
+        yield _Csv(file, columns) if columns else _Text(file)
         return
     with TemporaryDirectory(prefix="ekbaar-") as folder:
         yield _Workbook(file, columns, folder)
@@ -50,6 +53,17 @@ def tie_rows(summary: ReportSummary) -> Iterator[Row]:
         yield tie.claim, tie.report_paise, tie.ledger_paise, tie.report_paise - tie.ledger_paise, result
         for working in tie.workings:
             yield f"    {working.label}", None, working.paise, None, None
+
+
+class _Text:
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+
+    def add(self, rows: Sequence[Row]) -> None:
+        self._file.writelines(str(piece).encode() for (piece,) in rows)
+
+    def finish(self, summary: ReportSummary) -> None:
+        self._file.flush()
 
 
 class _Csv:

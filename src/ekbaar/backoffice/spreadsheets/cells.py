@@ -1,6 +1,7 @@
 """Reading a spreadsheet's rows by their columns' labels, and reporting every bad row at once."""
 
 import asyncio
+import re
 from collections.abc import AsyncGenerator, Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
@@ -152,7 +153,8 @@ def _find_header(row: Row, layouts: Sequence[Layout]) -> tuple[Layout, Header] |
 
 
 def read_text(cell: str) -> str | None:
-    return None if is_blank_cell(cell) else " ".join(cell.split())
+    """Without the apostrophe by which our own CSV files keep a spreadsheet from taking it for a formula."""
+    return None if is_blank_cell(cell) else re.sub("^'(?=[=+@-])", "", " ".join(cell.split()))
 
 
 def read_word(cell: str) -> str | None:

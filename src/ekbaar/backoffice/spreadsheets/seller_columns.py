@@ -17,6 +17,7 @@ from ekbaar.core.fields import Request, SellerId
 from ekbaar.infra.files.errors import BadValue
 from ekbaar.infra.files.ids import read_id
 from ekbaar.payouts.bank_accounts import BankAccountRequest
+from ekbaar.sellers.records import InvoiceDetails
 
 DETAIL_COLUMNS = {
     "seller_id": "Seller id",
@@ -41,6 +42,8 @@ TERMS_COLUMNS = {
     "reserve_bps": "Reserve %",
     "reserve_days": "Reserve days",
 }
+INVOICE_COLUMNS = {"legal_name": "Legal name", "street": "Address", "city": "City", "pin": "PIN"}
+FORMER_COLUMN = {"former_registration": "Former registration"}
 
 
 class _Id(Request):
@@ -53,8 +56,14 @@ def read_seller_id(cells: Cells) -> str:
 
 def read_details(cells: Cells) -> dict[str, object]:
     """The fields of a seller's request that the row gives."""
-    details, terms = cells.given(_DETAILS), cells.given(_TERMS)
-    return details | {"payout_terms": terms} if terms else details
+    nested = {"payout_terms": cells.given(_TERMS), "address": cells.given(_ADDRESS)}
+    return cells.given(_DETAILS) | {name: given for name, given in nested.items() if given}
+
+
+def read_invoice_details(cells: Cells) -> InvoiceDetails:
+    return build_request(
+        InvoiceDetails, legal_name=cells.read("legal_name", read_text), address=cells.given(_ADDRESS) or None
+    )
 
 
 def read_bank_account(cells: Cells) -> BankAccountRequest | None:
@@ -90,6 +99,12 @@ _DETAILS: Mapping[str, Callable[[str], object]] = {
     "state": lambda cell: (read_id(cell) or "").zfill(2),  # Excel drops the zero of 07.
     **dict.fromkeys(("taxpayer", "registration"), read_word),
     "is_pan_operative": read_yes_or_no,
+    "legal_name": read_text,
+}
+_ADDRESS: Mapping[str, Callable[[str], object]] = {
+    "street": lambda cell: ", ".join(filter(None, (line.strip(" ,") for line in cell.splitlines()))),
+    "city": read_text,
+    "pin": lambda cell: (read_id(cell) or "").replace(" ", ""),
 }
 _TERMS: Mapping[str, Callable[[str], object]] = {
     "return_window_days": _read_days,

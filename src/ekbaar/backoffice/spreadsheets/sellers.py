@@ -6,9 +6,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from ekbaar.backoffice.invoices.details import describe_former_registration
 from ekbaar.backoffice.recon.importing.source_files import Original, SourceFiles, get_source_file
 from ekbaar.backoffice.spreadsheets import seller_columns as columns
-from ekbaar.backoffice.spreadsheets.cells import BadRows, Cells, Layout, in_chunks, read_cells
+from ekbaar.backoffice.spreadsheets.cells import BadRows, Cells, Layout, in_chunks, read_cells, read_text
 from ekbaar.core.bodies import build_request
 from ekbaar.core.errors import Invalid, NotFound
 from ekbaar.core.runtime import Runtime
@@ -20,7 +21,8 @@ from ekbaar.payouts.records import BankAccount
 from ekbaar.sellers.directory import NeedsApproval, Sellers, save_sellers
 from ekbaar.sellers.records import SellerPatch, SellerRequest, patched
 
-LAYOUT = Layout(columns.DETAIL_COLUMNS | columns.TAX_COLUMNS | columns.TERMS_COLUMNS | {"notes": "Notes"}, 1)
+_COLUMNS = columns.DETAIL_COLUMNS | columns.TAX_COLUMNS | columns.TERMS_COLUMNS | columns.INVOICE_COLUMNS
+LAYOUT = Layout(_COLUMNS | columns.FORMER_COLUMN | {"notes": "Notes"}, 1)
 _OWNER = "sellers"
 _ACCOUNTS_SHOWN = 20
 
@@ -77,6 +79,11 @@ class SellerImports:
                 for cells in chunk:
                     with bad.collecting(cells):
                         seller_id = columns.read_seller_id(cells)
+                        if former := cells.read("former_registration", read_text):
+                            details = columns.read_invoice_details(cells)
+                            await describe_former_registration(connection, seller_id, former, details)
+                            imported.updated += 1
+                            continue
                         if (first := rows.setdefault(seller_id, cells.row.number)) != cells.row.number:
                             raise Invalid("seller_id", f"{seller_id} is also on row {first}")
                         by_id[seller_id] = cells
@@ -85,7 +92,7 @@ class SellerImports:
                 for each in saved[: _ACCOUNTS_SHOWN - len(new_accounts)]:
                     new_accounts.append(f"Pay {each.seller_id} into {each.masked_number} at {each.ifsc}.")
         bad.refuse()
-        if not rows:
+        if not (rows or imported.updated):
             raise BadFile(f"The file has no sellers. Its columns are: {', '.join(LAYOUT.labels.values())}.")
         return imported
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from ekbaar.core.gst import STATES, check_character
 from ekbaar.devkit.stack.client import Json
-from ekbaar.sellers.identifiers import check_character
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,12 +17,14 @@ class Seller:
     prices_rupees: tuple[int, ...]  # GST included
 
     def details(self) -> Json:
-        gstin = f"{self.state}{self.pan}1Z"
+        gstin, prefix = f"{self.state}{self.pan}1Z", STATES[self.state].pin_prefixes[0]
         return {
             "name": self.name,
             "commission_bps": self.commission_bps,
             "pan": self.pan,
             "gstin": gstin + check_character(gstin),
+            "legal_name": self.name,
+            "address": {"street": "1 Sample Road", "city": "Sample Town", "pin": f"{prefix}0001"},
         }
 
     def order(self, rupees: int) -> Json:

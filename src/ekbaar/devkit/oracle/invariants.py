@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from decimal import Decimal
 
-from ekbaar.devkit.oracle.earnings import earned_paise, fees_paise, late_tds_paise
+from ekbaar.devkit.oracle.earnings import earned_paise, fees_paise, late_tds_paise, month_end_paise
 from ekbaar.devkit.oracle.observations import Item, Observations, Order, Seller, Violation
 from ekbaar.devkit.oracle.transfers import ACCOUNTS, OWED, STOPS, Transfer, check_transfers, transfers_of
 
@@ -121,7 +121,8 @@ def _check_seller(
     earnings = [(item, earned_paise(order, item, observed.home_state)) for order, item in sales]
     tds_paise = late_tds_paise(seller, [item for _, item in sales])
     due_paise = sum(paise for item, paise in earnings if item.is_delivered) - tds_paise
-    due_paise -= fees_paise(seller, observed.home_state)
+    true_up_paise = month_end_paise(observed, seller, sales)
+    due_paise -= fees_paise(seller, observed.home_state) + true_up_paise
     held_paise = sum(paise for item, paise in earnings if not item.is_delivered)
     balance = observed.seller_balances[seller.id]
     owed_paise = balance["payable_paise"] + balance["reserved_paise"] + balance["in_transit_paise"]
@@ -135,7 +136,7 @@ def _check_seller(
     taken_back_paise = tds_paise + sum(
         item.price_paise for order, item in sales if item.refunds_paise or order.is_charged_back
     )
-    taken_back_paise += fees_paise(seller, observed.home_state)
+    taken_back_paise += fees_paise(seller, observed.home_state) + max(true_up_paise, 0)
     if -owed_paise > taken_back_paise + late_paid_paise:
         yield Violation(SELLERS, f"{seller.id} has been paid {-owed_paise} too much.")
     has_case = any(

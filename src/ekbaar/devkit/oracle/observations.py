@@ -28,7 +28,7 @@ class PayoutBlock:
 class Seller:
     id: str
     commission_bps: int
-    state: str | None  # None if it has neither a GSTIN nor a PAN
+    state: str | None  # None if it has neither a GSTIN nor a PAN, and so sells only services
     is_individual: bool
     accounts: list[Account] = field(default_factory=list)  # every one that it has given
     fees: list["Fee"] = field(default_factory=list)
@@ -38,7 +38,8 @@ class Seller:
 class Fee:
     kind: str
     amount_paise: int  # before GST
-    is_reversed: bool = False
+    charged_at: datetime
+    reversed_at: datetime | None = None
 
 
 @dataclass(slots=True)
@@ -49,6 +50,7 @@ class Item:
     discount_paise: int  # funded by the marketplace
     id: str = ""
     refunds_paise: list[int] = field(default_factory=list)  # that Ekbaar agreed to, in order
+    refund_ids: list[str] = field(default_factory=list)
     refunded_at: list[datetime] = field(default_factory=list)  # when it agreed to each
     delivered_at: datetime | None = None  # just before Ekbaar was first told
     is_delivered: bool = False
@@ -92,6 +94,7 @@ class Order:
 
 @dataclass(frozen=True, slots=True)
 class Observations:
+    at: datetime
     home_state: str
     sellers: Sequence[Seller]
     orders: Sequence[Order]

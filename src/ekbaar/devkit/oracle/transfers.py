@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from ekbaar.devkit.oracle.earnings import earned_paise
+from ekbaar.devkit.oracle.earnings import earned_paise, month_end_paise
 from ekbaar.devkit.oracle.observations import Item, Observations, Order, PayoutBlock, Violation
 
 ACCOUNTS = "Each transfer went to an account that was its seller's when it was sent"
@@ -66,6 +66,9 @@ def check_transfers(
 ) -> Iterator[Violation]:
     owners = {account.number: (seller, account) for seller in observed.sellers for account in seller.accounts}
     sent_paise = defaultdict[str, int](int)
+    given_back = {
+        each.id: max(-month_end_paise(observed, each, sales[each.id]), 0) for each in observed.sellers
+    }
     for transfer in transfers:
         what = (
             f"{transfer.reference}, for {transfer.amount_paise}, arrived at {transfer.arrived_at:%F %T} UTC"
@@ -85,6 +88,7 @@ def check_transfers(
             yield Violation(STOPS, f"{what}, and Ekbaar said at {cancelled_at:%F %T} that it was cancelled.")
 
         left_paise = _max_owed_paise(observed, sales[seller.id], transfer) - sent_paise[seller.id]
+        left_paise += given_back[seller.id]
         if transfer.amount_paise > left_paise and not transfer.was_presumed_failed:
             yield Violation(OWED, f"{what}, when {seller.id} was owed at most {left_paise}.")
         if transfer.is_paid and not transfer.was_presumed_failed:

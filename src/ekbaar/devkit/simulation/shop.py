@@ -178,6 +178,7 @@ class _OrderScript:
                     "amount_paise": item.price_paise,
                     "taxable_paise": item.taxable_paise,
                     "discount_paise": item.discount_paise,
+                    "supply": "goods" if item.seller.state else "service",
                 }
                 for item in order.items
             ],
@@ -275,6 +276,7 @@ class _OrderScript:
         credited = {reply["id"]: reply["store_credit_paise"] for reply in replies if reply}
         for item, paise in returned if credited else ():
             item.refunds_paise.append(paise)
+            item.refund_ids.append(min(credited))
             item.refunded_at.append(self._client.now())
         self.order.refund_ids |= credited.keys()
         self.order.credit_returned_paise |= credited

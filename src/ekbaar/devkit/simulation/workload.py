@@ -6,6 +6,7 @@ from collections.abc import Callable
 from datetime import date, datetime, timedelta
 
 from ekbaar.core.clock import day_of, start_of_day
+from ekbaar.core.gst import check_character
 from ekbaar.core.methods import Method
 from ekbaar.core.settings import Route
 from ekbaar.devkit.oracle.observations import Fee, Observations, PayoutBlock, Seller
@@ -16,7 +17,6 @@ from ekbaar.devkit.simulation.incidents import AdminAccess, Incident, Incidents
 from ekbaar.devkit.simulation.outages import Outages
 from ekbaar.devkit.simulation.payout_actions import PayoutActions
 from ekbaar.devkit.simulation.shop import Shop
-from ekbaar.sellers.identifiers import check_character
 
 HOME_STATE = "29"
 ROUTES = {
@@ -185,17 +185,15 @@ class Workload:
     async def _charge_a_fee(self, key: str) -> None:
         random, actions = self._fee_random, self.shop.actions
         seller = random.choice(self._sellers)
-        fee = Fee(random.choice(("advertising", "logistics", "penalty")), random.randrange(5_00, 300_00))
-        path, body = (
-            f"/sellers/{seller.id}/fees",
-            {"kind": fee.kind, "amount_paise": fee.amount_paise, "description": key},
-        )
+        kind, paise = random.choice(("advertising", "logistics", "penalty")), random.randrange(5_00, 300_00)
+        path, body = f"/sellers/{seller.id}/fees", {"kind": kind, "amount_paise": paise, "description": key}
         replies = await asyncio.gather(*(self._client.api("POST", path, body, key) for _ in range(2)))
-        seller.fees.append(fee)
+        charged = next(filter(None, replies))
+        seller.fees.append(fee := Fee(kind, paise, datetime.fromisoformat(charged["created_at"])))
         actions["a fee is sent twice"] += 1
-        if random.random() < 0.2 and replies[0]:
-            await self._client.post(f"/fees/{replies[0]['id']}/reverse")
-            fee.is_reversed = True
+        if random.random() < 0.2:
+            given_back = await self._client.post(f"/fees/{charged['id']}/reverse")
+            fee.reversed_at = datetime.fromisoformat(given_back["reversed_at"])
             actions["a fee is reversed"] += 1
 
     async def _pause_for_a_day(self, seller: Seller) -> None:
@@ -232,6 +230,7 @@ class Workload:
         transfers = await client.environment.to_sandbox("GET", "/control/payouts", b"")
         payouts = await client.list_all("/payouts?")
         return Observations(
+            at=client.now(),
             home_state=HOME_STATE,
             sellers=self._sellers + self._incident_sellers,
             blocks=self._payout_actions.blocks,

@@ -8,6 +8,8 @@ import msgspec
 from msgspec import Struct
 from pydantic import SecretStr
 
+from ekbaar.core.company import Company, CompanyAddress
+from ekbaar.core.gst import STATES, check_character
 from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import BANK_FILE, GatewaySettings, PayoutSettings, Price, Settings
 from ekbaar.devkit.stack.clock import DevClock
@@ -110,6 +112,7 @@ def dev_settings(settings: Settings, state: DevState) -> Settings:
         {BANK_FILE: file.model_copy(update={"bank_account": "main"})} if (file := settings.bank_file) else {}
     )
     is_first = list(settings.payout_providers)[:1] == [BANK_FILE]
+    company = settings.company or sample_company(settings.home_state or _KARNATAKA)
     return settings.model_copy(
         update={
             "replica_url": None,
@@ -117,10 +120,28 @@ def dev_settings(settings: Settings, state: DevState) -> Settings:
             "payout_providers": by_file | payout_providers if is_first else payout_providers | by_file,
             "bank_accounts": settings.bank_accounts
             | {name: SecretStr(number) for name, number in state.bank_accounts.items()},
-            "home_state": settings.home_state or _KARNATAKA,
+            "home_state": company.state,
+            "company": company,
             "encryption_keys": [SecretStr(state.encryption_key)],
             "public_url": f"http://{HOST}:{state.api_port}",
         }
+    )
+
+
+def sample_company(home_state: str) -> Company:
+    """Invented, and registered for TCS in every state."""
+
+    def gstin(state: str, fourteenth: str) -> str:
+        first_fourteen = f"{state}ZZZCE0001Z1{fourteenth}"
+        return first_fourteen + check_character(first_fourteen)
+
+    pin = f"{STATES[home_state].pin_prefixes[0]}0001"
+    return Company(
+        legal_name="Sample Marketplace Private Limited",
+        gstin=gstin(home_state, "Z"),
+        address=CompanyAddress(street="1 Sample Road", city="Sample City", pin=pin),
+        tcs_gstins=tuple(gstin(state, "C") for state in STATES),
+        invoices_from="2000-01",
     )
 
 

@@ -3,8 +3,8 @@
 A batch is sent as one JSON array, so any number of rows is one statement with one plan.
 """
 
-from collections.abc import Collection
-from typing import Generic, TypeVar
+from collections.abc import AsyncIterator, Collection
+from typing import Any, Generic, TypeVar
 
 import msgspec
 
@@ -14,6 +14,8 @@ from ekbaar.infra.db.pool import Connection, Database
 
 Record = TypeVar("Record", bound=msgspec.Struct)
 
+_ROWS_AT_ONCE = 5000
+
 
 # $1, for `= ANY(...)`. It hides the array's length, which would make PostgreSQL plan each execution afresh.
 KEYS_PARAM = "ARRAY(SELECT unnest($1::text[]))"
@@ -21,6 +23,13 @@ KEYS_PARAM = "ARRAY(SELECT unnest($1::text[]))"
 
 def as_json(value: object) -> str:
     return msgspec.json.encode(value).decode()
+
+
+async def in_batches(connection: Connection, query: str, *arguments: object) -> AsyncIterator[list[Any]]:
+    """Call it in a transaction, which may write between batches. The query does not see those writes."""
+    rows = await connection.cursor(query, *arguments)
+    while batch := await rows.fetch(_ROWS_AT_ONCE):
+        yield batch
 
 
 class Table(Generic[Record]):
@@ -54,6 +63,9 @@ class Table(Generic[Record]):
     async def select(self, source: Connection | Database, clauses: str, *arguments: object) -> list[Record]:
         rows = await source.fetch(f"SELECT to_json({self.name}) FROM {self.name} {clauses}", *arguments)
         return [self._decoder.decode(row[0]) for row in rows]
+
+    def decode(self, row_as_json: str) -> Record:
+        return self._decoder.decode(row_as_json)
 
     async def first(self, source: Connection | Database, clauses: str, *arguments: object) -> Record | None:
         return next(iter(await self.select(source, clauses, *arguments)), None)

@@ -84,16 +84,15 @@ def accept_late(change: CheckoutChange, payment: Payment) -> None:
         raise RefundBegun(payment)
     if disputed_paise := aggregate.disputed_paise(payment):
         raise Disputed(payment, disputed_paise, 0)
-    payment = change.transition(
-        payment, PaymentStatus.SUCCEEDED, "accepted", surplus_reason=None, decide_by=None
-    )
+    payment = _decided(change, payment, "It was accepted.")
+    payment = change.transition(payment, PaymentStatus.SUCCEEDED, "accepted", surplus_reason=None)
     _pay_checkout(change, payment, accounts.BUYER_PAYABLE)
 
 
 def decline_late(change: CheckoutChange, payment: Payment) -> None:
     if payment.surplus_reason is not SurplusReason.LATE:
         raise NotLate(payment)
-    change.update(payment, decide_by=None)
+    _decided(change, payment, "It was declined.")
 
 
 def end_late_decisions(change: CheckoutChange, *, by_timer: bool = False) -> None:
@@ -104,7 +103,12 @@ def end_late_decisions(change: CheckoutChange, *, by_timer: bool = False) -> Non
             continue
         is_moot = aggregate.checkout.status is not CheckoutStatus.EXPIRED or aggregate.promised_paise(payment)
         if is_moot or (by_timer and payment.decide_by <= change.now):
-            change.update(payment, decide_by=None)
+            _decided(change, payment, "It is being refunded.")
+
+
+def _decided(change: CheckoutChange, payment: Payment, resolution: str) -> Payment:
+    change.close_case(CaseType.LATE_IN_DOUBT, payment.id, resolution)
+    return change.update(payment, decide_by=None)
 
 
 def _surplus_reason(aggregate: CheckoutAggregate, charge: Charge) -> SurplusReason | None:

@@ -6,7 +6,8 @@ from datetime import UTC, datetime, timedelta
 from msgspec.structs import replace
 
 from ekbaar.core.errors import Invalid
-from ekbaar.core.money import MAX_AMOUNT_PAISE, MIN_TRANSFER_PAISE, format_paise, share, split
+from ekbaar.core.gst import require_current_state
+from ekbaar.core.money import MAX_AMOUNT_PAISE, MIN_TRANSFER_PAISE, format_paise, split
 from ekbaar.core.runtime import Runtime, shard_of
 from ekbaar.core.settings import Settings
 from ekbaar.core.vault import Vault
@@ -22,18 +23,17 @@ from ekbaar.payments.errors import (
     LatePaymentWaits,
     OrderIdReused,
 )
-from ekbaar.payments.records import Charge, Checkout, CheckoutStatus, OrderState, Payment, SellerOrder, Supply
+from ekbaar.payments.records import Charge, Checkout, CheckoutStatus, OrderState, Payment, SellerOrder
 from ekbaar.payments.requests import (
     Buyer,
     CheckoutRequest,
     DirectPayRequest,
-    SellerOrderRequest,
     fingerprint,
     normalize_phone,
     without_buyer,
 )
+from ekbaar.payments.rules.lines import draft_line
 from ekbaar.sellers.records import Seller
-from ekbaar.tax.calculator import TaxProfile
 
 # A buyer who paid in time should not lose the order while we confirm it. This outlasts the quick checks.
 _GRACE_FOR_CONFIRMING = timedelta(seconds=60)
@@ -49,6 +49,7 @@ def draft(
     vault: Vault,
 ) -> CheckoutAggregate:
     """The checkout that this request opens, unless its order has one already."""
+    require_current_state("ship_to_state", request.ship_to_state)
     prices = [order.amount_paise - order.discount_paise for order in request.seller_orders]
     for index, price_paise in enumerate(prices):
         if price_paise < 0:
@@ -76,9 +77,14 @@ def draft(
         settings,
         vault,
     )
-    checkout = replace(checkout, store_credit_paise=request.store_credit_paise, metadata=request.metadata)
+    checkout = replace(
+        checkout,
+        store_credit_paise=request.store_credit_paise,
+        metadata=request.metadata,
+        is_b2b=request.is_b2b,
+    )
     orders = [
-        _seller_order(order, f"seller_orders[{index}]", checkout, spread[index], sellers, runtime)
+        draft_line(order, f"seller_orders[{index}]", checkout, spread[index], sellers, runtime)
         for index, order in enumerate(request.seller_orders)
     ]
     fees = [
@@ -221,74 +227,3 @@ def _account_created_at(buyer: Buyer, now: datetime) -> datetime | None:
             "buyer.account_created_at", "must be in the past, and after 1990. Leave it out for a guest"
         )
     return buyer.account_created_at.astimezone(UTC)
-
-
-def _seller_order(
-    request: SellerOrderRequest,
-    field: str,
-    checkout: Checkout,
-    spread_discount_paise: int,
-    sellers: Mapping[str, Seller],
-    runtime: Runtime,
-) -> SellerOrder:
-    seller = sellers.get(request.seller_id) if request.seller_id else None
-    if request.seller_id and seller is None:
-        raise Invalid(f"{field}.seller_id", f"there is no seller {request.seller_id}")
-    if request.taxable_paise > request.amount_paise:
-        raise Invalid(f"{field}.taxable_paise", "is more than amount_paise")
-    order = SellerOrder(
-        id=runtime.new_id("sor", shard_of(checkout.id)),
-        checkout_id=checkout.id,
-        amount_paise=request.amount_paise,
-        discount_paise=request.discount_paise + spread_discount_paise,
-        taxable_paise=request.taxable_paise,
-        exempt_paise=_exempt_paise(request, f"{field}.exempt_paise"),
-        supply=request.supply,
-        reference=request.reference,
-        description=request.description,
-        metadata=request.metadata,
-        return_window_days=request.return_window_days,
-    )
-    if seller is None:
-        if request.commission_paise:
-            raise Invalid(f"{field}.commission_paise", "cannot be taken on the marketplace's own goods")
-        return order
-    if seller.registration != "regular" and seller.state not in (None, checkout.ship_to_state):
-        why = f"is {seller.registration} under GST, so may sell only in state {seller.state}"
-        raise Invalid(f"{field}.seller_id", why)
-    commission_paise = request.commission_paise
-    if commission_paise is None:
-        bps = 0 if request.supply is Supply.SHIPPING else seller.commission_bps
-        commission_paise = share(request.amount_paise, bps, 10_000)
-    if commission_paise > request.amount_paise:
-        raise Invalid(f"{field}.commission_paise", "is more than amount_paise")
-    days = request.return_window_days
-    return replace(
-        order,
-        seller_id=seller.id,
-        tax_profile=TaxProfile(
-            pan_key=seller.pan_key,
-            is_pan_operative=seller.is_pan_operative,
-            has_threshold=seller.has_tds_threshold,
-            state=seller.state,
-            gstin_suffix=seller.gstin_suffix,
-        ),
-        commission_paise=commission_paise,
-        return_window_days=seller.payout_terms.return_window_days if days is None else days,
-    )
-
-
-def _exempt_paise(request: SellerOrderRequest, field: str) -> int:
-    """TDS is on the taxable and the exempt value. Only the GST, which is the rest of the price, escapes it."""
-    rest_paise = request.amount_paise - request.taxable_paise
-    if request.exempt_paise is not None:
-        if request.exempt_paise > rest_paise:
-            raise Invalid(field, "with taxable_paise, is more than amount_paise")
-        return request.exempt_paise
-    if not request.taxable_paise:
-        return rest_paise
-    if rest_paise > request.taxable_paise:
-        raise Invalid(
-            field, "is needed: the price is over twice taxable_paise, so the rest cannot all be GST"
-        )
-    return 0

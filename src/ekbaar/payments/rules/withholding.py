@@ -16,7 +16,7 @@ from ekbaar.payments.change import CheckoutChange
 from ekbaar.payments.postings import Clawback
 from ekbaar.payments.records import Refund, SellerOrder, Supply
 from ekbaar.tax.calculator import DeductionCalculator, TaxProfile
-from ekbaar.tax.deductions import Deduction, add_up
+from ekbaar.tax.deductions import Deduction, Service, add_up
 
 
 class Returned(NamedTuple):
@@ -52,6 +52,7 @@ def withhold(change: CheckoutChange, payment_id: str) -> list[Deduction]:
             seller_state=seller.state,
             gstin_suffix=seller.gstin_suffix,
             place_of_supply=place_of_supply,
+            is_b2b=change.checkout.is_b2b,
         )
 
     deductions = [
@@ -62,13 +63,22 @@ def withhold(change: CheckoutChange, payment_id: str) -> list[Deduction]:
             taxable_paise=order.taxable_paise,
             exempt_paise=order.exempt_paise,
             commission_paise=order.commission_paise,
-            bears_tcs=order.supply is not Supply.OPERATOR_TAXED,
+            bears_tcs=_is_in_gstr8(order.supply, seller),
         )
         for order, seller in sold
     ]
+    deductions += [
+        calculator.on_operator_taxed(
+            blank(order, order.seller_id, seller), order.taxable_paise, order.gst_paise
+        )
+        for order, seller in sold
+        if order.supply is Supply.OPERATOR_TAXED and order.gst_paise
+    ]
     for fee in (order for order in orders if order.kind != "goods"):
         charged_paise = fee.amount_paise - fee.discount_paise
-        gst = calculator.on_fee(blank(fee, None, TaxProfile()), charged_paise)
+        gst = calculator.on_fee(
+            replace(blank(fee, None, TaxProfile()), service=Service(fee.kind)), charged_paise
+        )
         deductions.append(gst)
         # The law counts our fee in the sellers' gross sales. None of it is theirs, so a true-up takes the TDS.
         goods = [order for order in orders if order.kind == "goods" and order.amount_paise]
@@ -79,6 +89,11 @@ def withhold(change: CheckoutChange, payment_id: str) -> list[Deduction]:
             if (seller := order.tax_profile)
         ]
     return _add(change, "sale", payment_id, deductions)
+
+
+def _is_in_gstr8(supply: Supply, seller: TaxProfile) -> bool:
+    """Its table for unregistered sellers is only of goods."""
+    return supply.is_of_goods or (supply is Supply.SERVICE and seller.gstin_suffix is not None)
 
 
 def claw_back(change: CheckoutChange, refund: Refund, shares: Shares) -> Clawback:
@@ -166,12 +181,16 @@ def _add(
 ) -> list[Deduction]:
     checkout, today = change.checkout, day_of(change.now)
     # What was deposited in one year is not set off in the next, so there a return leaves the tax due.
-    is_same_year = checkout.paid_at is not None and day_of(checkout.paid_at) >= start_of_financial_year(today)
+    paid_on = day_of(checkout.paid_at or change.now)
+    is_same_year = paid_on >= start_of_financial_year(today)
     earlier = len(change.aggregate.all(Deduction))
     added: list[Deduction] = []
     for draft in drafts:
         if not is_same_year:
             draft = replace(draft, is_late=True, tds_due_paise=None if draft.tds_due_paise is None else 0)
+        if kind == "refund":
+            is_credit = min(draft.gst_base_paise or 0, draft.cgst_paise or 0, draft.igst_paise or 0) < 0
+            draft = replace(draft, charged_on=paid_on if is_credit else None)
         if not draft.is_empty:
             number = earlier + len(added) + 1
             added.append(change.add(replace(draft, number=number, kind=kind, cause_id=cause_id, day=today)))
@@ -180,10 +199,10 @@ def _add(
 
 def _remaining_by_order(every: Iterable[Deduction]) -> Mapping[str | None, list[Deduction]]:
     """What each seller bore on each seller order, less what has been given back of it."""
-    grouped: dict[tuple[str | None, str | None], list[Deduction]] = defaultdict(list)
+    grouped: dict[tuple[str | None, str | None, Service | None], list[Deduction]] = defaultdict(list)
     for each in every:
-        grouped[each.seller_order_id, each.seller_id].append(each)
+        grouped[each.seller_order_id, each.seller_id, each.service].append(each)
     by_order = defaultdict(list)
-    for (order_id, _), deductions in grouped.items():
+    for (order_id, *_), deductions in grouped.items():
         by_order[order_id].append(add_up(deductions))
     return by_order

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
-from ekbaar.core.working_days import working_days_after
+from ekbaar.core.working_days import DEFAULT_CALENDAR
 from ekbaar.sandbox.bank import Bank
 from ekbaar.sandbox.ids import Ids
 from ekbaar.sandbox.scripted_payments import CannotHappen
@@ -88,4 +88,4 @@ class Billing:
 
 def _first_working_day_of_next_month(day: date) -> date:
     first = (day.replace(day=1) + timedelta(days=31)).replace(day=1)
-    return working_days_after(first - timedelta(days=1), 1)
+    return DEFAULT_CALENDAR.working_days_after(first - timedelta(days=1), 1)

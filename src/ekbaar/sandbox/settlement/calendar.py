@@ -4,7 +4,7 @@ from datetime import UTC, date, datetime, time
 from functools import lru_cache
 
 from ekbaar.core.clock import IST, day_of
-from ekbaar.core.working_days import is_working_day, working_days_after
+from ekbaar.core.working_days import DEFAULT_CALENDAR
 
 _BATCH_TIME = time(9)
 
@@ -17,4 +17,8 @@ def morning_of(day: date) -> datetime:
 
 def next_batch_day(now: datetime) -> date:
     today = day_of(now)
-    return today if is_working_day(today) and now < morning_of(today) else working_days_after(today, 1)
+    return (
+        today
+        if DEFAULT_CALENDAR.is_working_day(today) and now < morning_of(today)
+        else DEFAULT_CALENDAR.working_days_after(today, 1)
+    )

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from msgspec import structs
 
 from ekbaar.core.clock import day_of
-from ekbaar.core.working_days import working_days_after
+from ekbaar.core.working_days import DEFAULT_CALENDAR
 from ekbaar.sandbox.books import Book, Entry
 from ekbaar.sandbox.scripted_payments import CannotHappen
 from ekbaar.sandbox.settlement.batches import Batch, Line, LineKind, Sale, Totals
@@ -69,7 +69,7 @@ class Cycle:
 
     def _new_line(self, kind: LineKind, subject_id: str | None, sale: Sale | None, paise: int) -> Line:
         now = self._shared.runtime.now()
-        due_on = working_days_after(day_of(now), _CYCLE_WORKING_DAYS)
+        due_on = DEFAULT_CALENDAR.working_days_after(day_of(now), _CYCLE_WORKING_DAYS)
         return Line(self._shared.ids.numeric(), kind, subject_id, sale, paise, now, due_on)
 
     def _charged(self, line: Line, extra_paise: int = 0) -> Line:
@@ -151,7 +151,7 @@ class Cycle:
         if batch.is_failed:
             self._fail(batch)
             for line in lines:
-                self._wait(structs.replace(line, due_on=working_days_after(day, 1)))
+                self._wait(structs.replace(line, due_on=DEFAULT_CALENDAR.working_days_after(day, 1)))
         for number, remittance in enumerate(remit(batch, difference, self._remitter, self._shared.ids)):
             self._remittances.put(f"{batch.id}:{number}", remittance)
 
@@ -191,7 +191,7 @@ class Cycle:
         paise = difference.amount_paise or 0
         # A line that has been carried forward is delayed from now, and not from a day that is past.
         due_on = max(line.due_on, next_batch_day(self._shared.runtime.now()))
-        later = working_days_after(due_on, difference.working_days or 0)
+        later = DEFAULT_CALENDAR.working_days_after(due_on, difference.working_days or 0)
         match difference.kind:
             case "line_missing":
                 self._waiting.delete(line.id)

@@ -7,7 +7,7 @@ from datetime import date
 from msgspec import Struct, structs
 
 from ekbaar.core.money import split
-from ekbaar.core.working_days import working_days_after
+from ekbaar.core.working_days import DEFAULT_CALENDAR
 from ekbaar.sandbox.ids import Ids
 from ekbaar.sandbox.settlement.batches import Batch, Sale
 from ekbaar.sandbox.settlement.differences import Difference
@@ -42,7 +42,7 @@ def remit(batch: Batch, difference: Difference | None, remitter: Remitter, ids: 
 
     if difference is None:
         return [credit()]
-    later = working_days_after(batch.day, difference.working_days or 0)
+    later = DEFAULT_CALENDAR.working_days_after(batch.day, difference.working_days or 0)
     match difference.kind:
         case "batch_missing" | "batch_failed":
             return []

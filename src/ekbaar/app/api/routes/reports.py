@@ -1,21 +1,18 @@
-"""Reports, the journal's export and month locks."""
+"""Reports, and files for other programs."""
 
 from typing import Annotated, Literal
 
-from litestar import Response, get, post
-from litestar.params import FromPath, JSONBody, QueryParameter
+from litestar import Response, get
+from litestar.params import FromPath, FromQuery, QueryParameter
 from litestar.response import Stream
 
 from ekbaar.app.api.request import ApiRequest, Cursor, OptionalLimit, needs, page_of
 from ekbaar.backoffice.reports.catalogue import ReportView
 from ekbaar.backoffice.reports.model import Preview
-from ekbaar.backoffice.reports.month_end import LockRequest
 from ekbaar.backoffice.reports.service import Download, ReportFile
-from ekbaar.backoffice.reports.writers import Format
+from ekbaar.backoffice.reports.writers import MEDIA_TYPES, Format
 from ekbaar.core.paging import Page
 from ekbaar.infra.access.keys import Scope
-from ekbaar.infra.access.operators import Role
-from ekbaar.ledger.months import MonthLock, list_locks
 
 _UNCACHED = {"Cache-Control": "no-store"}
 
@@ -25,13 +22,13 @@ async def list_reports(
     request: ApiRequest, cursor: Cursor = None, limit: OptionalLimit = None
 ) -> Page[ReportView]:
     """Those that this key may read, each with its parameters."""
-    return page_of(request.services.reports.catalogue(await _role_of(request)), cursor, limit)
+    return page_of(request.services.reports.catalogue(await request.role()), cursor, limit)
 
 
 @get(
     "/reports/{name:str}",
     opt=needs(Scope.READ),
-    also_gives=[each.media_type for each in Format],
+    also_gives=[MEDIA_TYPES[each] for each in Format],
     checks_own_query=True,
 )
 async def get_report(
@@ -40,7 +37,7 @@ async def get_report(
     form: Annotated[Literal["json", "csv", "xlsx"], QueryParameter(name="format")] = "json",
 ) -> Response[Preview]:
     """Give the report's own parameters in the query. JSON has the first 1,000 rows, and a file has them all."""
-    reports, role = request.services.reports, await _role_of(request)
+    reports, role = request.services.reports, await request.role()
     given = {key: value for key, value in request.query_params.multi_items() if key != "format"}
     if form == "json":
         return Response(await reports.preview(role, name, given), headers=_UNCACHED)
@@ -55,19 +52,23 @@ async def export_journal(
     return _as_attachment(await request.services.reports.download_journal())
 
 
-@get("/month-locks", opt=needs(Scope.READ))
-async def list_month_locks(
-    request: ApiRequest, cursor: Cursor = None, limit: OptionalLimit = None
-) -> Page[MonthLock]:
-    """Newest first."""
-    async with request.reading() as connection:
-        return page_of(await list_locks(connection), cursor, limit)
-
-
-@post("/month-locks", opt=needs(Scope.ADMIN, Role.FINANCE), status_code=200)
-async def lock_month(request: ApiRequest, data: JSONBody[LockRequest]) -> MonthLock:
-    """Lock a month and all before it, for good. Late items then post to the first open month."""
-    return await request.services.month_end.lock(request.auth.actor, data)
+@get(
+    "/exports/{export:str}",
+    opt=needs(Scope.READ),
+    media_type=MEDIA_TYPES["csv"],
+    also_gives=[MEDIA_TYPES["json"], MEDIA_TYPES["xml"]],
+)
+async def export_file(
+    request: ApiRequest,
+    export: FromPath[str],
+    month: FromQuery[str | None] = None,
+    state_code: Annotated[str | None, QueryParameter(name="state")] = None,
+    quarter: FromQuery[str | None] = None,
+) -> Stream:
+    """`gstr8` takes a month and a state, and `tds` a quarter. `gstr1`, `e-invoices` and `tally` take a month."""
+    given = {"month": month, "state": state_code, "quarter": quarter}
+    supplied = {name: text for name, text in given.items() if text is not None}
+    return _as_attachment(await request.services.exports.download(await request.role(), export, supplied))
 
 
 def _as_attachment(download: Download) -> Stream:
@@ -75,9 +76,3 @@ def _as_attachment(download: Download) -> Stream:
     if isinstance(download, ReportFile):
         headers["Ekbaar-Ties-Out"] = "true" if download.summary.ties_out else "false"
     return Stream(download.chunks(), media_type=download.media_type, headers=headers)
-
-
-async def _role_of(request: ApiRequest) -> Role:
-    if request.auth.operator_id:
-        return (await request.operator()).role
-    return Role.ADMIN if Scope.ADMIN in request.auth.scopes else Role.SUPPORT

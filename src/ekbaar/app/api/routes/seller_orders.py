@@ -1,6 +1,6 @@
 """Seller orders, which are the lines of carts: listing, delivering and holding them."""
 
-from litestar import delete, get, post
+from litestar import delete, get, patch, post
 from litestar.params import FromPath, FromQuery, JSONBody
 
 from ekbaar.app.api.request import (
@@ -17,7 +17,7 @@ from ekbaar.core.paging import Page
 from ekbaar.infra.access.keys import Scope
 from ekbaar.ledger.statements import Period
 from ekbaar.payments.lists import Filters
-from ekbaar.payments.requests import DeliveredRequest, HoldRequest
+from ekbaar.payments.requests import DeliveredRequest, HoldRequest, SellerOrderPatch
 from ekbaar.payments.views import SellerOrderStatus, SellerOrderView
 
 
@@ -47,6 +47,14 @@ async def list_seller_orders(
 async def get_seller_order(request: ApiRequest, seller_order_id: FromPath[str]) -> SellerOrderView:
     """One line of a cart, with what is left to refund of it."""
     return request.own("seller order", await request.services.seller_orders.get(seller_order_id))
+
+
+@patch("/seller-orders/{seller_order_id:str}", opt=needs(Scope.PAY))
+async def change_seller_order(
+    request: ApiRequest, seller_order_id: FromPath[str], data: JSONBody[SellerOrderPatch]
+) -> SellerOrderView:
+    """Give its date of supply, which decides the month of its TCS. A month that is locked stays as it was."""
+    return await request.services.seller_orders.patch(seller_order_id, data)
 
 
 @post("/seller-orders/{seller_order_id:str}/delivered", opt=needs(Scope.PAY), status_code=200)

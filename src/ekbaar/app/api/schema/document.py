@@ -34,6 +34,7 @@ _TRY_LATER = _PROBLEM | {
     "headers": {"Retry-After": {"description": "How many seconds to wait.", "schema": {"type": "integer"}}},
 }
 _FILE = {"schema": {"type": "string", "format": "binary"}}
+_PORTALS_JSON = {"schema": {"description": "In the format of the portal that takes it."}}
 
 # Litestar names a page's schema after the module of its items, so moving a class would rename it in generated clients.
 _PAGE_NAME = re.compile(r"Page_ekbaar[\w.]*\.(\w+)_")
@@ -128,7 +129,9 @@ def _complete(operation: dict[str, Any], handler: HTTPRouteHandler) -> None:
     if takes := handler.opt.get("takes"):
         operation["requestBody"] = {"required": True, "content": dict.fromkeys(takes, _FILE)}
     if also_gives := handler.opt.get("also_gives"):
-        operation["responses"]["200"]["content"] |= dict.fromkeys(also_gives, _FILE)
+        operation["responses"]["200"]["content"] |= {
+            each: _PORTALS_JSON if each == "application/json" else _FILE for each in also_gives
+        }
 
 
 def openapi_config() -> OpenAPIConfig:

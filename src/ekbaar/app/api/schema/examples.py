@@ -1,7 +1,7 @@
 """An example of each request body, for the OpenAPI document."""
 
 from ekbaar.backoffice.approvals.requests import AnyAction, Decision
-from ekbaar.backoffice.reports.month_end import LockRequest
+from ekbaar.backoffice.month_end.locking import LockRequest
 from ekbaar.backoffice.retention.erasures import ErasureRequest
 from ekbaar.infra.cases.queue import CloseRequest
 from ekbaar.infra.events.subscribers import ReplayRequest, SubscriberRequest
@@ -12,6 +12,7 @@ from ekbaar.payouts.fees import SellerFeeRequest
 from ekbaar.payouts.pauses import PauseRequest, ResumeRequest
 from ekbaar.payouts.runs.service import RunRequest
 from ekbaar.sellers.records import SellerPatch, SellerRequest
+from ekbaar.tax.deposits import DepositDetails
 from ekbaar.tax.rates import RateRequest
 
 _BUYER = {"id": "buyer-17", "phone": "9000000001", "email": "buyer@example.com"}
@@ -72,6 +73,8 @@ EXAMPLES: dict[object, dict[str, object]] = {
     Decision: {"note": "Agreed by phone with the seller."},
     RateRequest: {"name": "tcs_bps", "effective_from": "2028-04-01", "value": 50, "rule": "CGST s.52"},
     LockRequest: {"month": "2027-03"},
+    DepositDetails: {"bsr_code": "0510308", "challan_number": "101"},
+    requests.SellerOrderPatch: {"supplied_on": "2027-04-02"},
     CloseRequest: {"note": "The aggregator confirmed that no money moved."},
     ErasureRequest: {"buyer_id": "buyer-18"},
     RoomRequest: {"checkouts_per_minute": 60_000, "max_wait_seconds": 600},

@@ -1,4 +1,4 @@
-"""Previewing and downloading reports, and locking a month. Each report sets the role that may read it."""
+"""Previewing and downloading reports. Each report sets the role that may read it."""
 
 from typing import Any
 
@@ -7,13 +7,11 @@ from litestar.response import Stream
 
 from ekbaar.app.console.context import RequestContext
 from ekbaar.app.console.rendering import Template, attachment_headers
-from ekbaar.app.console.routing import ActionResult, action, page
+from ekbaar.app.console.routing import page
 from ekbaar.backoffice.reports.catalogue import get_report, report_view
-from ekbaar.backoffice.reports.month_end import LockRequest
 from ekbaar.backoffice.reports.writers import Format
-from ekbaar.core.bodies import build_request
 from ekbaar.core.clock import day_of
-from ekbaar.core.errors import Invalid
+from ekbaar.core.errors import Conflict, Invalid
 from ekbaar.infra.access.operators import Role
 
 _ROWS_SHOWN = 100
@@ -40,13 +38,6 @@ async def show(ctx: RequestContext) -> Template | Response[Any]:
             await ctx.record_action(ctx.operator.actor, report.name, f"Downloaded {download.filename}.")
             headers = attachment_headers(download.filename)
             return Stream(download.chunks(), media_type=download.media_type, headers=headers)
-    except Invalid as error:
+    except (Invalid, Conflict) as error:
         ctx.error = error
     return Template("report.html", report=report, preview=preview)
-
-
-@action("/month-locks", Role.FINANCE, on_error=show_all)
-async def lock_month(ctx: RequestContext) -> ActionResult:
-    request = build_request(LockRequest, month=ctx.form.required("month"), despite=ctx.form.text("despite"))
-    lock = await ctx.services.month_end.lock(ctx.operator.actor, request)
-    return ActionResult("/reports", f"The books are locked through {lock.id}.")

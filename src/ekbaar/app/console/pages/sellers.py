@@ -12,6 +12,7 @@ from ekbaar.payouts.bank_accounts import current_account
 from ekbaar.payouts.fees import FeeKind, list_fees
 from ekbaar.payouts.pauses import ALL_SELLERS, PauseRequest, ResumeRequest
 from ekbaar.payouts.records import account_view
+from ekbaar.sellers.records import Address, SellerPatch
 
 
 @page("/sellers", Role.SUPPORT)
@@ -52,6 +53,14 @@ async def show(ctx: RequestContext) -> Template:
             tab=tab,
             found=found,
         )
+
+
+@action("/sellers/{id}/invoice-details", Role.FINANCE, on_error=show)
+async def set_invoice_details(ctx: RequestContext) -> ActionResult:
+    address = {name: ctx.form.required(f"address.{name}") for name in Address.__struct_fields__}
+    patch = build_request(SellerPatch, legal_name=ctx.form.required("legal_name"), address=address)
+    await ctx.services.sellers.patch(ctx.operator.actor, ctx.id, patch)
+    return ActionResult(f"/sellers/{ctx.id}", "Invoices issued from now on have these details.")
 
 
 @action("/sellers/{id}/pause", Role.SUPPORT, on_error=show)

@@ -12,7 +12,6 @@ from ekbaar.backoffice.recon.importing.narrations import describe_amount
 from ekbaar.backoffice.recon.provider_bills import find_named_provider
 from ekbaar.core.money import format_paise
 from ekbaar.core.settings import Settings
-from ekbaar.core.working_days import last_day_due_by
 from ekbaar.infra.db.pool import Connection
 from ekbaar.ledger import accounts
 
@@ -156,8 +155,8 @@ async def check(connection: Connection, settings: Settings) -> list[ReconFinding
     if periods:
         findings += await query_findings(connection, summarizers, _UNKNOWN_LINES)
     for account, first_day, last_day in periods:
-        due_through = last_day_due_by(last_day, _WORKING_DAYS_TO_ARRIVE)
-        gap_days = await _days_that_a_gap_may_hide(connection, account)
+        due_through = settings.bank_holidays.last_day_due_by(last_day, _WORKING_DAYS_TO_ARRIVE)
+        gap_days = await _days_that_a_gap_may_hide(connection, settings, account)
         findings += await query_findings(
             connection, summarizers, _NOT_AT_BANK, account, first_day, due_through, last_day, gap_days
         )
@@ -166,12 +165,12 @@ async def check(connection: Connection, settings: Settings) -> list[ReconFinding
     return findings
 
 
-async def _days_that_a_gap_may_hide(connection: Connection, account: str) -> list[date]:
+async def _days_that_a_gap_may_hide(connection: Connection, settings: Settings, account: str) -> list[date]:
     """Money sent on one of these days could be among the lines that a gap in the statements hides."""
     days = []
     for gap in await find_gaps(connection, account):
         since, until = gap.ours["covered_through"], gap.theirs["resumes_on"]
-        day = last_day_due_by(since, _WORKING_DAYS_TO_ARRIVE)
+        day = settings.bank_holidays.last_day_due_by(since, _WORKING_DAYS_TO_ARRIVE)
         while (day := day + timedelta(days=1)) <= since or day < until:
             days.append(day)
     return days

@@ -13,7 +13,6 @@ from ekbaar.backoffice.recon.matching_settlements.lines import QUIET
 from ekbaar.backoffice.recon.provider_bills import MAX_FEE_PERCENT
 from ekbaar.core.money import format_paise
 from ekbaar.core.settings import Settings
-from ekbaar.core.working_days import last_day_due_by, working_days_after
 from ekbaar.infra.db.pool import Connection
 from ekbaar.ledger import accounts
 from ekbaar.ledger.balances import read_balances
@@ -185,7 +184,7 @@ async def last_overdue_day(connection: Connection, settings: Settings, provider:
     # Days that we failed to fetch count only after the grace period, since the fault may be ours.
     covered_through = max(pulled_through, last_batch_day, yesterday - _FETCH_GRACE)
     known_through = min(covered_through, yesterday) if terms.pull_settlements else yesterday
-    cutoff = last_day_due_by(known_through, terms.settlement_days)
+    cutoff = settings.bank_holidays.last_day_due_by(known_through, terms.settlement_days)
     # An aggregator makes no batch while refunds and its fees outweigh the payments.
     is_owed = await connection.fetchval(
         f"""
@@ -197,7 +196,11 @@ async def last_overdue_day(connection: Connection, settings: Settings, provider:
     )
     if is_owed:
         return cutoff
-    return min(cutoff, last_day_due_by(last_batch_day, terms.settlement_days)) if latest[1] else date.min
+    return (
+        min(cutoff, settings.bank_holidays.last_day_due_by(last_batch_day, terms.settlement_days))
+        if latest[1]
+        else date.min
+    )
 
 
 def _missed_days(through: date, fetched: list[date]) -> list[date]:
@@ -219,7 +222,8 @@ async def _due_on_missed_days(
         if missed < today - _FETCH_GRACE:
             continue
         before, last = (
-            last_day_due_by(day, terms.settlement_days) for day in (missed - timedelta(days=1), missed)
+            settings.bank_holidays.last_day_due_by(day, terms.settlement_days)
+            for day in (missed - timedelta(days=1), missed)
         )
         days += [last - timedelta(days=number) for number in range((last - before).days)]
     return days
@@ -293,7 +297,7 @@ async def _check_aggregators(connection: Connection, settings: Settings, today: 
         )
     ]
     opening_day = await connection.fetchval("SELECT day FROM opening_day")
-    if opening_day and today > working_days_after(opening_day, _OPENING_WORKING_DAYS):
+    if opening_day and today > settings.bank_holidays.working_days_after(opening_day, _OPENING_WORKING_DAYS):
         findings += [
             ReconFinding(
                 kind=ReconCaseType.OPENING_LEFT,

@@ -5,7 +5,7 @@ from datetime import date, timedelta
 from ekbaar.backoffice.recon.checks.findings import ReconCaseType, ReconFinding
 from ekbaar.backoffice.recon.importing.booked_days import WITH_BOOKED_DAYS, net_movement
 from ekbaar.core.money import format_paise
-from ekbaar.core.working_days import last_day_due_by
+from ekbaar.core.settings import Settings
 from ekbaar.infra.db.pool import Connection
 
 # Statements are imported manually, so a long weekend and a day's leave open no case.
@@ -20,13 +20,15 @@ _FILES = f"""
 """
 
 
-async def check(connection: Connection, today: date) -> list[ReconFinding]:
+async def check(connection: Connection, settings: Settings, today: date) -> list[ReconFinding]:
     findings = []
     for account, last_day in await connection.fetch(
         "SELECT account, max(last_day) FROM statements GROUP BY account ORDER BY account"
     ):
         findings += await find_gaps(connection, account) + await _check_opening_balance(connection, account)
-        if last_day < last_day_due_by(today, _OVERDUE_WORKING_DAYS) - timedelta(days=1):
+        if last_day < settings.bank_holidays.last_day_due_by(today, _OVERDUE_WORKING_DAYS) - timedelta(
+            days=1
+        ):
             summary = f"The last statement of {account} ends on {last_day}. Import a later one."
             findings.append(
                 ReconFinding(kind=ReconCaseType.STATEMENT_OVERDUE, subject=account, summary=summary)

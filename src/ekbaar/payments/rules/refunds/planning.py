@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ekbaar.core.errors import Invalid
 from ekbaar.core.money import MIN_TRANSFER_PAISE, format_paise, share
@@ -132,6 +133,10 @@ def _validate(aggregate: CheckoutAggregate, named: Mapping[str, ShareRequest]) -
             raise Invalid(f"{field}seller_order_id", "is given twice")
         if line.amount_paise > left.refundable_paise:
             raise RefundTooLarge(order_id, left.refundable_paise)
+        if (order := aggregate.get(SellerOrder, order_id)).tax_profile and not (
+            order.tax_profile.charges_gst or order.exempt_paise
+        ):
+            line = replace(line, taxable_paise=None)  # All of its price counts, however the shop states it.
         if line.amount_paise < left.refundable_paise:
             _require_part(aggregate, field, line, price_of(left, line.amount_paise))
         if left.refundable_paise or left.discount_paise:

@@ -22,7 +22,7 @@ CREATE TRIGGER approved BEFORE INSERT ON journals FOR EACH ROW
     WHEN (
         NEW.kind IN ('adjustment', 'top_up', 'tax_deposit', 'withdrawal', 'opening') AND NOT NEW.key ^@ 'import_withdrawn:'
     )
-    EXECUTE FUNCTION require_approval('adjustment', 'top_up', 'tax_deposit', 'withdrawal', 'opening');
+    EXECUTE FUNCTION require_approval('adjustment', 'top_up', 'tax_deposit', 'input_credit', 'withdrawal', 'opening');
 CREATE TRIGGER reversal_approved BEFORE INSERT ON journals FOR EACH ROW WHEN (NEW.key ^@ 'import_withdrawn:')
     EXECUTE FUNCTION require_approval('withdraw_import');
 

@@ -18,8 +18,11 @@ CREATE TABLE deductions (
     gst_rate_id           integer,  -- these three are ids of `tax_rates`
     tcs_rate_id           integer,
     tds_rate_id           integer,
-    number                integer NOT NULL,  -- from 1, within its checkout, its true-up or its seller's opening
+    number                integer NOT NULL,  -- from 1, within its checkout or its seller's opening. For a true-up, its journal's
     day                   date NOT NULL,
+    charged_on            date,      -- if GST is given back: when it was charged
+    operator_gst_bps      smallint,  -- the rate of a supply under section 9(5), which comes with its price
+    is_b2b                boolean NOT NULL DEFAULT false,
     is_waivable           boolean NOT NULL,  -- its TDS is due only once the year's sales pass the threshold
     is_late               boolean NOT NULL,  -- it falls after its sale's financial year, so nothing more or less is due
     kind                  text NOT NULL CHECK (kind IN ('sale', 'refund', 'true_up', 'opening', 'fee')),
@@ -31,6 +34,7 @@ CREATE TABLE deductions (
     seller_state          text,
     gstin_suffix          text,
     place_of_supply       text,
+    service               text,  -- what the GST is on, unless that is commission
     rule                  text,  -- what a tax that has no rate cites
     -- Rule: an amount has its base, and a base its amount.
     CONSTRAINT deductions_whole CHECK (
@@ -42,8 +46,7 @@ CREATE TABLE deductions (
 ) PARTITION BY RANGE (day);
 -- Rule: a sale's or a refund's deduction is stored once.
 CREATE UNIQUE INDEX deductions_by_checkout ON deductions (checkout_id, number, day) WHERE checkout_id IS NOT NULL;
--- Rule: a true-up, or the opening balances, are booked once.
-CREATE UNIQUE INDEX deductions_by_cause ON deductions (cause_id, seller_id, number, day) WHERE checkout_id IS NULL;
+CREATE INDEX deductions_by_cause ON deductions (cause_id, seller_id) WHERE checkout_id IS NULL;
 CREATE INDEX deductions_by_age ON deductions USING brin (day, id) WITH (autosummarize = on);
 CREATE TRIGGER append_only BEFORE UPDATE OR DELETE ON deductions FOR EACH STATEMENT EXECUTE FUNCTION refuse_change();
 CREATE TRIGGER no_truncate BEFORE TRUNCATE ON deductions FOR EACH STATEMENT EXECUTE FUNCTION refuse_change();
@@ -58,16 +61,11 @@ CREATE TABLE tax_totals (
     gross_paise    bigint NOT NULL,  -- the base of TDS on sales, not lowered by returns
     due_paise      bigint NOT NULL,  -- TDS
     waivable_paise bigint NOT NULL,  -- TDS that is due only past the threshold
-    tds_paise      bigint NOT NULL,  -- this and the next three are what was taken
-    tcs_cgst_paise bigint NOT NULL,
-    tcs_sgst_paise bigint NOT NULL,
-    tcs_igst_paise bigint NOT NULL,
+    tds_paise      bigint NOT NULL,  -- what was taken
     month          date NOT NULL,
     seller_id      text COLLATE "C" NOT NULL,
-    pan_key        text COLLATE "C" NOT NULL,  -- these three are '' where a deduction has NULL
-    seller_state   text NOT NULL,
-    gstin_suffix   text NOT NULL,
-    PRIMARY KEY (month, seller_id, pan_key, seller_state, gstin_suffix)
+    pan_key        text COLLATE "C" NOT NULL,  -- '' where a deduction has NULL
+    PRIMARY KEY (month, seller_id, pan_key)
 ) WITH (fillfactor = 70);
 
 -- A row for each statement that wrote deductions. It commits with them, so none is missed when commits come out of

@@ -10,10 +10,13 @@ WITH batch AS MATERIALIZED (
         number, commission_base_paise, commission_paise,
         gst_base_paise, gst_rate_id, cgst_paise, sgst_paise, igst_paise,
         tcs_base_paise, tcs_rate_id, tcs_cgst_paise, tcs_sgst_paise, tcs_igst_paise,
-        tds_base_paise, tds_rate_id, tds_paise, tds_due_paise, is_waivable, is_late, rule
+        tds_base_paise, tds_rate_id, tds_paise, tds_due_paise, is_waivable, is_late, rule, service, charged_on
     )
     SELECT day, kind, cause_id, checkout_id, seller_order_id, seller_id, pan_key, seller_state, gstin_suffix,
-           place_of_supply, pivoted.*
+           place_of_supply, pivoted.*,
+           CASE WHEN seller_id IS NULL THEN (SELECT kind FROM seller_orders WHERE id = seller_order_id) END,
+           CASE WHEN EXISTS (SELECT FROM unnest(levies) WHERE head LIKE '_gst' AND least(base_paise, paise) < 0)
+               THEN (SELECT ist_day(paid_at) FROM checkouts WHERE id = checkout_id) END
     FROM batch, LATERAL (
         SELECT number,
                max(base_paise) FILTER (WHERE head = 'commission'), max(paise) FILTER (WHERE head = 'commission'),

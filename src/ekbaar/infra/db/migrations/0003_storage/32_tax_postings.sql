@@ -6,7 +6,7 @@ SELECT CASE kind WHEN 'opening' THEN 'opening:' || seller_id ELSE coalesce(check
            AS assessment_id,
        kind, cause_id, checkout_id, seller_order_id, day, seller_id, pan_key, seller_state, gstin_suffix, place_of_supply,
        head, base_paise,
-       coalesce(rate.value::int, CASE WHEN head ^@ 'tcs' AND kind <> 'true_up' THEN 0 END) AS rate_bps,
+       coalesce(rate.value::int, operator_gst_bps, CASE WHEN head ^@ 'tcs' AND kind <> 'true_up' THEN 0 END) AS rate_bps,
        CASE head WHEN 'commission' THEN 'agreed with the seller' ELSE coalesce(rate.rule, deductions.rule) END AS rule,
        paise,
        CASE WHEN head = 'tds' THEN tds_due_paise WHEN is_late OR kind = 'true_up' THEN 0 ELSE paise END AS due_paise,

@@ -44,10 +44,7 @@ async def test_a_month_is_locked_only_when_over_and_late_items_keep_their_own_da
     assert ("batch_short", 10_00) in await books.found()
 
     # The true-up is inside the month: its returns exceed its sales, so its TCS is nothing.
-    assert [row[5:12] for row in await books.rows("gstr8")] == [
-        ["29", 0, 1000_00, -1000_00, 0, -2_50, -2_50],
-        [None, 0, 0, 0, 0, 2_50, 2_50],
-    ]
+    assert [row[5:12] for row in await books.rows("gstr8")] == [["29", 0, 1000_00, -1000_00, 0, 0, 0]]
 
     before = await books.rows("summary-journal")
     await books.morning()

@@ -1,0 +1,1 @@
+"""Numbered invoices and credit notes for commission and fees, as records, PDFs and e-invoices."""
