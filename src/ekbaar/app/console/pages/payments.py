@@ -1,6 +1,4 @@
-"""Payments with their money trace, risk refusals and received webhooks."""
-
-from datetime import timedelta
+"""An order with its money trace, and received webhooks."""
 
 from ekbaar.app.console.context import RequestContext
 from ekbaar.app.console.payment_summary import message_for_buyer, summary_for_support
@@ -12,38 +10,11 @@ from ekbaar.backoffice.queries.failed_debits import earlier_failed_debits, last_
 from ekbaar.backoffice.queries.money_trace import load_trace
 from ekbaar.core.bodies import build_request
 from ekbaar.core.clock import day_of
-from ekbaar.core.methods import Method
 from ekbaar.infra.access.operators import Role
 from ekbaar.payments.contacts import contacts_of
 from ekbaar.payments.records import Payment
 from ekbaar.payments.requests import HoldRequest
 from ekbaar.payments.views import checkout_view
-from ekbaar.risk.verdicts import Rule
-
-_STATUSES = ("SUCCEEDED", "PENDING", "FAILED", "SURPLUS")
-_OLDER_THAN = {"15 minutes": timedelta(minutes=15), "1 hour": timedelta(hours=1), "1 day": timedelta(days=1)}
-
-
-@page("/payments", Role.SUPPORT)
-async def show_all(ctx: RequestContext) -> Template:
-    query, age = ctx.query, ctx.query.choice("older", _OLDER_THAN)
-    until = query.day("until") or (ctx.now() - _OLDER_THAN[age] if age else None)
-    cursor = ctx.cursor or payments.cursor_at("pmt", until)
-    status, method = query.choice("status", _STATUSES), query.choice("method", list(Method))
-    async with ctx.connection() as connection:
-        found = await payments.list_payments(connection, cursor, status, method, query.text("provider"))
-    return Template(
-        "payments.html", found=found, statuses=_STATUSES, methods=list(Method), ages=list(_OLDER_THAN)
-    )
-
-
-@page("/refusals", Role.SUPPORT)
-async def show_refusals(ctx: RequestContext) -> Template:
-    until, rule = ctx.query.day("until"), ctx.query.choice("rule", list(Rule))
-    cursor = ctx.cursor or payments.cursor_at("rsk", until)
-    async with ctx.connection() as connection:
-        found = await payments.list_refusals(connection, cursor, rule, ctx.query.text("order_id"))
-    return Template("refusals.html", found=found, rules=list(Rule))
 
 
 @page("/payments/{id}", Role.SUPPORT)

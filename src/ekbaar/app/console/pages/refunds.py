@@ -1,4 +1,4 @@
-"""Refunds: listing, retrying and assigning them."""
+"""A refund, and retrying or assigning it."""
 
 from ekbaar.app.console import line_fields
 from ekbaar.app.console.context import RequestContext
@@ -11,20 +11,11 @@ from ekbaar.core.bodies import build_request
 from ekbaar.core.errors import Invalid
 from ekbaar.core.money import format_paise
 from ekbaar.infra.access.operators import Role
-from ekbaar.payments.records import Refund, RefundStatus
+from ekbaar.payments.records import Refund
 from ekbaar.payments.rules.refunds.dispute_links import linkable_disputes
 from ekbaar.payments.rules.refunds.requesting import is_idle
 from ekbaar.payments.rules.refunds.second_payments import is_overdue
 from ekbaar.payments.views import refund_view
-
-
-@page("/refunds", Role.SUPPORT)
-async def show_all(ctx: RequestContext) -> Template:
-    until, status = ctx.query.day("until"), ctx.query.choice("status", list(RefundStatus))
-    cursor = ctx.cursor or payments.cursor_at("ref", until)
-    async with ctx.connection() as connection:
-        found = await payments.list_refunds(connection, cursor, status, ctx.query.text("provider"))
-    return Template("refunds.html", found=found, statuses=list(RefundStatus))
 
 
 @page("/refunds/{id}", Role.SUPPORT)
