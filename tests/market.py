@@ -42,6 +42,8 @@ SELLERS = {
         "address": {"street": "4 Fort Road", "city": "Leh", "pin": "194101"},
     },
 }
+# A dev stack points it at the sandbox.
+NOTIFIER = {"url": "json://127.0.0.1/{phone}"}
 # Tables that workers change by themselves, or that only count or queue requests. A refused request may change these.
 _BACKGROUND_TABLES = {
     "provider_health",
@@ -342,6 +344,11 @@ class Market:
     async def fault(self, call, fault, provider=None, **more):
         """Inject a fault into the sandbox's handling of one kind of call."""
         await self.control("faults", provider=provider or self.provider, call=call, fault=fault, **more)
+
+    async def texts(self):
+        """What the SMS gateway has taken, once the workers have caught up."""
+        await self.wait()
+        return [each["message"] for each in (await self.control("sms", "GET"))["items"]]
 
     async def clear_faults(self):
         await self.control("faults", "DELETE")

@@ -13,10 +13,10 @@ from .client import ApiError, Ekbaar
 from .server import running_shop
 
 
-async def serve(api_url: str, api_key: str, port: int) -> None:
+async def serve(api_url: str, api_key: str, sandbox_url: str, port: int) -> None:
     async with (
         aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=10)) as session,
-        running_shop(Ekbaar(session, api_url, api_key), port) as (url, _, _),
+        running_shop(Ekbaar(session, api_url, api_key), sandbox_url, port) as (url, _),
     ):
         print(f"The shop is at {url}. Ctrl-C stops it.", flush=True)
         await asyncio.Event().wait()
@@ -30,7 +30,7 @@ if not addresses.exists():
     sys.exit(f"There is no {addresses}. Start a dev stack first: ./run ekbaar dev")
 stack = json.loads(addresses.read_text())
 try:
-    asyncio.run(serve(stack["api_url"], stack["api_key"], port))
+    asyncio.run(serve(stack["api_url"], stack["api_key"], stack["sandbox_url"], port))
 except KeyboardInterrupt:
     pass
 except (ApiError, aiohttp.ClientError, OSError) as error:

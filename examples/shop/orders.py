@@ -10,6 +10,7 @@ from .client import ApiError, Ekbaar, Json
 # A real shop takes these from the buyer's account and address.
 BUYER = {"id": "buyer-17", "phone": "9000000001", "email": "buyer@example.com"}
 SHIP_TO_STATE = "29"
+SHIPPING_PAISE, SHIPPING_TAXABLE_PAISE = 42_00, 40_00
 
 
 @dataclass
@@ -56,7 +57,7 @@ class Shop:
         self.orders: dict[str, Order] = {}
         self.handled: set[str] = set()
 
-    async def buy(self, order_id: str, sku: str) -> str:
+    async def buy(self, order_id: str, sku: str, language: str) -> str:
         """Reserve one, and open its checkout. The same `order_id` gives the same pay URL."""
         order = self.orders.setdefault(order_id, Order(self.products[sku]))
         async with order.lock:
@@ -65,7 +66,7 @@ class Shop:
                     raise SoldOut
                 order.move_to(Status.RESERVED)
                 try:
-                    order.pay_url = await self._open_checkout(order_id, order.product)
+                    order.pay_url = await self._open_checkout(order_id, sku, language)
                 except Exception:
                     order.move_to(Status.RELEASED)  # Nobody has its pay URL, so nobody can pay it.
                     raise
@@ -89,17 +90,30 @@ class Shop:
             # Last, so that a failure above is tried again. A real shop commits it with the order's change.
             self.handled.add(event["id"])
 
-    async def _open_checkout(self, order_id: str, product: Product) -> str:
-        part = {
+    async def _open_checkout(self, order_id: str, sku: str, language: str) -> str:
+        product = self.products[sku]
+        # Each line's reference and description come back in events, the console and the seller's statement.
+        item = {
             "seller_id": product.seller_id,
+            "reference": f"{order_id}/1",
+            "description": product.name,
+            "metadata": {"sku": sku},
             "amount_paise": product.price_paise,
             "taxable_paise": product.taxable_paise,
         }
+        shipping = {
+            "seller_id": product.seller_id,
+            "reference": f"{order_id}/2",
+            "description": "Shipping",
+            "supply": "shipping",
+            "amount_paise": SHIPPING_PAISE,
+            "taxable_paise": SHIPPING_TAXABLE_PAISE,
+        }
         cart = {
             "order_id": order_id,
-            "buyer": BUYER,
+            "buyer": {**BUYER, "language": language},  # for the pay page and the SMS
             "ship_to_state": SHIP_TO_STATE,
-            "seller_orders": [part],
+            "seller_orders": [item, shipping],
             "return_url": self._return_url,
         }
         return str((await self._ekbaar.call("POST", "/checkouts", cart))["pay_url"])

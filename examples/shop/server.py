@@ -8,7 +8,7 @@ from aiohttp import web
 
 from .client import Ekbaar
 from .orders import Product, Shop
-from .sms import SmsSender
+from .sms import SandboxSms
 from .storefront import storefront
 from .subscriptions import subscribe
 
@@ -21,7 +21,7 @@ _SELLER = {
 
 
 @asynccontextmanager
-async def running_shop(ekbaar: Ekbaar, port: int) -> AsyncIterator[tuple[str, Shop, SmsSender]]:
+async def running_shop(ekbaar: Ekbaar, sandbox_url: str, port: int) -> AsyncIterator[tuple[str, Shop]]:
     await ekbaar.call("PUT", "/sellers/kutch-looms", _SELLER)
     products = {
         "stole": Product("Cotton stole", "kutch-looms", 840_00, taxable_paise=800_00, in_stock=5),
@@ -29,19 +29,17 @@ async def running_shop(ekbaar: Ekbaar, port: int) -> AsyncIterator[tuple[str, Sh
     }
     with socket.create_server(("127.0.0.1", port)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        shop, sms = Shop(ekbaar, products, return_url=url), SmsSender()
-        for_shop = await subscribe(ekbaar, "example shop", f"{url}/events", shop.EVENT_TYPES, shop.handle)
-        for_sms = await subscribe(ekbaar, "example SMS", f"{url}/sms/events", sms.EVENT_TYPES, sms.handle)
+        shop = Shop(ekbaar, products, return_url=url)
+        subscription = await subscribe(ekbaar, "example shop", f"{url}/events", shop.EVENT_TYPES, shop.handle)
 
         app = web.Application()
-        app.add_routes(storefront(shop, sms))
-        app.add_routes([web.post("/events", for_shop.receive), web.post("/sms/events", for_sms.receive)])
+        app.add_routes(storefront(shop, SandboxSms(ekbaar.session, sandbox_url)))
+        app.add_routes([web.post("/events", subscription.receive)])
         runner = web.AppRunner(app)
         await runner.setup()
         await web.SockSite(runner, listener).start()
         try:
-            yield url, shop, sms
+            yield url, shop
         finally:
             await runner.cleanup()
-            for subscription in (for_shop, for_sms):
-                await ekbaar.call("DELETE", f"/subscribers/{subscription.id}")
+            await ekbaar.call("DELETE", f"/subscribers/{subscription.id}")

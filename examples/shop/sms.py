@@ -1,19 +1,22 @@
-"""A fake of the service that texts buyers. It has a subscription of its own, so its outage is its own too."""
+"""The buyer's phone. Ekbaar's notifier writes to it, and on a dev stack the sandbox plays the gateway."""
 
-from aiohttp import web
+from dataclasses import dataclass
+
+import aiohttp
 
 from .client import Json
 
 
-class SmsSender:
-    EVENT_TYPES = ("payment.succeeded", "refund.succeeded")
+@dataclass
+class SandboxSms:
+    session: aiohttp.ClientSession
+    sandbox_url: str
 
-    def __init__(self) -> None:
-        self.is_down = False
-        self.sent: dict[str, str] = {}  # by event id, so that a repeat sends nothing
+    async def read(self) -> Json:
+        """Whether the gateway `is_down`, and the `items` that it has taken."""
+        async with self.session.get(f"{self.sandbox_url}/control/sms", raise_for_status=True) as reply:
+            return dict(await reply.json())
 
-    async def handle(self, event: Json) -> None:
-        if self.is_down:
-            raise web.HTTPServiceUnavailable  # Ekbaar keeps the event, and tries again.
-        what = "received your payment" if event["type"] == "payment.succeeded" else "sent you a refund"
-        self.sent.setdefault(event["id"], f"We have {what} for order {event['data']['order_id']}.")
+    async def switch(self, *, is_down: bool) -> None:
+        async with self.session.post(f"{self.sandbox_url}/control/sms", json={"is_down": is_down}) as reply:
+            reply.raise_for_status()

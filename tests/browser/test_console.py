@@ -103,7 +103,9 @@ async def test_two_operators_resolve_a_case_from_an_uploaded_statement(trading, 
 
     checker = await sign_in(market, browser, "checker", "finance")
     await follow(checker, "1 to approve", "Adjustment")
-    await expect(checker.locator("tbody tr")).to_have_text(["suspense ₹4,321.00", "other_income ₹4,321.00"])
+    await expect(checker.locator("tbody").first.locator("tr")).to_have_text(
+        ["suspense ₹4,321.00", "other_income ₹4,321.00"]
+    )
     await press(checker, "Approve")
     await expect(checker.get_by_role("status")).to_have_text("Approved, and done.")
     assert (await market.balances())["other_income"] == 4321_00
@@ -196,8 +198,11 @@ async def test_every_page_fits_a_phone_and_keeps_markup_as_text(trading, browser
     unreached = {each for each in pages - reached if not each.startswith("/bank-files")}  # Those are next.
     assert unreached == {
         "/search",
+        "/evidence/{id:str}",
         "/recon/previews/{id:str}",
         "/moving-in/template",
+        "/moving-in/files/{id:str}",
+        "/moving-in/files/{id:str}/content",
         "/spreadsheets/{id:str}",
         "/exports/{id:str}",
         "/invoices/{id:str}",

@@ -45,6 +45,13 @@ FILTERED = (
     *(f"/{name}?status={status}" for name in ("refunds", "payouts") for status in ("FAILED", "PENDING")),
     *("/sellers?name=silk", "/sellers?name=zzz", "/recon/bank?show=unexplained", "/recon/bank?account=x"),
     *("/events?type=payout.failed", "/recon/batches?provider=x", "/ledger/commission?until=2001-01-01"),
+    *(
+        "/events?seller_id=silks",
+        "/events?order_id=od-1",
+        "/disputes?show=overdue",
+        "/payments?status=FAILED",
+    ),
+    "/money?flow=out&from=2001-01-01&to=2001-02-01",
 )
 
 
@@ -132,7 +139,7 @@ async def test_no_page_reads_a_whole_table(open_market, open_receiver, monkeypat
             page = await tab.get(link)
             assert page.status == 200, link
             waiting += [page.url.partition("?")[0] + each if each[0] == "?" else each for each in page.links]
-    for text in (BUYER["phone"], traded.payment["utr"], "mysuru"):
+    for text in (BUYER["phone"], traded.payment["utr"], traded.payment["order_id"].swapcase(), "mysuru"):
         await tab.search(text)
     monkeypatch.undo()
 

@@ -40,7 +40,7 @@ async def test_every_method_can_be_paid_by_hand_and_the_pay_url_is_never_a_refer
         await press(page, "Approve")
         await expect_heading(page, "Payment successful")
 
-    await press(page, "Back to Ekbaar")
+    await press(page, "Back to Sample Marketplace")
     await expect_heading(page, "The shop")
     assert await solo.provider_amounts("charges") == [100_00] * 5
     assert [each.url for each in requests if "/pay/" in each.headers.get("referer", "")] == []
@@ -71,7 +71,7 @@ async def test_a_payment_that_hangs_and_succeeds_late_shows_the_buyer_each_state
     await press(page, "Netbanking")
     await press(page, "Hang")
     await expect_heading(page, "Waiting for your payment")
-    await expect(page.get_by_role("status").first).to_contain_text("Please do not pay again")
+    await expect(page.get_by_role("status").first).to_contain_text("please do not pay again")
     await expect(page.get_by_role("button")).to_have_count(0)
 
     await press(page, "Sandbox")
@@ -146,7 +146,7 @@ async def test_it_works_by_keyboard_and_focus_outlives_an_update(market, browser
     live_region = await page.get_by_role("status").first.element_handle()
     await market.finish((await attempts(market, checkout))[0], "failure")
     await expect(page.get_by_role("heading", name="Payment not completed")).to_be_focused()
-    assert "You can try again" in await live_region.inner_text()
+    assert "you can try again" in await live_region.inner_text()
 
 
 async def test_the_page_shows_a_lost_connection_and_recovers_from_it(market, browser):
@@ -241,3 +241,20 @@ async def test_a_signed_in_buyer_saves_a_card_and_pays_with_it_next_time(solo, b
 
     [card] = (await solo.get(f"/saved-cards?buyer_id={buyer['id']}"))["items"]
     assert (await attempts(solo, checkout))[0]["card"]["token"] == card["id"]
+
+
+async def test_going_back_from_a_receipt_asks_to_send_nothing_again(solo, browser):
+    page = await browser.open((await solo.checkout())["pay_url"])
+    await press(page, "Card")
+    await press(page, "Approve")
+    await expect_heading(page, "Payment successful")
+    await page.go_back()  # It raises where a browser would ask.
+    await expect(page.get_by_role("heading", level=1)).to_be_visible()
+    assert await solo.provider_amounts("charges") == [100_00]
+
+
+async def test_enter_in_the_sandboxs_minutes_pays_late(market, browser):
+    page = await browser.open((await market.checkout())["pay_url"])
+    await press(page, "Card")
+    await page.get_by_label("Late by").press("Enter")
+    await expect_heading(page, "Waiting for the shop")

@@ -28,7 +28,9 @@ async def test_a_strangers_file_stops_at_its_preview_and_an_import_is_withdrawn(
     await press(maker, "Ask for approval")
     checker = await sign_in(market, browser, "checker", "finance")
     await follow(checker, "1 to approve", "Withdraw import")
-    await expect(checker.locator("tbody tr")).to_have_text(["bank:main ₹75.00", "suspense ₹75.00"])
+    await expect(checker.locator("tbody").first.locator("tr")).to_have_text(
+        ["bank:main ₹75.00", "suspense ₹75.00"]
+    )
     await press(checker, "Approve")
     await market.wait()
     assert (await market.balances(), await finance.cases()) == ({}, [])

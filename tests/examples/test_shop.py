@@ -9,8 +9,7 @@ import pytest
 from examples.shop.client import ApiError, Ekbaar
 from examples.shop.orders import Product, Shop, Status
 from examples.shop.server import running_shop
-from examples.shop.sms import SmsSender
-from tests.market import MINUTE, Market
+from tests.market import MINUTE, NOTIFIER, Market
 
 
 @dataclass
@@ -20,7 +19,6 @@ class Visit:
     market: Market
     url: str
     shop: Shop
-    sms: SmsSender
 
     async def post(self, path, **options):
         async with self.market.session.post(self.url + path, allow_redirects=False, **options) as reply:
@@ -44,9 +42,9 @@ class Visit:
 
 @pytest.fixture
 async def visit(open_market):
-    market = await open_market(checkout_lifetime_seconds=MINUTE)
+    market = await open_market(checkout_lifetime_seconds=MINUTE, notifier=NOTIFIER)
     ekbaar = Ekbaar(market.session, market.addresses.api_url, market.addresses.api_key)
-    async with running_shop(ekbaar, 0) as running:
+    async with running_shop(ekbaar, market.addresses.sandbox_url, 0) as running:
         yield Visit(market, *running)
 
 
@@ -75,7 +73,7 @@ async def test_a_late_payment_is_declined_if_stock_is_gone_and_repeats_change_no
     market, payment = visit.market, await visit.start_paying("OD-1")
     await market.wait(MINUTE)
     await visit.buy("OD-2")
-    assert (await market.finish(payment))["refunded_paise"] == 2_100_00
+    assert (await market.finish(payment))["refunded_paise"] == 2_142_00
     assert visit.status_and_stock("OD-1") == (Status.RELEASED, 0)
 
     # With stock again, handling `payment.late` afresh would try to accept it.
@@ -89,17 +87,28 @@ async def test_a_late_payment_is_declined_if_stock_is_gone_and_repeats_change_no
         await market.wait()
         assert (await market.get(f"/subscribers/{subscriber['id']}/deliveries?waiting=true"))["items"] == []
     assert moves == []
-    assert list(visit.sms.sent.values()) == ["We have sent you a refund for order OD-1."]
+    (text,) = await market.texts()
+    assert text.startswith("We have refunded Rs 2,142.00 for your order OD-1.")
 
 
 async def test_an_sms_outage_delays_nothing_else(visit):
     await visit.post("/sms", data={"state": "down"})
     await visit.market.finish(await visit.start_paying("OD-1"))
-    assert (visit.status_and_stock("OD-1"), visit.sms.sent) == ((Status.CONFIRMED, 0), {})
+    assert (visit.status_and_stock("OD-1"), await visit.market.texts()) == ((Status.CONFIRMED, 0), [])
 
     await visit.post("/sms", data={"state": "up"})
     await visit.market.wait(MINUTE)
-    assert list(visit.sms.sent.values()) == ["We have received your payment for order OD-1."]
+    async with visit.market.session.get(visit.url) as page:
+        assert "We have received Rs 2,142.00 for your order OD-1." in await page.text()
+
+
+async def test_the_carts_lines_and_the_buyers_language_reach_ekbaar(visit):
+    bought = await visit.post("/buy?lang=hi", data={"order_id": "OD-1", "sku": "shawl"})
+    async with visit.market.session.get(bought.headers["Location"]) as page:
+        assert "भुगतान का तरीका चुनें" in await page.text()
+    payment = await visit.market.finish(await visit.start_paying("OD-1"))
+    assert [line["description"] for line in payment["seller_orders"]] == ["Handwoven shawl", "Shipping"]
+    assert (await visit.market.texts())[0].startswith("हमें Rs 2,142.00 मिल गए हैं।")
 
 
 class Flaky:
@@ -121,9 +130,9 @@ async def test_stock_stays_right_through_lost_replies_and_events_out_of_order():
     shawl = Product("Shawl", "looms", 100_00, 100_00, in_stock=1)
     shop = Shop(Flaky(), {"shawl": shawl}, "http://127.0.0.1/")
     with pytest.raises(aiohttp.ClientError):
-        await shop.buy("OD-1", "shawl")
+        await shop.buy("OD-1", "shawl", "en")
     assert shawl.in_stock == 1
-    await shop.buy("OD-1", "shawl")
+    await shop.buy("OD-1", "shawl", "en")
 
     def handle(event_type):
         data = {"id": "pmt_1", "order_id": "OD-1", "decide_by": "2026-01-01T00:00:00Z"}

@@ -89,9 +89,9 @@ async def test_debezium_sends_what_the_relay_sends_and_loses_nothing_with_its_sl
     await market.run_payouts()
     await market.reload(await market.refund(await market.paid(), 1_00))
     await emit_for(market, ["wool"], padding='₹ \\ " \n' + token_hex(10_000))
-    await to_thread(broker.await_more, topic, 11)
+    await to_thread(broker.await_more, topic, 12)
     messages = await eventually(has_all, 120)
-    assert len(messages) == 12
+    assert len(messages) == 13
 
     services, relayed = market.stack.services, broker.add_topic()
     kafka = KafkaProducer(KafkaSettings(brokers=[broker.plain], tls=False, topic=relayed))
@@ -103,7 +103,7 @@ async def test_debezium_sends_what_the_relay_sends_and_loses_nothing_with_its_sl
     await market.skip(99 * DAY)
     assert await published(market) == {}
     await market.paid()
-    await to_thread(broker.await_more, topic, 12)
+    await to_thread(broker.await_more, topic, 13)
     assert first_copies(await to_thread(broker.read, topic)) == before | await published(market)
 
     # As after a failover, or when the slot has kept too much.
@@ -112,5 +112,5 @@ async def test_debezium_sends_what_the_relay_sends_and_loses_nothing_with_its_sl
     await market.sql("SELECT pg_drop_replication_slot($1)", connector["config"]["slot.name"])
     await market.paid()
     await call_connect("PUT", f"/{connector['name']}/resume", {})
-    await to_thread(broker.await_more, topic, 14)  # The one that is kept comes again, and then the new one.
+    await to_thread(broker.await_more, topic, 15)  # The one that is kept comes again, and then the new one.
     assert first_copies(await to_thread(broker.read, topic)) == before | await published(market)

@@ -100,7 +100,7 @@ async def test_two_groups_see_every_event_in_order_though_relays_and_the_broker_
         try:
             for _ in range(3):
                 await market.reload(await market.refund(await market.paid(), 1_00))
-            assert (await lag(market)).unsent == 307
+            assert (await lag(market)).unsent == 310
         finally:
             await to_thread(broker.serve)
     finally:
@@ -113,7 +113,7 @@ async def test_two_groups_see_every_event_in_order_though_relays_and_the_broker_
     for group in ("orders", "analytics"):
         messages = await to_thread(broker.read, relays.topic, group)
         assert first_copies(messages) == expected
-        assert len(messages) > 307
+        assert len(messages) > 310
     events = {json.loads(line)["event"] for line in relays.installation.logs().splitlines()}
     assert "kafka client" in events
 

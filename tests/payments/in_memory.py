@@ -69,7 +69,7 @@ class InMemoryCheckout:
         request = msgspec.convert(cart(*orders, **more), CheckoutRequest)
         draft = checkouts.draft(request, sellers, self.runtime, SETTINGS, VAULT)
         paying = PayRequest(method=Method.UPI_QR)
-        self.id = self.run(attempts.start, draft.checkout, paying, "psp", draft=draft).payment_id
+        self.id = self.run(attempts.start, draft.checkout, paying, "psp", (), draft=draft).payment_id
         self.run(attempts.record_next_action, self.payment, Order("o"), IssuedAction("upi", "upi://pay"))
 
     def now(self):

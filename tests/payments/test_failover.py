@@ -64,7 +64,7 @@ async def test_a_first_attempt_that_succeeds_after_the_other_aggregator_is_refun
         False,
     )
     assert (await market.events(checkout), await market.cases()) == (
-        ["payment.succeeded", "refund.succeeded"],
+        ["payment.succeeded", "refund.started", "refund.succeeded"],
         [],
     )
 

@@ -18,7 +18,7 @@ async def test_a_full_refund_undoes_the_sale(solo):
     assert refund["provider_refund_id"] is not None
     assert (await solo.reload(payment))["refunded_paise"] == 1000_00
     assert (await solo.provider_amounts("refunds"), await solo.balances()) == ([1000_00], {})
-    assert await solo.events(payment) == ["payment.succeeded", "refund.succeeded"]
+    assert await solo.events(payment) == ["payment.succeeded", "refund.started", "refund.succeeded"]
 
 
 async def test_part_refunds_give_commission_back_in_proportion_and_add_up_to_the_whole(solo):
@@ -189,7 +189,12 @@ async def test_a_failed_refund_stays_owed_and_is_retried_under_a_new_reference(s
         2,
         [100_00],
     )
-    assert await solo.events(payment) == ["payment.succeeded", "refund.failed", "refund.succeeded"]
+    assert await solo.events(payment) == [
+        "payment.succeeded",
+        "refund.started",
+        "refund.failed",
+        "refund.succeeded",
+    ]
 
 
 async def test_a_refund_that_keeps_failing_becomes_a_case_and_only_cancelling_gives_it_back(solo):

@@ -28,7 +28,7 @@ async def test_a_second_payment_is_returned_once_and_not_by_us(market, hours, re
     await market.wait(6 * DAY)
     assert (await market.provider_amounts("refunds"), await market.calls("refund")) == ([100_00], [])
     assert [(await market.reload(each))["refunded_paise"] for each in (good, second)] == [0, 100_00]
-    assert await market.events(good) == ["payment.succeeded", "refund.succeeded"]
+    assert await market.events(good) == ["payment.succeeded", "refund.started", "refund.succeeded"]
     assert await market.cases() + await market.cases("closed") == []
 
 

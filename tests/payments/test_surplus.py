@@ -23,7 +23,7 @@ async def test_late_upi_success_after_card_payment_is_refunded_once(solo):
         [],
     )
     assert await solo.journals(checkout) == ["capture", "fees", "surplus", "refund_done"]
-    assert await solo.events(checkout) == ["payment.succeeded", "refund.succeeded"]
+    assert await solo.events(checkout) == ["payment.succeeded", "refund.started", "refund.succeeded"]
     assert await solo.cases() == []
 
 
@@ -68,7 +68,12 @@ async def test_a_late_payment_waits_for_the_shop_and_is_refunded_if_it_does_not_
     assert await solo.provider_amounts("refunds") == []
     await solo.wait(2 * MINUTE)
     assert (await solo.provider_amounts("refunds"), await solo.balances()) == ([100_00], {})
-    assert await solo.events(payment) == ["checkout.expired", "payment.late", "refund.succeeded"]
+    assert await solo.events(payment) == [
+        "checkout.expired",
+        "payment.late",
+        "refund.started",
+        "refund.succeeded",
+    ]
     assert (await solo.refused("POST", f"/payments/{payment['id']}/accept"))["code"] == "refund_begun"
 
 

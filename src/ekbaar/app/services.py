@@ -17,6 +17,7 @@ from ekbaar.backoffice.audit.sealing import Sealer
 from ekbaar.backoffice.invoices.issuing import InvoiceIssuer
 from ekbaar.backoffice.month_end.exports import Exports
 from ekbaar.backoffice.month_end.locking import MonthLocker
+from ekbaar.backoffice.notifier.service import Notifier
 from ekbaar.backoffice.opening_balances.service import OpeningBalanceService
 from ekbaar.backoffice.recon.confirming import Confirmer
 from ekbaar.backoffice.recon.importing.bank_responses import BankResponses
@@ -275,6 +276,11 @@ class Services:
             invoices.periodic_task(),  # those that a lock left waiting
             Sealer(database, runtime).periodic_task(),  # extend the audit's hash chain
         ]
+        if settings.notifier:
+            shop = settings.name_for_buyers
+            work += Notifier(
+                database, runtime, scheduler, settings.notifier, shop, vault, checkout_uow
+            ).work()
         self.jobs = [each for each in work if isinstance(each, Job)]
         self.periodic_tasks = [each for each in work if isinstance(each, PeriodicTask)]
 

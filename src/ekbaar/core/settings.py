@@ -6,6 +6,7 @@ import tomllib
 from datetime import time
 from pathlib import Path
 from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -32,6 +33,7 @@ from ekbaar.core.errors import SetupError
 from ekbaar.core.fields import STATE_CODES
 from ekbaar.core.methods import Method
 from ekbaar.core.money import MAX_AMOUNT_PAISE
+from ekbaar.core.notifier_settings import NotifierSettings
 from ekbaar.core.working_days import DEFAULT_CALENDAR, BankCalendar
 
 Url = Annotated[str, Field(pattern=r"^https?://[^\s?#]*[^\s?#/]$")]
@@ -267,6 +269,7 @@ class Settings(BaseSettings):
     unchecked_refunds_a_day_paise: int = Field(default=25_000_00, ge=0)  # for each operator, in any 24 hours
 
     risk: RiskSettings = RiskSettings()
+    notifier: NotifierSettings | None = None  # buyers get no messages when absent
     kafka: KafkaSettings | None = None
     keep_events_days: int = Field(default=90, ge=1, le=36_500)
 
@@ -287,6 +290,13 @@ class Settings(BaseSettings):
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
         return init_settings, env_settings, TomlConfigSettingsSource(settings_cls, _config_file())
+
+    @property
+    def name_for_buyers(self) -> str:
+        """A buyer has never heard of Ekbaar."""
+        if self.shop_name != "Ekbaar":
+            return self.shop_name
+        return self.company.legal_name if self.company else urlsplit(self.public_url or "").hostname or ""
 
     @model_validator(mode="after")
     def _check_escrow_account(self) -> Self:

@@ -91,7 +91,7 @@ async def stream_statement(
     query = _OLDEST_FIRST
     if newest_first:
         start, end, query = end, start, _NEWEST_FIRST
-    posted_at, journal_id, line = await _parse_position(connection, cursor) if cursor else (start, 0, 0)
+    posted_at, journal_id, line = await parse_position(connection, cursor) if cursor else (start, 0, 0)
     require_account(account)
     nature = nature_of(account)
 
@@ -156,7 +156,7 @@ async def whole_statement(database: Database, account: str, period: Period) -> A
             page = await statement_page(connection, account, period, page.next_cursor, _BATCH_ROWS)
 
 
-async def _parse_position(connection: Connection, cursor: str) -> tuple[datetime, int, int]:
+async def parse_position(connection: Connection, cursor: str) -> tuple[datetime, int, int]:
     first, _, second = cursor.partition("-")
     journal_id, line = parse_cursor(first), parse_cursor(second, bits=31)
     posted_at = await connection.fetchval(

@@ -155,6 +155,13 @@ class CheckoutAggregate:
         """Without one there is no money to refund, dispute or release."""
         return any(map(_charge_id_of, self._records[Payment].values()))
 
+    @property
+    def last_used(self) -> Payment | None:
+        """A buyer who goes back to a method gets its old attempt, so this need not be the newest."""
+        return max(
+            reversed(self.all(Payment)), key=lambda each: each.resumed_at or each.created_at, default=None
+        )
+
     def final_attempt(self, payment_id: str) -> Payment:
         """The attempt that a request ended on, after any failovers."""
         payment = self.get(Payment, payment_id)

@@ -82,6 +82,12 @@ class Attempts:
         declined = await self.unit_of_work.apply(Payment, payment_id, Cause.REQUEST, captures.decline_late)
         return payment_view(declined.aggregate, declined.record, self.settings)
 
+    async def down_for(self, aggregate: CheckoutAggregate, method: Method) -> list[str]:
+        """The aggregators whose breaker is open for the method, if the checkout has used that method before."""
+        if not any(each.method is method for each in aggregate.all(Payment)):
+            return []
+        return [each.provider for each in await self.router.routes() if each.method is method and each.fault]
+
     async def _pay(
         self, snapshot: Snapshot, request: PayRequest, draft: CheckoutAggregate | None = None
     ) -> PayResult:
@@ -90,15 +96,18 @@ class Attempts:
         contacts = contacts_of(self.vault, seen.checkout)
         blocked = await self.screening.screen(seen, contacts, method, draft.checkout if draft else None)
         usual = await self.customers.usual_provider(seen.checkout) if method is Method.CARD else None
+        down = await self.down_for(seen, method)
         reservation = RouteReservation(self.router, method, usual)
         try:
             # Like a lack of routes, a risk verdict refuses only a request that turns out to need a new attempt.
             route = blocked.error if blocked else await reservation.reserve_next()
             if draft is None:
-                started = await self.unit_of_work.apply_to_snapshot(snapshot, attempts.start, request, route)
+                started = await self.unit_of_work.apply_to_snapshot(
+                    snapshot, attempts.start, request, route, down
+                )
             else:
                 started = await self.unit_of_work.apply_to_snapshot(
-                    snapshot, attempts.start_direct, draft, request, route
+                    snapshot, attempts.start_direct, draft, request, route, down
                 )
         except Exception as error:
             await reservation.cancel()
@@ -178,7 +187,7 @@ class Attempts:
             amount_paise=attempt.amount_paise,
             buyer_phone=contacts.phone,
             buyer_email=contacts.email,
-            shop_name=self.settings.shop_name,
+            shop_name=self.settings.name_for_buyers,
             return_url=f"{pay_url(checkout, self.settings)}/back",
             started_at=attempt.created_at,
             expires_at=checkout.expires_at,

@@ -82,6 +82,11 @@ class Checkouts:
         cancelled = await self._unit_of_work.apply(Checkout, checkout_id, Cause.REQUEST, checkouts.cancel)
         return checkout_view(cancelled.aggregate, self._settings)
 
+    async def choose_language(self, checkout_id: str, language: str) -> None:
+        await self._unit_of_work.apply(
+            Checkout, checkout_id, Cause.REQUEST, checkouts.choose_language, language
+        )
+
     async def reopen(self, checkout_id: str) -> CheckoutView:
         reopened = await self._unit_of_work.apply(Checkout, checkout_id, Cause.REQUEST, checkouts.reopen)
         return checkout_view(reopened.aggregate, self._settings)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from msgspec import Struct
 
-from ekbaar.core.errors import Invalid
+from ekbaar.core.errors import Invalid, NotFound
 from ekbaar.core.paging import Page
 from ekbaar.core.runtime import Runtime, shard_of
 from ekbaar.core.vault import Vault
@@ -98,6 +98,24 @@ class Disputes:
             size_bytes=len(evidence.content),
         )
 
+    async def read_evidence(self, evidence_id: str) -> Evidence:
+        for evidence in await self._load_evidence([evidence_id]):
+            return evidence
+        raise NotFound("file of evidence", evidence_id)
+
+    async def remove_evidence(self, dispute_id: str, evidence_id: str) -> None:
+        """Under the checkout's lock, as a contest is, so that no answer cites a file that has gone."""
+        async with self.database.transaction() as connection:
+            await self.unit_of_work.apply_within(
+                connection, Dispute, dispute_id, disputes.require_removable, evidence_id
+            )
+            if not await connection.fetchval(
+                "DELETE FROM dispute_evidence WHERE id = $1 AND dispute_id = $2 RETURNING true",
+                evidence_id,
+                dispute_id,
+            ):
+                raise NotFound("file of evidence", evidence_id)
+
     async def assign(self, dispute_id: str, request: AssignDisputeRequest) -> DisputeView:
         assigned = await self.unit_of_work.apply(
             Dispute, dispute_id, Cause.REQUEST, chargebacks.assign, request.seller_order_ids
@@ -112,8 +130,10 @@ class Disputes:
         )
         return journals
 
-    async def accept(self, dispute_id: str) -> DisputeView:
-        return await self._answer(dispute_id, Answer(action="accept"))
+    async def accept(self, actor: str, dispute_id: str) -> DisputeView:
+        answer = Answer(action="accept", answered_by=actor)
+        answered = await self.unit_of_work.apply(Dispute, dispute_id, Cause.REQUEST, disputes.answer, answer)
+        return dispute_view(answered.aggregate, answered.record)
 
     async def accept_as_operator(self, connection: Connection, dispute_id: str) -> int:
         """Returns the paise that are given up."""
@@ -122,23 +142,20 @@ class Disputes:
         )
         return dispute.amount_paise
 
-    async def contest(self, dispute_id: str, request: ContestRequest) -> DisputeView:
-        await self.unit_of_work.read(Dispute, dispute_id)
-        rows = await self.database.fetch("SELECT id FROM dispute_evidence WHERE dispute_id = $1", dispute_id)
-        if unknown := sorted(set(request.evidence_ids) - {row["id"] for row in rows}):
-            raise Invalid("evidence_ids", f"{unknown[0]} is not evidence for this dispute")
-        evidence_ids = tuple(sorted(set(request.evidence_ids)))
-        answer = Answer(action="contest", summary=request.summary, evidence_ids=evidence_ids)
-        return await self._answer(dispute_id, answer)
+    async def contest(self, actor: str, dispute_id: str, request: ContestRequest) -> DisputeView:
+        cited = tuple(sorted(set(request.evidence_ids)))
+        answer = Answer(action="contest", summary=request.summary, evidence_ids=cited, answered_by=actor)
+        async with self.database.transaction() as connection:
+            await self.unit_of_work.apply_within(connection, Dispute, dispute_id, disputes.answer, answer)
+            rows = await connection.fetch("SELECT id FROM dispute_evidence WHERE dispute_id = $1", dispute_id)
+            if unknown := sorted(set(cited) - {row["id"] for row in rows}):
+                raise Invalid("evidence_ids", f"{unknown[0]} is not evidence for this dispute")
+        return await self.get(dispute_id)
 
     def jobs(self) -> list[Job[Claim[GatewayConnector]]]:
         return self.gateways.for_each_provider(
             "disputes", store.queue_of(Dispute), Endpoint.DISPUTE, self._work
         )
-
-    async def _answer(self, dispute_id: str, answer: Answer) -> DisputeView:
-        answered = await self.unit_of_work.apply(Dispute, dispute_id, Cause.REQUEST, disputes.answer, answer)
-        return dispute_view(answered.aggregate, answered.record)
 
     async def _work(self, claim: Claim[GatewayConnector]) -> None:
         """Check the status first, so that an answer whose reply was lost is not sent twice."""

@@ -173,8 +173,15 @@ class DisputeNotOpen(Conflict):
     code = "dispute_not_open"
 
     def __init__(self, dispute: Dispute) -> None:
-        state = "already answered" if dispute.answer else dispute.status
+        state = "already answered" if dispute.waiting_answer else dispute.status
         super().__init__(f"Dispute {dispute.id} is {state}.", dispute_status=dispute.status)
+
+
+class EvidenceInUse(Conflict):
+    code = "evidence_in_use"
+
+    def __init__(self, *, is_sent: bool) -> None:
+        super().__init__(f"That file {'has been' if is_sent else 'is being'} sent, so it cannot be removed.")
 
 
 class NotPaid(Conflict):

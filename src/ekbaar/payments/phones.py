@@ -6,7 +6,7 @@ import phonenumbers
 from phonenumbers import PhoneNumberFormat, PhoneNumberType
 
 _INDIA = 91
-_PLAIN_INDIAN = re.compile(r"(?:\+?91|0)?([0-9]{10})")
+_PLAIN_INDIAN = re.compile(r"(?:\+91|0091|91)?0?([0-9]{10})")
 _SPACING = re.compile(r"[\s()-]")
 # Where the two cannot be told apart, as in the United States, a number is of the second type.
 _MOBILE = (PhoneNumberType.MOBILE, PhoneNumberType.FIXED_LINE_OR_MOBILE)

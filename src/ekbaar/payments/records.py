@@ -8,6 +8,7 @@ from enum import StrEnum
 from typing import Literal
 
 from msgspec import Struct, field
+from msgspec.structs import force_setattr
 
 from ekbaar.core.fields import Metadata
 from ekbaar.core.methods import Method
@@ -39,6 +40,7 @@ class Checkout(Struct, frozen=True, kw_only=True):
     contacts_ciphertext: str | None
     device_id: str | None = None
     account_created_at: datetime | None = None
+    language: str | None = None  # as the shop gave it, or as the buyer then chose on the pay page
     ship_to_state: str | None
     is_b2b: bool = False  # the buyer is registered for GST
     return_url: str | None
@@ -183,6 +185,7 @@ class Payment(Struct, frozen=True, kw_only=True):
     checked_at: datetime | None = None
     history: tuple[Step, ...]
     created_at: datetime
+    resumed_at: datetime | None = None  # when the buyer last came back to it from another attempt
     due_at: datetime | None = None
 
     @property
@@ -318,11 +321,29 @@ class RefundAttempt(Struct, frozen=True, kw_only=True):
     changed_at: datetime
 
 
+class AnswerStatus(StrEnum):
+    WAITING = "WAITING"
+    SENT = "SENT"
+    REFUSED = "REFUSED"  # by the aggregator, or because the dispute ended first
+
+
 class Answer(Struct, frozen=True, kw_only=True):
     action: Literal["accept", "contest"]
     summary: str = ""
     evidence_ids: tuple[str, ...] = ()
+    answered_by: str | None = None
+    status: AnswerStatus = AnswerStatus.WAITING
+    reason: str | None = None  # why it was refused, is still waiting, or was sent without confirmation
+    next_try_at: datetime | None = None
     sent_at: datetime | None = None
+
+    def __post_init__(self) -> None:
+        if self.sent_at:  # Earlier releases stored no status.
+            force_setattr(self, "status", AnswerStatus.SENT)
+
+    @property
+    def content(self) -> tuple[object, ...]:
+        return self.action, self.summary, self.evidence_ids
 
 
 class Dispute(Struct, frozen=True, kw_only=True):
@@ -343,6 +364,7 @@ class Dispute(Struct, frozen=True, kw_only=True):
     reason: str | None = None
     respond_by: datetime | None = None
     answer: Answer | None = None
+    sent_evidence_ids: tuple[str, ...] = ()  # with any answer, in any phase
     errors: int = 0
     raised_at: datetime | None = None  # by the aggregator's clock
     lost_at: datetime | None = None  # when we last learned that it was lost
@@ -353,6 +375,10 @@ class Dispute(Struct, frozen=True, kw_only=True):
     @property
     def is_undecided(self) -> bool:
         return self.status in (DisputeState.OPEN, DisputeState.UNDER_REVIEW)
+
+    @property
+    def waiting_answer(self) -> Answer | None:
+        return self.answer if self.answer and self.answer.status is AnswerStatus.WAITING else None
 
     @property
     def awaits_debit(self) -> bool:

@@ -64,12 +64,18 @@ def normalize_phone(phone: Phone, field: str) -> str:
     return normalized
 
 
+_Language = Annotated[
+    str, matching("[A-Za-z]{2,3}([-_][A-Za-z0-9]{2,8}){0,3}", "A tag, such as hi or hi-IN.")
+]
+
+
 class Buyer(Request):
     id: Name
     phone: Phone
     email: Email | None = None
     device_id: Name | None = None  # your own, for the phone or browser
     account_created_at: Instant | None = None  # absent for a guest
+    language: _Language | UnsetType = UNSET
 
 
 _NOBODY = Buyer(id="", phone="", email="")

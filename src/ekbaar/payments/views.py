@@ -13,6 +13,7 @@ from ekbaar.core.money import MAX_AMOUNT_PAISE
 from ekbaar.core.settings import Settings
 from ekbaar.payments.aggregate import CheckoutAggregate, Remainder
 from ekbaar.payments.buyer_messages import buyer_message
+from ekbaar.payments.order_status import order_status
 from ekbaar.payments.records import (
     Answer,
     Charge,
@@ -201,7 +202,7 @@ class CheckoutView(Struct, frozen=True, kw_only=True):
 
 
 class CheckoutStatusView(Struct, frozen=True, kw_only=True):
-    """All that a buyer's app may know. The last three are of the payment that succeeded, or else of the latest."""
+    """All that a buyer's app may know. The payment is the one that succeeded, or else the one that was last used."""
 
     id: str
     order_id: str
@@ -230,8 +231,8 @@ def pay_url(checkout: Checkout, settings: Settings) -> str:
 
 
 def checkout_status_view(aggregate: CheckoutAggregate, settings: Settings) -> CheckoutStatusView:
-    checkout = aggregate.checkout
-    payment = aggregate.successful_payment or next(reversed(aggregate.all(Payment)), None)
+    checkout, status = aggregate.checkout, order_status(aggregate)
+    payment = status.payment or next(reversed(aggregate.all(Payment)), None)
     return CheckoutStatusView(
         id=checkout.id,
         order_id=checkout.order_id,
@@ -239,13 +240,15 @@ def checkout_status_view(aggregate: CheckoutAggregate, settings: Settings) -> Ch
         amount_paise=checkout.amount_paise,
         expires_at=checkout.expires_at,
         payment_status=payment.status if payment else None,
-        buyer_message=buyer_message(aggregate, payment) if payment else None,
+        buyer_message=buyer_message(status) if payment else None,
         next_action=_next_action(aggregate, payment, settings) if payment else None,
     )
 
 
 def checkout_view(aggregate: CheckoutAggregate, settings: Settings) -> CheckoutView:
     checkout, remainders, refundable = aggregate.checkout, aggregate.remainders(), _refundable(aggregate)
+    # Once it has closed, the message is the same whichever attempt the buyer is looking at.
+    message = "" if checkout.status is CheckoutStatus.OPEN else buyer_message(order_status(aggregate))
     return CheckoutView(
         id=checkout.id,
         order_id=checkout.order_id,
@@ -269,7 +272,7 @@ def checkout_view(aggregate: CheckoutAggregate, settings: Settings) -> CheckoutV
             for fee in aggregate.all(SellerOrder)
             if fee.kind != "goods"
         ],
-        payments=[payment_view(aggregate, payment, settings) for payment in aggregate.all(Payment)],
+        payments=[payment_view(aggregate, payment, settings, message) for payment in aggregate.all(Payment)],
         pay_url=pay_url(checkout, settings),
         client_token=checkout.pay_token,
         created_at=checkout.created_at,
@@ -331,7 +334,10 @@ def seller_order_status(checkout: Checkout, order: SellerOrder, left: Remainder)
     return SellerOrderStatus.DELIVERED if order.delivered_at else SellerOrderStatus.PAID
 
 
-def payment_view(aggregate: CheckoutAggregate, payment: Payment, settings: Settings) -> PaymentView:
+def payment_view(
+    aggregate: CheckoutAggregate, payment: Payment, settings: Settings, message: str = ""
+) -> PaymentView:
+    """`message` is the order's `buyer_message`, if the caller has it already."""
     charge = _charge_to_show(aggregate, payment)
     is_for_cart = payment.status is PaymentStatus.SUCCEEDED or payment.decide_by is not None
     lines = [each for each in aggregate.all(SellerOrder) if each.kind == "goods"] if is_for_cart else []
@@ -359,7 +365,7 @@ def payment_view(aggregate: CheckoutAggregate, payment: Payment, settings: Setti
         decide_by=payment.decide_by,
         replaced_by=payment.replaced_by,
         next_action=_next_action(aggregate, payment, settings),
-        buyer_message=buyer_message(aggregate, payment),
+        buyer_message=message or buyer_message(order_status(aggregate, chosen_id=payment.id)),
         history=payment.history,
         refunds=[refund_view(aggregate, refund) for refund in aggregate.refunds_of(payment)],
         disputes=[dispute_view(aggregate, dispute) for dispute in aggregate.disputes_of(payment)],

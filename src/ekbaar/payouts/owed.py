@@ -53,7 +53,7 @@ async def check_sellers(connection: Connection, amounts: dict[str, int], now: da
     rows = await connection.fetch(
         """
         SELECT seller_id, id, status = 'VERIFIED' AND verified_at <= $2, hold_until > $2, takes_imps,
-               EXISTS (SELECT FROM payout_pauses WHERE payout_pauses.id = seller_id)
+               EXISTS (SELECT FROM payout_pauses WHERE payout_pauses.id = seller_id OFFSET 0)
         FROM bank_accounts WHERE seller_id = ANY($1) AND is_current
         """,
         list(amounts),

@@ -11,7 +11,8 @@ _TEMPLATES = jinja2.Environment(
 )
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:",
-    "Cache-Control": "no-store",
+    # It can be the answer to a POST. With `no-store`, going back to it would ask to send the form again.
+    "Cache-Control": "private, no-cache",
 }
 
 # Past the default life of a checkout, which is 15 minutes.

@@ -20,6 +20,7 @@ from ekbaar.sandbox.interfaces import Account
 from ekbaar.sandbox.network import Network
 from ekbaar.sandbox.payout_controls import PayoutControls
 from ekbaar.sandbox.shared_state import SharedState
+from ekbaar.sandbox.sms_gateway import SmsGateway
 from ekbaar.sandbox.webhooks import payout_channel
 
 # The controls ask for no key, so they are offered to this machine alone.
@@ -51,7 +52,7 @@ class Sandbox:
 
         network = Network(shared)
         self._routes: list[web.RouteDef] = []
-        for controls in Controls, BuyerControls, PayoutControls, BankControls, BulkFiles:
+        for controls in Controls, BuyerControls, PayoutControls, BankControls, BulkFiles, SmsGateway:
             self._routes += controls(shared, self.fakes, network, advance_clock).routes()
         for name, fake in self.fakes.items():
             # The gateway's come last, because they end with the one for any unknown path.

@@ -27,6 +27,15 @@ class RateName(StrEnum):
     TDS_THRESHOLD = "tds_threshold_paise"
 
 
+RATE_TITLES = {
+    RateName.GST: "GST on our commission and fees",
+    RateName.TCS: "TCS",
+    RateName.TDS: "TDS",
+    RateName.TDS_NO_PAN: "TDS with no PAN",
+    RateName.TDS_THRESHOLD: "the threshold of TDS",
+}
+
+
 class Rate(Struct, frozen=True, kw_only=True):
     name: RateName
     effective_from: date

@@ -14,7 +14,7 @@ from tests.operators import Tab
 async def approve(market, asked):
     assert "somebody else must approve" in asked.text
     checker = await Tab(market).sign_in_as("second", "finance")
-    assert "Approved, and done" in (await checker.post(f"{asked.url}/approve")).text
+    assert "Approved" in (await checker.post(f"{asked.url}/approve")).text
 
 
 def test_every_field_of_every_kind_of_approval_has_a_form_field():
@@ -88,7 +88,7 @@ async def test_disputes_are_listed_by_deadline_and_answered_with_the_operator_in
     await approve(market, asked)
     await market.skip(DAY + 600)
     assert [(await market.reload(each))["status"] for each in (first, second)] == ["UNDER_REVIEW", "LOST"]
-    assert "The dispute is contested" in (await tab.get(f"/trail?subject_id={first['id']}")).text
+    assert "The contest is queued" in (await tab.get(f"/trail?subject_id={first['id']}")).text
     assert (await market.get(f"/trail?subject_id={first['id']}"))["items"][0]["actor"] == "operator boss"
 
 

@@ -86,7 +86,7 @@ async def test_totals_agree_with_the_rows_before_and_after_compaction(open_marke
     ((paid, failed),) = await market.sql(
         "SELECT count(charge_id), count(*) FILTER (WHERE status = 'FAILED') FROM payments"
     )
-    ages = [timedelta(minutes=15), timedelta(hours=1)]
+    starts = [totals.start_of_slot(market.now() - timedelta(minutes=age)) for age in (15, 60)]
 
     async with market.database.connection() as connection:
         await connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ")
@@ -109,9 +109,9 @@ async def test_totals_agree_with_the_rows_before_and_after_compaction(open_marke
         attempts = await totals.attempts_since(connection, start, timedelta(days=1))
         assert (sum(each.paid for each in attempts), sum(each.failed for each in attempts)) == (paid, failed)
         assert (paid, failed) == (2, 1)
-        assert await totals.pending_by_age(connection, market.now(), ages) == [1, 1]
+        assert await totals.pending_since(connection, starts) == dict.fromkeys(starts, 1)
         (flow,) = await totals.daily_cash_flows(connection, [day_of(market.now())])
-        assert (flow.in_paise, flow.out_paise) == (800_00, 700_00)
+        assert (flow.paise["in"], flow.paise["out"]) == (800_00, 700_00)
         cover = await read_cover(connection, services.settings)
     rows = (await market.get("/reports/cover"))["rows"]
     assert next(paise for section, *_, paise in rows if section == "Cover") == cover.surplus_paise
@@ -131,7 +131,7 @@ async def test_paging_misses_nothing_when_a_filter_must_look_further_back(market
 
     async with market.database.snapshot_by_key() as connection:
         cards = await pages(
-            lambda cursor: payments.list_payments(connection, cursor or "~", None, "card", None)
+            lambda cursor: payments.list_payments(connection, cursor, payments.PaymentFilters(method="card"))
         )
         entries = await pages(
             lambda cursor: statement_page(
@@ -154,13 +154,11 @@ async def test_a_debit_that_is_never_confirmed_or_is_followed_by_a_good_try_has_
     await market.finish(retried, again=True)
 
     page = await tab.search(lost["utr"])
-    assert (
-        f"Your payment has been received. Another try of yours on 2 May {year} did not reach us." in page.text
-    )
+    assert f"Your payment has been received. If your try on 2 May {year} took money" in page.text
     assert f"Give your bank the reference {lost['utr']}." in page.text
 
     page = await tab.get(f"/payments/{silent['id']}")
-    assert f"and the payment is never confirmed, your bank must return it by 7 May {year}." in page.text
+    assert f"and is never confirmed, your bank must return it by 7 May {year}." in page.text
     await market.skip(7 * DAY)
     assert (await market.reload(silent))["status"] == "PENDING"
     page = await tab.get(page.url)
@@ -173,7 +171,7 @@ async def test_money_that_a_dispute_took_back_is_not_said_to_be_ours(market):
     tab, payment = await Tab(market).sign_in_as("helper", "support"), await market.paid()
     for status, expected in {
         "open": "dispute over ₹100.00, which is not decided yet",
-        "lost": "has taken all of it back over a dispute",
+        "lost": "has taken ₹100.00 back over a dispute",
         "won": "It paid for the order",
     }.items():
         await market.control("disputes", reference=payment["id"], status=status)

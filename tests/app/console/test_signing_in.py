@@ -129,7 +129,8 @@ async def test_every_route_checks_the_session_the_role_and_the_forms_origin(mark
             assert (await stranger.get(path)).url.startswith("/console/sign-in")
             continue
         admin, own = tabs[Role.ADMIN], form_pages[Role.ADMIN]
-        assert "was not carried out" in (await stranger.post(path, form_page=own)).text
+        is_told = "was not carried out" in (await stranger.post(path, form_page=own)).text
+        assert is_told == (path != "/sign-out")
         assert (await admin.post(path, form_page=replace(own, html=""))).status == 403
         assert (await admin.post(path, form_page=form_pages[Role.FINANCE])).status == 403
         assert (await admin.post(path, form_page=own, headers={"Sec-Fetch-Site": "same-site"})).status == 403

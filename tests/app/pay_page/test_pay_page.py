@@ -93,7 +93,7 @@ async def test_a_second_tap_waits_for_a_slow_aggregator_and_reaches_the_hosted_p
     await market.fault("order", "hold_reply", times=1)
     first = asyncio.create_task(tap(market, checkout, "card", seen=0))
     await eventually(lambda: market.calls("order"))
-    assert (await tap(market, checkout, "wallet", seen=1)).heading == "Payment processing"
+    assert (await tap(market, checkout, "wallet", seen=1)).heading == "Starting your payment"
 
     async def pay_as_the_reply_comes(*arguments, pay=paying.pay):
         await market.control("faults/release")
@@ -175,8 +175,8 @@ async def test_a_closed_checkout_says_what_became_of_the_money(market):
     assert (await visit(market, expired["pay_url"])).heading == "Waiting for the shop"
     await market.post(f"/payments/{payment['id']}/decline")
     await market.wait()
-    assert "has been refunded in full" in (await visit(market, expired["pay_url"])).text
-    assert "इसके पूरे पैसे लौटा दिए गए हैं।" in (await visit(market, f"{expired['pay_url']}?lang=hi")).text
+    assert "₹100.00 was refunded on" in (await visit(market, expired["pay_url"])).text
+    assert "को ₹100.00 लौटा दिए गए।" in (await visit(market, f"{expired['pay_url']}?lang=hi")).text
 
 
 async def test_only_a_dev_stack_links_to_the_sandbox(market):

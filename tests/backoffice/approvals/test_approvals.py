@@ -49,10 +49,9 @@ async def test_only_a_different_person_in_finance_approves_and_the_action_happen
     rejected, orphaned = [await market.post("/approvals", adjustment, **maker) for _ in range(2)]
     await market.post(f"/approvals/{rejected['id']}/reject", {"note": "No"}, **checker)
     await market.stack.services.operators.disable("test", "person1")
-    for approval, code in (rejected, "already_decided"), (orphaned, "not_allowed"):
-        assert (await market.refused("POST", f"/approvals/{approval['id']}/approve", {}, **admin))[
-            "code"
-        ] == code
+    for approval in rejected, orphaned:
+        problem = await market.refused("POST", f"/approvals/{approval['id']}/approve", {}, **admin)
+        assert (problem["code"], problem["approval_status"]) == ("already_decided", "REJECTED")
     assert (await market.refused("GET", "/approvals", **maker))["status"] == 401
 
 
@@ -102,8 +101,8 @@ async def test_a_verified_sellers_name_or_pan_changes_only_by_approval_and_the_a
     await market.call_ok("PUT", "/sellers/silks", SELLERS["silks"] | {"commission_bps": 900})
     for change in (
         {"name": "Other Silks"},
-        {"pan": "ZZZFZ9999Z", "gstin": None},
-        {"pan": None, "gstin": None},
+        {"pan": "ZZZFZ9999Z", "gstin": None, "state": "29"},
+        {"pan": None, "gstin": None, "state": "29"},
     ):
         assert (await market.refused("PUT", "/sellers/silks", SELLERS["silks"] | change))[
             "code"

@@ -56,7 +56,7 @@ async def test_a_person_changes_a_tax_rate_only_with_a_checker(open_market):
         assert (await market.refused("POST", "/tax/rates", rate, **who))["code"] == "needs_approval"
 
     asked = await market.post("/approvals", {"kind": "tax_rate", "reason": "Budget", **rate}, **maker)
-    assert asked["summary"] == f'From {today}, tcs_bps is 50% in place of 0.5%, under "A notification".'
+    assert asked["summary"] == f'From {today}, TCS is 50% in place of 0.5%, under "A notification".'
     assert await market.get("/tax/rates") == before
     await market.post(f"/approvals/{asked['id']}/approve", {}, **checker)
     assert (await market.get("/tax/rates"))["items"] == [*before["items"], rate]

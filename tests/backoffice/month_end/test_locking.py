@@ -68,7 +68,8 @@ async def test_a_month_is_locked_only_when_over_and_late_items_keep_their_own_da
     ]
     await market.approved("adjustment", lines=lines, case_id=short["id"])
     assert [(row[1], row[-1]) for row in await books.rows("morning") if row[0] == "Due at the bank"] == [
-        ("Batches whose cases are closed", None)
+        ("Batches whose cases are closed", None),
+        ("Adjustments", None),
     ]
 
     for statement, error in [

@@ -166,8 +166,10 @@ async def test_summary_vouchers_balance_and_add_up_to_the_ledger(books):
 async def test_money_is_found_by_order_utr_or_seller(books):
     (payout,) = await books.market.payouts()
     trace = await books.rows("where-is", find="OD-1")
-    assert [(row[0].split()[0], row[3].split(" setl_")[0].split(" since")[0]) for row in trace] == [
-        ("Order", "Paid"),
+    assert [
+        (row[0].split()[0], row[3].split(" setl_")[0].split(" since")[0].split(" on ")[0]) for row in trace
+    ] == [
+        ("Order", "Paid. We received ₹1,180.00. It paid for the order, and reached our bank"),
         ("Payment", "In batch"),
         ("Batch", "In bank:main"),
         ("Share", "Released, and in the payout below"),
@@ -192,7 +194,7 @@ async def test_money_is_found_by_order_utr_or_seller(books):
 @pytest.mark.parametrize(
     ("change", "broken"),
     [
-        ("UPDATE receivables SET amount_paise = amount_paise + $1", "cover morning"),
+        ("UPDATE receivables SET amount_paise = amount_paise + $1", "cover morning unsettled"),
         ("UPDATE batches SET received_paise = received_paise + $1", "morning"),
         ("UPDATE statements SET opening_paise = opening_paise + $1", "bank-reconciliation"),
         (

@@ -28,6 +28,7 @@ def written(form, rows):
                 ties=[],
                 ties_out=True,
                 remarks=[],
+                omissions=[],
             )
         )
     return io.BytesIO(file.getvalue())

@@ -230,8 +230,8 @@ async def every_item(market, path, cursor=""):
 
 
 def differences(old, new, place):
-    """A reply may have gained fields, and a case has aged."""
-    if place.endswith("age_seconds"):
+    """A reply may have gained fields, a case has aged, and a buyer's message is worded anew."""
+    if place.endswith(("age_seconds", "buyer_message")):
         return []
     if isinstance(old, dict) and isinstance(new, dict):
         return [
@@ -262,7 +262,8 @@ async def check_nothing_changed(market, left):
         "code"
     ] == "idempotency_key_reused"
     async with market.database.connection() as connection:
-        assert len(await search(connection, market.stack.services.vault, PHONE)) == 2  # the two card payments
+        hits = await search(connection, market.stack.services.vault, PHONE)
+    assert [each.kind for each in hits] == ["payment", "payment", "checkout"]  # the last has no attempt
 
 
 async def check_work_finishes_once(market, left):

@@ -2,8 +2,9 @@
 
 from functools import cache
 from types import ModuleType
+from typing import Any
 
-from litestar import Litestar, Router
+from litestar import Litestar, Request, Response, Router
 from litestar.handlers import HTTPRouteHandler
 
 from ekbaar.app.api.guard import guard
@@ -64,11 +65,17 @@ def create_app() -> Litestar:
         [*(_router(module, tag) for module, tag in _TAGS.items()), pay_page.router, docs_page.show],
         request_class=ApiRequest,
         before_request=guard,  # Litestar's `guards` would copy the handler for every request.
-        exception_handlers={Exception: problem_response},
+        exception_handlers={Exception: _handle_error},
         request_max_body_size=_MAX_BODY_BYTES,
         openapi_config=openapi_config(),
         logging_config=None,
     )
+
+
+def _handle_error(request: Request[Any, Any, Any], error: Exception) -> Response[Any]:
+    """A link that is cut short matches no route, and its buyer should still get a page."""
+    is_for_buyer = f"{request.scope['path']}/".startswith("/pay/")
+    return (pay_page.handle_error if is_for_buyer else problem_response)(request, error)
 
 
 def _router(module: ModuleType, tag: str) -> Router:

@@ -1,5 +1,6 @@
 """The `ekbaar` command. Each subcommand parses, calls and renders."""
 
+import re
 import sys
 from importlib.metadata import entry_points, version
 from typing import Annotated, Any
@@ -15,6 +16,7 @@ from ekbaar.app.cli import (
     erasures,
     keys,
     month_end,
+    notifier,
     opening_balances,
     partitions,
     payouts,
@@ -71,6 +73,7 @@ app.add_typer(recon.app)
 app.add_typer(recovery.app)
 app.add_typer(reports.app)
 app.add_typer(month_end.app)
+app.add_typer(notifier.app)
 app.add_typer(opening_balances.app)
 app.add_typer(controls.app)
 app.add_typer(approvals.app)
@@ -102,4 +105,5 @@ def main() -> None:
     try:
         app()
     except (SetupError, ApiError) as error:
-        sys.exit(f"ekbaar: {error}")
+        # `body` is the API's name for a request as a whole.
+        sys.exit(f"ekbaar: {re.sub('^body: ', 'the request: ', str(error))}")

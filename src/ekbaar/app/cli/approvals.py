@@ -8,10 +8,12 @@ from ekbaar.app.cli.installation import find_installation
 from ekbaar.app.cli.output import AsJson, console, print_json
 from ekbaar.app.cli.runner import asynchronous
 from ekbaar.app.services import Services
+from ekbaar.backoffice.approvals.records import ApprovalView
 from ekbaar.backoffice.approvals.requests import AnyAction, Decision
-from ekbaar.backoffice.approvals.service import ApprovalView
 from ekbaar.core.bodies import build_request, parse_body
+from ekbaar.core.errors import Invalid
 from ekbaar.core.money import format_paise
+from ekbaar.infra.access.keys import InvalidApiKey
 from ekbaar.infra.access.operators import Operator
 
 app = typer.Typer(name="approvals", help="Ask for, and decide, what takes two people.", no_args_is_help=True)
@@ -37,7 +39,9 @@ async def ask(
     action = parse_body(request.encode(errors="replace"), AnyAction)
     async with find_installation().services() as services:
         approval = await request_approval(services, await authenticate(services, key), action)
-    show_approval(approval, as_json=as_json)
+        show_approval(approval, as_json=as_json)
+        if not as_json:
+            await _show_review(services, approval)
 
 
 @app.command("list")
@@ -47,6 +51,8 @@ async def list_approvals(as_json: AsJson = False) -> None:
     async with find_installation().services() as services:
         for approval in (await services.approvals.page(only_pending=True, cursor=None, limit=_SHOWN)).items:
             show_approval(approval, as_json=as_json)
+            if not as_json:
+                await _show_review(services, approval)
 
 
 @app.command()
@@ -68,13 +74,30 @@ async def reject(approval_id: str, key: OperatorKey, note: WithNote = None, as_j
 
 
 async def authenticate(services: Services, key: str) -> Operator:
-    return await services.operators.get((await services.keys.authenticate(key)).operator_id)
+    try:
+        caller = await services.keys.authenticate(key)
+    except InvalidApiKey:  # Its message is about an HTTP header.
+        raise Invalid("--key", "is not a key, or has been revoked") from None
+    return await services.operators.get(caller.operator_id)
 
 
 async def request_approval(services: Services, maker: Operator, action: AnyAction) -> ApprovalView:
     """Under a new idempotency key, since running a command twice is asking twice."""
     approval, _ = await services.approvals.ask(maker, services.runtime.new_token(), action)
     return approval
+
+
+async def _show_review(services: Services, approval: ApprovalView) -> None:
+    async with services.reads.connection() as connection:
+        review = await services.approvals.review(connection, approval.id)
+    for subject in review.subjects:
+        console.print(f"  About {subject.id}: {subject.name}", soft_wrap=True)
+    for each in review.balances:
+        console.print(
+            f"  {each.account}: {format_paise(each.before_paise)} to {format_paise(each.after_paise)}"
+        )
+    for warning in review.warnings:
+        console.print(f"Warning: {warning}", style="yellow", soft_wrap=True)
 
 
 def show_approval(approval: ApprovalView, *, as_json: bool) -> None:

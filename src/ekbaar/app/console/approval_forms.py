@@ -14,7 +14,7 @@ from ekbaar.core.errors import Invalid
 from ekbaar.payments.requests import BorneBy
 from ekbaar.sellers.identifiers import Taxpayer
 from ekbaar.sellers.records import Registration
-from ekbaar.tax.rates import RateName
+from ekbaar.tax.rates import RATE_TITLES
 
 JOURNAL_LINES = 6
 
@@ -42,7 +42,9 @@ class Field:
     widget: Widget = "text"
     hint: str = ""
     optional: bool = False
-    choices: Sequence[str] = ()  # if any, it is a drop-down list
+    choices: Sequence[
+        str | tuple[str, str]
+    ] = ()  # if any, it is a drop-down list. A pair is a value and its label
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,8 +54,15 @@ class Form:
     fields: Sequence[Field]
 
 
+def _taxes(request: type) -> list[tuple[str, str]]:
+    return [
+        (each, each.replace("_payable", "").replace(":", ", ").upper())
+        for each in get_args(request.__annotations__["account"])
+    ]
+
+
 _AMOUNT = Field("amount_paise", "Amount", "rupees")
-_SELLER = Field("seller_id", "Seller's id")
+_SELLER = Field("seller_id", "Seller", hint="Its id, or its whole name.")
 _ACCOUNT = Field("bank_account_id", "Bank account's id")
 _DAY = Field("day", "Day", "day", "Today, if left blank.", optional=True)
 _MOVEMENT = (
@@ -70,14 +79,20 @@ APPROVAL_FORMS = {
         "Refund a payment",
         "It goes back to the method that paid.",
         [
-            Field("payment_id", "Payment's id"),
-            Field("amount_paise", "Amount", "rupees_or_zero"),
+            Field("payment_id", "Order", hint="Its id in the shop, or its payment's."),
             Field(
                 "seller_order_id",
                 "Part of the order",
                 "seller_order",
                 "Needed for part of a cart with several.",
                 True,
+            ),
+            Field(
+                "amount_paise",
+                "Amount",
+                "rupees_or_zero",
+                "Leave it blank to be shown all that is left.",
+                optional=True,
             ),
             Field(
                 "taxable_paise",
@@ -135,14 +150,14 @@ APPROVAL_FORMS = {
         [Field("run_id", "Run's id")],
     ),
     "resume_payouts": Form(
-        "Resume payouts after a failed audit", "First find the cause, and see `ekbaar audit` pass.", []
+        "Resume payouts after a failed audit", "First have the cause found, and the audit pass.", []
     ),
     "adopt_payout": Form(
         "Book an orphaned payout",
         "For one that was found after a restore. Name its seller or its refund, or neither to leave it to suspense.",
         [
             Field("payout_id", "Payout's id"),
-            Field("seller_id", "Seller's id", optional=True),
+            Field("seller_id", "Seller", hint=_SELLER.hint, optional=True),
             Field("refund_id", "Refund's id", optional=True),
         ],
     ),
@@ -191,7 +206,7 @@ APPROVAL_FORMS = {
             ),
             Field("seller.is_pan_operative", "The PAN is operative", "yes_or_no"),
             Field("seller.gstin", "GSTIN", optional=True),
-            Field("seller.state", "State's GST code", optional=True),
+            Field("seller.state", "State", "state", optional=True),
             Field("seller.taxpayer", "Kind of taxpayer", optional=True, choices=list(Taxpayer)),
             Field("seller.registration", "Registration", optional=True, choices=get_args(Registration)),
             Field("seller.enrolment_number", "Enrolment number", optional=True),
@@ -268,7 +283,11 @@ APPROVAL_FORMS = {
         "Change a tax rate",
         "It applies to sales that are paid from that day on. It must be approved by the end of that day.",
         [
-            Field("name", "Rate", choices=list(RateName)),
+            Field(
+                "name",
+                "Rate",
+                choices=[(name, title[0].upper() + title[1:]) for name, title in RATE_TITLES.items()],
+            ),
             Field("value", "New value", "percent_or_rupees", "A percentage, or rupees for the threshold."),
             Field("effective_from", "From", "day"),
             Field("rule", "Provision or notification", hint="Each posting will cite it."),
@@ -279,7 +298,7 @@ APPROVAL_FORMS = {
         "Record a tax deposit",
         _RECORDS,
         [
-            Field("account", "Tax", choices=get_args(TaxDeposit.__annotations__["account"])),
+            Field("account", "Tax", choices=_taxes(TaxDeposit)),
             *_MOVEMENT,
             Field("liability_paise", "Liability", "rupees", "If the challan was rounded.", optional=True),
             _TAX_MONTH,
@@ -292,7 +311,7 @@ APPROVAL_FORMS = {
         "Record input credit",
         "For GST that your GSTR-3B paid with input credit, and not from the bank.",
         [
-            Field("account", "Tax that it paid", choices=get_args(InputCredit.__annotations__["account"])),
+            Field("account", "Tax that it paid", choices=_taxes(InputCredit)),
             _AMOUNT,
             _TAX_MONTH,
             _DAY,

@@ -7,7 +7,7 @@ from datetime import datetime
 from decimal import Decimal
 
 from ekbaar.app.console.formats import format_day, format_number
-from ekbaar.backoffice.rollups.totals import AttemptCounts, DailyCashFlow
+from ekbaar.backoffice.rollups.totals import AttemptCounts, DailyCashFlow, Flow
 from ekbaar.core.money import format_paise
 
 _UNITS = ((1_00_00_000_00, "Cr"), (1_00_000_00, "L"), (1_000_00, "K"), (100, ""))
@@ -26,7 +26,8 @@ class Point:
 class Series:
     name: str
     points: list[Point]
-    summary: str = ""
+    summary: str
+    path: str  # of the list behind the summary
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,22 +38,24 @@ class Chart:
     point_width: float
 
 
-def money_chart(flows: Sequence[DailyCashFlow]) -> Chart:
-    band_paise = _round_up(max(max(each.in_paise, each.out_paise) for each in flows) // _BANDS + 1)
+def money_chart(flows: Sequence[DailyCashFlow], path_of: Callable[[Flow], str]) -> Chart:
+    band_paise = _round_up(
+        max(max(each.paise[Flow.IN], each.paise[Flow.OUT]) for each in flows) // _BANDS + 1
+    )
 
-    def series(name: str, paise_of: Callable[[DailyCashFlow], int]) -> Series:
+    def series(name: str, way: Flow) -> Series:
         points = [
             Point(
                 _middle(index, len(flows)),
-                round(100 - 100 * max(paise_of(flow), 0) / (band_paise * _BANDS), 2),
-                f"{format_day(flow.day)}: {format_paise(paise_of(flow))} {name.lower()}",
+                round(100 - 100 * max(flow.paise[way], 0) / (band_paise * _BANDS), 2),
+                f"{format_day(flow.day)}: {format_paise(flow.paise[way])} {name.lower()}",
             )
             for index, flow in enumerate(flows)
         ]
-        return Series(name, points, format_paise(sum(map(paise_of, flows))))
+        return Series(name, points, format_paise(sum(flow.paise[way] for flow in flows)), path_of(way))
 
     return Chart(
-        [series("In", lambda flow: flow.in_paise), series("Out", lambda flow: flow.out_paise)],
+        [series("In", Flow.IN), series("Out", Flow.OUT)],
         _x_axis([f"{flow.day.day} {flow.day:%b}" for flow in flows]),
         [Point(0, 100 - 100 * band / _BANDS, _short_rupees(band * band_paise)) for band in range(_BANDS + 1)],
         100 / len(flows),
@@ -60,13 +63,21 @@ def money_chart(flows: Sequence[DailyCashFlow]) -> Chart:
 
 
 def success_chart(
-    counts: Iterable[AttemptCounts], labels: dict[datetime, str], name_of: Callable[[AttemptCounts], str]
+    counts: Iterable[AttemptCounts],
+    labels: dict[datetime, str],
+    series_of: Callable[[AttemptCounts], tuple[str, str]],
 ) -> Chart:
-    """A rate counts only the attempts that have ended. An interval with none gets no point."""
+    """A rate counts only the attempts that have ended. An interval with none gets no point.
+
+    `series_of` gives a series' name and its path.
+    """
     paid, ended = defaultdict[str, Counter[datetime]](Counter), defaultdict[str, Counter[datetime]](Counter)
+    paths = {}
     for each in counts:
-        paid[name_of(each)][each.start] += each.paid
-        ended[name_of(each)][each.start] += each.paid + each.failed
+        name, path = series_of(each)
+        paths[name] = path
+        paid[name][each.start] += each.paid
+        ended[name][each.start] += each.paid + each.failed
     series = [
         Series(
             name,
@@ -80,6 +91,7 @@ def success_chart(
                 if (count := ended[name][start])
             ],
             rate(paid[name].total(), ended[name].total()),
+            paths[name],
         )
         for name in sorted(ended)
     ]

@@ -11,6 +11,7 @@ from babel.dates import format_date, format_datetime, format_timedelta
 from babel.numbers import format_decimal
 from markupsafe import Markup, escape
 
+from ekbaar.app.console.wording import for_operators
 from ekbaar.backoffice.queries.listing import MAX_COUNT
 from ekbaar.core.clock import IST
 from ekbaar.core.errors import ApiError
@@ -26,6 +27,7 @@ _CAPITALS = re.compile("utr|arn|upi|qr|[csi]?gst|gstin|tds|tcs|pan|pin|bsr|ifsc|
 _NAMES = {
     "upi_intent": "UPI app",
     "q": "Search",
+    "seller_order_id": "Part of the order",
     "CREATED": "Pending",
     "UNCHECKED": "Done, no checker needed",
     "ON_ITS_WAY": "On its way",
@@ -55,6 +57,11 @@ def format_day(value: date) -> str:
     )
 
 
+def format_month(month: str) -> str:
+    """`2027-03` as "March 2027"."""
+    return format_date(date.fromisoformat(f"{month}-01"), "MMMM y", locale=_LOCALE)
+
+
 def format_time(instant: datetime, pattern: str = "d MMM y, HH:mm 'IST'") -> str:
     return format_datetime(instant.astimezone(IST), pattern, locale=_LOCALE)
 
@@ -80,7 +87,13 @@ def format_error(error: ApiError) -> str:
         text = (
             f"{humanize(index)}{' ' if named[2].startswith(('is ', 'must ', 'needs ')) else ': '}{named[2]}"
         )
-    return text if text.endswith((".", "?")) else f"{text}."
+    return for_operators(text if text.endswith((".", "?")) else f"{text}.")
+
+
+def format_reason(reason: str) -> str:
+    """Ours is a code. A provider's may be a code, a sentence, or both."""
+    code, colon, detail = reason.partition(": ")
+    return (humanize(code) if re.fullmatch(r"\w+", code) else code) + colon + detail.rstrip(".")
 
 
 def linkify(text: str) -> Markup:
@@ -135,10 +148,14 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "rupees": format_paise,
     "plain_rupees": rupees_from_paise,
     "date": format_day,
+    "month": format_month,
     "datetime": format_time,
     "number": format_number,
     "capped_count": format_capped_count,
     "error_text": format_error,
+    "reason": format_reason,
     "json_value": format_json_value,
-    **{each.__name__: each for each in (humanize, status_class, linkify, pretty_json, qr_code)},
+    **{
+        each.__name__: each for each in (humanize, for_operators, status_class, linkify, pretty_json, qr_code)
+    },
 }

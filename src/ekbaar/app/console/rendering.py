@@ -10,6 +10,7 @@ from litestar import MediaType, Response
 
 from ekbaar.app.console import formats
 from ekbaar.app.console.context import ROOT, RequestContext
+from ekbaar.backoffice.approvals.records import approvals_concerning
 from ekbaar.backoffice.queries.queues import WorkCounts, count_work
 from ekbaar.core.errors import ApiError, Conflict, NotFound, Unavailable
 from ekbaar.core.gst import STATES
@@ -59,6 +60,9 @@ async def render(ctx: RequestContext, template: Template) -> Response[str]:
         async with ctx.connection() as connection:
             work_counts = await count_work(connection, session.operator.id)
             freeze = await read_freeze(connection)
+            # Each page shows those that wait on its subject. One that is about several things reads them itself.
+            if "requests" not in template.variables and (subject_id := ctx.request.path_params.get("id")):
+                template.variables["requests"] = await approvals_concerning(connection, [subject_id])
     response = _response(ctx, template, _status_of(ctx.error) if ctx.error else 200, work_counts, freeze)
     return response if ctx.cookie_name in ctx.request.cookies else with_cookie(ctx, response, ctx.cookie)
 

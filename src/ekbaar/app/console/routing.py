@@ -1,4 +1,4 @@
-"""The three kinds of route (page, form and action), and their checks. Each route must name its role."""
+"""The kinds of route (page, form, action and step), and their checks. Each route must name its role."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -44,18 +44,29 @@ def page(path: str, role: Role | None) -> Callable[[View], View]:
     return register
 
 
+async def refuse_stale_form(ctx: RequestContext) -> Response[Any]:
+    raise NotAllowed("This form is from another site or an earlier sign-in. Open its page again.")
+
+
 def form(
-    path: str, role: Role | None, *, on_error: View, max_bytes: int = _MAX_FORM_BYTES
+    path: str,
+    role: Role | None,
+    *,
+    on_error: View,
+    on_stale: View = refuse_stale_form,
+    max_bytes: int = _MAX_FORM_BYTES,
 ) -> Callable[[View], None]:
-    """Register a POST with a CSRF check. After an `ApiError`, `on_error` renders the page with the form's values."""
+    """Register a POST with a CSRF check. After an `ApiError`, `on_error` renders the page with the form's values.
+
+    `on_stale` answers a form whose CSRF token is wrong, so it must change nothing.
+    """
 
     async def submit(view: View, ctx: RequestContext) -> Template | Response[Any]:
         await ctx.read_form()
-        is_same_origin = ctx.request.headers.get("sec-fetch-site", "same-origin") in ("same-origin", "none")
-        if not (
-            is_same_origin and compare_digest(ctx.form.get("csrf", "").encode(), ctx.csrf_token.encode())
-        ):
-            raise NotAllowed("This form is from another site or an earlier sign-in. Open its page again.")
+        if ctx.request.headers.get("sec-fetch-site", "same-origin") not in ("same-origin", "none"):
+            return await refuse_stale_form(ctx)
+        if not compare_digest(ctx.form.get("csrf", "").encode(), ctx.csrf_token.encode()):
+            return await on_stale(ctx)
         try:
             require_storable("", dict(ctx.form))
             return await view(ctx)
@@ -70,14 +81,33 @@ def action(
     path: str, role: Role, *, on_error: View, max_bytes: int = _MAX_FORM_BYTES
 ) -> Callable[[Action], None]:
     """Register an idempotent form. Submitted twice, it acts once and redirects to the same page both times."""
-    return lambda act: form(path, role, on_error=on_error, max_bytes=max_bytes)(partial(_act_once, act))
+
+    async def act_and_redirect(act: Action, ctx: RequestContext) -> Response[Any]:
+        return redirect(await _act_once(act, ctx))
+
+    return lambda act: form(path, role, on_error=on_error, max_bytes=max_bytes)(
+        partial(act_and_redirect, act)
+    )
 
 
-async def _act_once(act: Action, ctx: RequestContext) -> Response[Any]:
+def step(path: str, role: Role, *, of: View, max_bytes: int = _MAX_FORM_BYTES) -> Callable[[Action], None]:
+    """Register an `action` that is one button of a longer form. Its page is drawn again with all that was typed."""
+
+    async def act_and_stay(act: Action, ctx: RequestContext) -> Template | Response[Any]:
+        await _act_once(act, ctx)
+        ctx.session = await ctx.services.sessions.resume(ctx.cookie)  # for its notice
+        ctx.form.pop("form_id", None)  # The next press is a new request.
+        return await of(ctx)
+
+    return lambda act: form(path, role, on_error=of, max_bytes=max_bytes)(partial(act_and_stay, act))
+
+
+async def _act_once(act: Action, ctx: RequestContext) -> str:
+    """Returns the URL of the page that shows the result."""
     assert ctx.session is not None  # It has a role.
     sessions, session, key = ctx.services.sessions, ctx.session, ctx.form_key
     if location := await sessions.begin_form(session, key):
-        return redirect(location)
+        return location
     try:
         result = await act(ctx)
     except ApiError:
@@ -87,7 +117,7 @@ async def _act_once(act: Action, ctx: RequestContext) -> Response[Any]:
         await ctx.record_action(ctx.operator.actor, result.subject_id, result.notice)
     await sessions.set_notice(session, result.notice)
     await sessions.finish_form(session, key, ROOT + result.page)
-    return redirect(ROOT + result.page)
+    return ROOT + result.page
 
 
 def create_handler(
@@ -121,4 +151,6 @@ def create_handler(
 def _to_sign_in(request: Request[Any, Any, Any]) -> Response[Any]:
     wanted = request.url.path + (f"?{request.url.query}" if request.url.query else "")
     query = {"next": wanted} if request.method == "GET" else {"unsent": "1"}
-    return redirect(f"{ROOT}/sign-in" + (f"?{urlencode(query)}" if wanted != ROOT else ""))
+    return redirect(
+        f"{ROOT}/sign-in" + (f"?{urlencode(query)}" if wanted not in (ROOT, f"{ROOT}/sign-out") else "")
+    )

@@ -1,10 +1,11 @@
 """A checkout's money trace as a timeline."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 from ekbaar.app.console.formats import humanize, status_class
+from ekbaar.backoffice.approvals.records import ApprovalView
 from ekbaar.backoffice.queries.money_trace import MoneyTrace
 from ekbaar.core.clock import start_of_day
 from ekbaar.core.money import format_paise
@@ -34,10 +35,18 @@ class Entry:
     is_day: bool = False  # only its day is known
 
 
-def timeline(trace: MoneyTrace) -> list[Entry]:
+_MESSAGES = {
+    "PENDING": ("Message to the buyer is waiting", "waiting"),
+    "SENT": ("Message sent to the buyer", "neutral"),
+    "FAILED": ("Message to the buyer was not sent", "bad"),
+}
+
+
+def timeline(trace: MoneyTrace, requests: Sequence[ApprovalView]) -> list[Entry]:
     """The sort is stable, so entries from one transaction keep the order in which they are listed here."""
     entries = [
         *_attempts(trace.aggregate),
+        *_requests(requests),
         *_refunds_and_disputes(trace.aggregate),
         *_records(trace),
         *_settlements(trace),
@@ -90,6 +99,16 @@ def _step(number: int, payment: Payment, step: Step) -> Entry:
     )
 
 
+def _requests(requests: Sequence[ApprovalView]) -> Iterator[Entry]:
+    for each in requests:
+        page, what = f"/approvals/{each.id}", humanize(each.kind).lower()
+        css_class = "waiting" if each.status == "PENDING" else "neutral"
+        yield Entry(each.created_at, f"{each.maker_id} asked: {what}", each.reason, css_class, page)
+        if each.decided_at and each.status != "UNCHECKED":
+            title = f"{each.checker_id or 'Ekbaar'} {each.status.lower()} it"
+            yield Entry(each.decided_at, title, each.note or "", status_class(each.status), page)
+
+
 def _refunds_and_disputes(aggregate: CheckoutAggregate) -> Iterator[Entry]:
     for refund in aggregate.all(Refund):
         amount, page = format_paise(refund.amount_paise), f"/refunds/{refund.id}"
@@ -105,6 +124,11 @@ def _refunds_and_disputes(aggregate: CheckoutAggregate) -> Iterator[Entry]:
         title = f"Dispute over {format_paise(dispute.amount_paise)} opened"
         detail = _joined(dispute.reason, f"Now {humanize(dispute.status).lower()}")
         yield Entry(dispute.created_at, title, detail, "warn", f"/disputes/{dispute.id}")
+        if answer := dispute.answer:
+            title = f"Our answer, to {answer.action} it, is {answer.status.lower()}"
+            css_class = {"SENT": "good", "REFUSED": "bad"}.get(answer.status, "waiting")
+            at, detail = answer.sent_at or dispute.created_at, _joined(answer.answered_by, answer.reason)
+            yield Entry(at, title, detail, css_class, f"/disputes/{dispute.id}", is_day=not answer.sent_at)
 
 
 def _records(trace: MoneyTrace) -> Iterator[Entry]:
@@ -118,6 +142,10 @@ def _records(trace: MoneyTrace) -> Iterator[Entry]:
         yield Entry(journal.recorded_at, f"Journal: {humanize(journal.kind).lower()}", journal=journal)
     for event in trace.events:
         yield Entry(event.created_at, "Event for the shop", event.type, page=f"/events/{event.id}")
+    for message in trace.notifications:
+        title, css_class = _MESSAGES[message.status]
+        detail = _joined(message.text or humanize(message.kind), message.error)
+        yield Entry(message.tried_at or message.created_at, title, detail, css_class)
     for case in trace.cases:
         detail = case.resolution or "Still open"
         yield Entry(

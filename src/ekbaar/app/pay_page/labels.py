@@ -2,12 +2,7 @@
 
 from ekbaar.app.pay_page.screens import Stage
 from ekbaar.core.methods import Method
-
-
-def _(message: str) -> str:
-    """Only marks the message for `pybabel extract`."""
-    return message
-
+from ekbaar.payments.languages import translatable as _
 
 HEADINGS = {
     Stage.QUEUING: _("You are in the queue"),
@@ -15,6 +10,7 @@ HEADINGS = {
     Stage.UPI_APP: _("Pay in your UPI app"),
     Stage.UPI_QR: _("Scan to pay"),
     Stage.HOSTED_PAGE: _("Waiting for your payment"),
+    Stage.STARTING: _("Starting your payment"),
     Stage.PROCESSING: _("Payment processing"),
     Stage.FAILED: _("Payment not completed"),
     Stage.PAID: _("Payment successful"),
@@ -22,13 +18,7 @@ HEADINGS = {
     Stage.EXPIRED: _("This order has expired"),
     Stage.CANCELLED: _("This order was cancelled"),
 }
-METHOD_NAMES = {
-    Method.UPI_INTENT: _("UPI app"),
-    Method.UPI_QR: _("UPI QR code"),
-    Method.CARD: _("Card"),
-    Method.NETBANKING: _("Netbanking"),
-    Method.WALLET: _("Wallet"),
-}
+
 METHOD_HINTS = {
     Method.UPI_INTENT: _("Google Pay, PhonePe and others"),
     Method.UPI_QR: _("Scan with any UPI app"),

@@ -14,9 +14,10 @@ from markupsafe import Markup
 
 from ekbaar.app.api.request import ApiRequest
 from ekbaar.app.pay_page import labels
-from ekbaar.app.pay_page.translations import LANGUAGE_NAMES, SOURCE_LANGUAGE, TRANSLATIONS
 from ekbaar.core.clock import IST
 from ekbaar.core.money import format_paise
+from ekbaar.payments.buyer_messages import METHOD_NAMES
+from ekbaar.payments.languages import LANGUAGE_NAMES, TRANSLATIONS, first_known
 from ekbaar.providers.interface.gateway import GatewayNextAction
 from ekbaar.providers.toolkit.upi_apps import UPI_APPS
 
@@ -36,28 +37,28 @@ _UPI_SCHEMES = " ".join(
 )
 
 
-def choose_language(request: ApiRequest) -> str:
-    """From the link, or else the cookie, or else the first in `Accept-Language` that has a catalogue."""
-    accepted = request.headers.get("accept-language", "").split(",")
-    preferences = [
-        request.query_params.get("lang"),
-        request.cookies.get(LANGUAGE_COOKIE),
-        *(each.partition(";")[0].partition("-")[0].strip().lower() for each in accepted),
-    ]
-    return next((each for each in preferences if each and each in TRANSLATIONS), SOURCE_LANGUAGE)
+def choose_language(request: ApiRequest, of_checkout: str | None) -> str:
+    return first_known(request.query_params.get("lang"), usual_language(request, of_checkout))
+
+
+def usual_language(request: ApiRequest, of_checkout: str | None) -> str:
+    """If the link names none: the buyer's last choice, or else the checkout's, or else the browser's."""
+    accepted = [each.partition(";")[0] for each in request.headers.get("accept-language", "").split(",")]
+    return first_known(request.cookies.get(LANGUAGE_COOKIE), of_checkout, *accepted)
 
 
 def render(
     request: ApiRequest,
     template: str,
     context: Mapping[str, object],
+    language: str,
     *,
     status: int = 200,
     next_action: GatewayNextAction | None = None,
 ) -> Response[str]:
-    language, nonce = choose_language(request), request.services.runtime.new_token()
+    nonce = request.services.runtime.new_token()
     html = _TEMPLATES.get_template(template).render(
-        shop=request.services.settings.shop_name,
+        shop=request.services.settings.name_for_buyers,
         language=language,
         _=TRANSLATIONS[language].gettext,
         when=partial(_format_time, language),
@@ -73,7 +74,9 @@ def render(
 
 
 def error_page(request: ApiRequest, status: int, retry_after: str | None) -> Response[str]:
-    page = render(request, "error.html", {"is_outage": status >= 500}, status=status)
+    page = render(
+        request, "error.html", {"is_outage": status >= 500}, choose_language(request, None), status=status
+    )
     if retry_after:
         page.set_header("Retry-After", retry_after)
     return page
@@ -135,4 +138,6 @@ _TEMPLATES = jinja2.Environment(
     auto_reload=False,
 )
 _TEMPLATES.filters |= {"rupees": format_paise, "qr_code": _qr_code}
-_TEMPLATES.globals.update(static=_static_files(), labels=labels, LANGUAGE_NAMES=LANGUAGE_NAMES)
+_TEMPLATES.globals.update(
+    static=_static_files(), labels=labels, METHOD_NAMES=METHOD_NAMES, LANGUAGE_NAMES=LANGUAGE_NAMES
+)

@@ -17,6 +17,7 @@ from ekbaar.backoffice.recon.withdrawing.service import ImportWithdrawals
 from ekbaar.backoffice.recovery.service import RecoveryService
 from ekbaar.backoffice.spreadsheets.sellers import SellerImports
 from ekbaar.core.clock import day_of
+from ekbaar.core.errors import Invalid
 from ekbaar.core.money import format_paise
 from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
@@ -35,7 +36,7 @@ from ekbaar.payouts.service import Payouts
 from ekbaar.sellers import names
 from ekbaar.sellers.directory import Sellers, save_sellers
 from ekbaar.sellers.records import Seller, SellerPatch
-from ekbaar.tax.rates import RateRequest, add_rate, read_rates
+from ekbaar.tax.rates import RATE_TITLES, RateRequest, add_rate, read_rates
 
 # What support may ask for. Finance may ask for anything, and only finance may approve.
 _FOR_SUPPORT = (
@@ -46,6 +47,26 @@ _FOR_SUPPORT = (
     requests.VerifyAccount,
     requests.EndAccountHold,
 )
+
+
+_RETURNED_BY = """
+    SELECT id, reason FROM payouts WHERE refund_id = $1 AND status = 'RETURNED'
+        AND (SELECT (number_hash, ifsc) = ($2, $3) FROM bank_accounts WHERE id = bank_account_id)
+"""
+# What a change shows of a seller.
+_SELLER_DETAILS = {
+    "name": "name",
+    "legal_name": "legal name",
+    "address": "address",
+    "commission_bps": "commission",
+    "masked_pan": "PAN",
+    "is_pan_operative": "whether the PAN is operative",
+    "taxpayer": "kind of taxpayer",
+    "state": "state",
+    "gstin_suffix": "end of the GSTIN",
+    "registration": "registration",
+    "enrolment_number": "enrolment number",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -214,6 +235,14 @@ class Actions:
     ) -> ActionResult:
         request = BankAccountRequest(account_number=action.account_number, ifsc=action.ifsc)
         account = self.bank_accounts.draft(None, action.holder_name, request)
+        if returned := await connection.fetchrow(
+            _RETURNED_BY, action.refund_id, account.number_hash, account.ifsc
+        ):
+            why = f" ({returned['reason']})" if returned["reason"] else ""
+            raise Invalid(
+                "account_number",
+                f"is the one that sent back {returned['id']}{why}. Ask the buyer for another",
+            )
         payout, journals = await self.payouts.refund_by_transfer(
             connection, approval_id, action.refund_id, account
         )
@@ -238,16 +267,9 @@ class Actions:
         draft = self.sellers.draft(action.seller_id, action.seller)
         await save_sellers(connection, [draft], is_approved=True)
         new = draft.seller.with_invoice_details_of(old)
-        shown = set(Seller.__struct_fields__) - {
-            "pan_key",
-            "payout_terms",
-            "verified_at",
-            "created_at",
-            "updated_at",
-        }
         changes = [
-            f"{name} from {getattr(old, name)!s} to {getattr(new, name)!s}"
-            for name in sorted(shown)
+            f"{label} from {_shown(old, name)} to {_shown(new, name)}"
+            for name, label in _SELLER_DETAILS.items()
             if getattr(old, name) != getattr(new, name)
             or (name == "masked_pan" and old.pan_key != new.pan_key)
         ]
@@ -258,14 +280,22 @@ class Actions:
         )
 
 
+def _shown(seller: Seller, name: str) -> str:
+    match value := getattr(seller, name):
+        case bool():
+            return "yes" if value else "no"
+        case int():
+            return f"{value / 100:g}%"
+    return str(value or "none")
+
+
 async def _add_rate(connection: Connection, action: requests.NewTaxRate, today: date) -> ActionResult:
     before = await read_rates(connection)
     request = RateRequest(**{name: getattr(action, name) for name in RateRequest.__struct_fields__})
     new = await add_rate(connection, request, today)
     old = before.on(new.effective_from, new.name)
-    return _done(
-        f'From {new.effective_from}, {new.name} is {new.shown} in place of {old.shown}, under "{new.rule}".'
-    )
+    change = f"{RATE_TITLES[new.name]} is {new.shown} in place of {old.shown}"
+    return _done(f'From {new.effective_from}, {change}, under "{new.rule}".')
 
 
 async def _add_rule(

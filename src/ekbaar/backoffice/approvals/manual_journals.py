@@ -17,6 +17,7 @@ from ekbaar.backoffice.approvals.requests import (
     kind_of,
 )
 from ekbaar.backoffice.own_accounts import sub_accounts
+from ekbaar.backoffice.recon.adjusted import settle_case_items, settle_without_case
 from ekbaar.core.clock import day_of, start_of_day
 from ekbaar.core.errors import Conflict, Invalid
 from ekbaar.core.money import format_paise
@@ -24,6 +25,7 @@ from ekbaar.core.settings import Settings
 from ekbaar.infra.cases import queue
 from ekbaar.infra.db.pool import Connection, advisory_lock
 from ekbaar.ledger import accounts
+from ekbaar.ledger.approved_journals import note_approval
 from ekbaar.ledger.journals import Journal, Line, credit, debit, net_lines, post
 from ekbaar.ledger.posted_journals import find_journals
 from ekbaar.sellers.directory import lock_sellers
@@ -53,6 +55,7 @@ async def book(
         cause_id, summary = approval_id, "Book this journal."
         lines = await _adjustment_lines(connection, settings, action)
         if action.case_id:
+            await settle_case_items(connection, action.case_id, approval_id)
             # The trigger `frees_orders_if_adjusted` on `cases` then queues the release of any withheld orders.
             await queue.close_by_hand(connection, action.case_id, f"Settled by {approval_id}.", now)
             summary = f"Book this journal, and close {action.case_id}."
@@ -60,6 +63,8 @@ async def book(
                 "SELECT kind = 'not_settled' FROM cases WHERE id = $1", action.case_id
             ):
                 summary += " Orders that it withholds are then released to their sellers."
+        else:
+            summary += await settle_without_case(connection, approval_id, lines)
     else:
         # Its cause is the transfer itself, so that two requests cannot book it twice.
         cause_id = f"{utr}:{action.account}" if isinstance(action, TaxDeposit) else f"{utr}"
@@ -78,6 +83,7 @@ async def book(
     )
     await require_own_money(connection, settings, journal)
     await post(connection, [journal])
+    await note_approval(connection, [journal])
     if isinstance(action, TaxDeposit | InputCredit):
         summary += await _note_deposit(connection, action, journal)
     sentences = [summary, f"Dated {action.day}." if action.day else "", utr and f"UTR {utr}."]
@@ -141,18 +147,22 @@ def _bank(settings: Settings, field: str, name: str) -> str:
     return accounts.bank(name)
 
 
+def adjustable_accounts(settings: Settings) -> list[str]:
+    """Besides each seller's `seller_payable`. Orders and payouts would not see an adjustment of their money."""
+    owners = sub_accounts(settings)
+    return [
+        account
+        for family in accounts.CHART
+        if family not in accounts.SELLER_FAMILIES
+        for account in ([f"{family}:{each}" for each in owners[family]] if family in owners else [family])
+    ]
+
+
 async def _is_adjustable(connection: Connection, settings: Settings, account: str) -> bool:
-    """Held money and money in transit belong to orders and payouts, whose rules would not see an adjustment."""
     family, _, owner = account.partition(":")
-    match family:
-        case "seller_held" | "payout_in_transit":
-            return False
-        case "seller_payable":
-            return bool(await lock_sellers(connection, [owner]))
-        case _ if family in sub_accounts(settings):
-            return owner in sub_accounts(settings)[family]
-        case _:
-            return account in accounts.CHART
+    if family == "seller_payable":
+        return bool(await lock_sellers(connection, [owner]))
+    return account in adjustable_accounts(settings)
 
 
 def _occurred_at(day: date | None, now: datetime) -> datetime:

@@ -8,18 +8,22 @@ an approval with the id of the transaction that approves it. Each protected tabl
 `require_approval`, which refuses a change unless the same transaction has approved a request of the right kind.
 """
 
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import timedelta
 from hashlib import sha256
-from typing import Literal
 
 import msgspec
-from msgspec import Struct
 from msgspec.structs import replace
 
-from ekbaar.backoffice.approvals.actions import ActionResult, Actions, role_to_ask
+from ekbaar.backoffice.approvals.actions import Actions, role_to_ask
+from ekbaar.backoffice.approvals.records import CONCERNING, ApprovalView
 from ekbaar.backoffice.approvals.requests import AnyAction, OperatorRefund, kind_of
-from ekbaar.core.errors import Conflict
+from ekbaar.backoffice.approvals.review import Review, review
+from ekbaar.backoffice.approvals.subjects import add_subjects, subject_ids
+from ekbaar.core.errors import ApiError, Conflict
+from ekbaar.core.money import format_paise
 from ekbaar.core.paging import Page
 from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
@@ -28,25 +32,7 @@ from ekbaar.infra.access.audit_log import transaction_as
 from ekbaar.infra.access.operators import NotAllowed, Operator, Role, active_operator
 from ekbaar.infra.db.pool import Connection, Database, advisory_lock
 from ekbaar.infra.db.rows import Table, as_json
-from ekbaar.ledger.journals import Line
 from ekbaar.payments.errors import KeyReused
-
-Status = Literal["PENDING", "APPROVED", "REJECTED", "UNCHECKED"]
-
-
-class ApprovalView(Struct, frozen=True, kw_only=True):
-    id: str
-    kind: str
-    status: Status = "PENDING"  # UNCHECKED: a refund small enough for one person, and done at once
-    reason: str
-    summary: str
-    lines: list[Line]  # exactly what it books. A debit is positive
-    maker_id: str
-    checker_id: str | None = None
-    note: str | None = None
-    result_id: str | None = None  # the payout or refund that it created
-    created_at: datetime
-    decided_at: datetime | None = None
 
 
 class _Approval(ApprovalView, frozen=True, kw_only=True):
@@ -61,6 +47,17 @@ class AlreadyDecided(Conflict):
 
 class NoLongerTheSame(Conflict):
     code = "no_longer_the_same"
+
+
+class AlreadyRequested(Conflict):
+    code = "already_requested"
+
+    def __init__(self, waiting: list[_Approval], paise: int) -> None:
+        super().__init__(
+            f"Refunds of {format_paise(paise)} on this payment wait for a checker, and leave too little for this one. "
+            f"See {', '.join(each.id for each in waiting)}.",
+            approval_ids=[each.id for each in waiting],
+        )
 
 
 _APPROVALS = Table("approvals", _Approval)
@@ -109,9 +106,13 @@ class Approvals:
                 maker_id=maker.id,
                 created_at=now,
             )
-            result = await self._dry_run(connection, approval, action)
+            async with _dry_run(connection, approval):
+                result = await self.actions.execute(connection, approval.id, action)
+            if isinstance(action, OperatorRefund):
+                await self._require_room(connection, approval, action)
             approval = replace(approval, summary=result.summary, lines=result.lines)
             await _APPROVALS.insert(connection, [approval])
+            await add_subjects(connection, approval.id, subject_ids(action))
             if await self._needs_no_checker(connection, approval, action):
                 approval = replace(approval, status="UNCHECKED", decided_at=now)
                 approval = await self._execute(connection, approval)
@@ -143,19 +144,49 @@ class Approvals:
     async def get(self, approval_id: str) -> ApprovalView:
         return _view(await _APPROVALS.get(self.database, "approval", approval_id))
 
+    async def review(self, connection: Connection, approval_id: str) -> Review:
+        approval = await _APPROVALS.get(connection, "approval", approval_id)
+        return await review(connection, _view(approval), self._decrypt_action(approval))
+
+    async def requested_refunds_paise(self, connection: Connection, payment_ids: Collection[str]) -> int:
+        """What waits for a checker."""
+        return sum(action.amount_paise for _, action in await self._waiting_refunds(connection, payment_ids))
+
     async def page(self, *, only_pending: bool, cursor: str | None, limit: int) -> Page[ApprovalView]:
         where = "decided_at IS NULL" if only_pending else "true"
         page = await _APPROVALS.page(self.database, cursor, limit, where=where)
         return Page([_view(approval) for approval in page.items], page.next_cursor)
 
-    async def _dry_run(self, connection: Connection, approval: _Approval, action: AnyAction) -> ActionResult:
-        """A row in `dry_runs` satisfies `require_approval`. Its trigger `never_committed` forbids a commit."""
-        await connection.execute("SAVEPOINT dry_run")
-        await _APPROVALS.insert(connection, [approval])
-        await connection.execute("INSERT INTO dry_runs VALUES ($1)", approval.id)
-        result = await self.actions.execute(connection, approval.id, action)
-        await connection.execute("ROLLBACK TO dry_run")
-        return result
+    async def _waiting_refunds(
+        self, connection: Connection, payment_ids: Collection[str]
+    ) -> list[tuple[_Approval, OperatorRefund]]:
+        clauses = f"WHERE {CONCERNING} AND status = 'PENDING' AND kind = 'refund' ORDER BY id"
+        found = await _APPROVALS.select(connection, clauses, list(payment_ids))
+        return [
+            (each, action)
+            for each in found
+            if isinstance(action := self._decrypt_action(each), OperatorRefund)
+        ]
+
+    async def _require_room(
+        self, connection: Connection, approval: _Approval, action: OperatorRefund
+    ) -> None:
+        """It must still be possible once those that wait have been approved, on each line as on the whole payment."""
+        await advisory_lock(connection, f"refund requests on {action.payment_id}")
+        if not (waiting := await self._waiting_refunds(connection, [action.payment_id])):
+            return
+        async with _dry_run(connection, approval):
+            for other, its_action in waiting:
+                await connection.execute("SAVEPOINT other")
+                try:
+                    await self.actions.execute(connection, other.id, its_action)
+                except ApiError:  # It could no longer be approved, so it takes nothing.
+                    await connection.execute("ROLLBACK TO other")
+            try:
+                await self.actions.execute(connection, approval.id, action)
+            except ApiError:
+                paise = sum(each.amount_paise for _, each in waiting)
+                raise AlreadyRequested([each for each, _ in waiting], paise) from None
 
     async def _execute(self, connection: Connection, approval: _Approval) -> _Approval:
         """The decision is recorded first, since `require_approval` looks for it."""
@@ -167,6 +198,8 @@ class Approvals:
         await connection.execute(
             "UPDATE approvals SET result_id = $2 WHERE id = $1", approval.id, result.result_id
         )
+        if result.result_id:
+            await add_subjects(connection, approval.id, [result.result_id])
         return replace(approval, result_id=result.result_id)
 
     async def _needs_no_checker(self, connection: Connection, approval: _Approval, action: AnyAction) -> bool:
@@ -181,13 +214,27 @@ class Approvals:
         if unchecked_paise + action.amount_paise > self.settings.unchecked_refunds_a_day_paise:
             return False
         so_far_paise = await self.actions.refunds.refunded_by_operators(connection, action.payment_id)
-        return so_far_paise + action.amount_paise <= self.settings.approve_refunds_above_paise
+        # This request is among those that wait.
+        return (
+            so_far_paise + await self.requested_refunds_paise(connection, [action.payment_id])
+            <= self.settings.approve_refunds_above_paise
+        )
 
     def _decrypt_action(self, approval: _Approval) -> AnyAction:
         plaintext = self.vault.decrypt(approval.encrypted_request)
         if sha256(plaintext.encode()).hexdigest() != approval.request_hash:
             raise NotAllowed(f"Approval {approval.id} no longer holds what its maker wrote.")
         return _DECODER.decode(plaintext)[1]
+
+
+@asynccontextmanager
+async def _dry_run(connection: Connection, approval: _Approval) -> AsyncIterator[None]:
+    """A row in `dry_runs` satisfies `require_approval`. Its trigger `never_committed` forbids a commit."""
+    await connection.execute("SAVEPOINT dry_run")
+    await _APPROVALS.insert(connection, [approval])
+    await connection.execute("INSERT INTO dry_runs VALUES ($1)", approval.id)
+    yield
+    await connection.execute("ROLLBACK TO dry_run")
 
 
 async def _lock_pending(connection: Connection, approval_id: str) -> _Approval:

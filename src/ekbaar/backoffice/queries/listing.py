@@ -10,6 +10,7 @@ from ekbaar.core.paging import Page, parse_cursor, to_page
 from ekbaar.infra.db.pool import Connection
 
 T = TypeVar("T")
+Where = str | tuple[str, ...]  # a condition, or alternatives that no row meets more than one of
 
 PAGE_ROWS = 25
 # An unindexed filter scans at most this many rows for one page, which takes tens of milliseconds.
@@ -55,27 +56,57 @@ class Listing(Generic[T]):
         self,
         connection: Connection,
         cursor: str | None,
-        where: str = "true",
+        where: Where = "true",
         *values: object,
         **filters: object,
     ) -> Page[T]:
-        """An index must serve `where` in key order. Its `values` start at $2.
+        """An index must serve `where` in key order, or each of its alternatives. Its `values` start at $2.
 
-        `filters` maps columns or SQL expressions to required values, and needs no index. None means any value.
+        `filters` need no index. Each maps a column or an SQL expression to the value that it must have, or a condition
+        with `{}` to the value that goes there. None means any value.
         """
-        key, table = self.key, self.table
-        is_text = self.key_type == "text"
-        bound = (cursor or AFTER_ALL_IDS) if is_text else parse_cursor(cursor or _AFTER_ALL_NUMBERS)
-        filters = {expression: value for expression, value in filters.items() if value is not None}
-        comparisons = [f"{expression} = ${n}" for n, expression in enumerate(filters, start=len(values) + 2)]
-        in_order = f"FROM {table} WHERE {key} < $1::{self.key_type} AND {where} ORDER BY {key} DESC"
-        query = f"""
-            SELECT {self.columns} FROM (SELECT * {in_order} LIMIT {MAX_SCAN_ROWS}) AS {table}
-            WHERE {" AND ".join(comparisons) or "true"} ORDER BY {key} DESC LIMIT {PAGE_ROWS + 1}
-        """
-        items = await fetch_records(connection, self.record, query, bound, *values, *filters.values())
-        if filters and len(items) <= PAGE_ROWS:
-            query = f"SELECT {key} {in_order} OFFSET {MAX_SCAN_ROWS - 1} LIMIT 2"
+        key, bound = self.key, self._bound(cursor)
+        matching, arguments = self._matching(where, values, filters)
+        query = f"SELECT {self.columns} {matching} ORDER BY {key} DESC LIMIT {PAGE_ROWS + 1}"
+        items = await fetch_records(connection, self.record, query, bound, *arguments)
+        if len(arguments) > len(values) and len(items) <= PAGE_ROWS:
+            scanned = self._in_order(key, where, MAX_SCAN_ROWS + 1)
+            query = f"SELECT {key} FROM ({scanned}) AS scanned OFFSET {MAX_SCAN_ROWS - 1}"
             if len(edge := await connection.fetch(query, bound, *values)) > 1:
                 return PartialPage(items, str(edge[0][0]))
         return to_page(items, PAGE_ROWS, lambda item: getattr(item, key))
+
+    async def count(
+        self, connection: Connection, cursor: str | None, where: Where, *values: object, **filters: object
+    ) -> int:
+        """How many rows `page` would list before it has to look further back, up to `MAX_COUNT`."""
+        matching, arguments = self._matching(where, values, filters)
+        query = f"SELECT count(*) FROM (SELECT {matching} LIMIT {MAX_COUNT}) AS capped"
+        return int(await connection.fetchval(query, self._bound(cursor), *arguments))
+
+    def _bound(self, cursor: str | None) -> str | int | None:
+        if self.key_type == "text":
+            return cursor or AFTER_ALL_IDS
+        return parse_cursor(cursor or _AFTER_ALL_NUMBERS)
+
+    def _in_order(self, columns: str, where: Where, limit: int) -> str:
+        # The planner is not shown the limit, or it would read and sort a whole range that it takes to be short.
+        first = f"ORDER BY {self.key} DESC LIMIT (SELECT {limit})"
+        parts = [
+            f"SELECT {columns} FROM {self.table} WHERE {self.key} < $1::{self.key_type} AND {each} {first}"
+            for each in ((where,) if isinstance(where, str) else where)
+        ]
+        return parts[0] if len(parts) == 1 else f"({') UNION ALL ('.join(parts)}) {first}"
+
+    def _matching(
+        self, where: Where, values: tuple[object, ...], filters: dict[str, object]
+    ) -> tuple[str, list[object]]:
+        """A query from its FROM on, and its arguments after the first."""
+        given = {name: value for name, value in filters.items() if value is not None}
+        conditions = [
+            name.replace("{}", f"${n}") if "{}" in name else f"{name} = ${n}"
+            for n, name in enumerate(given, start=len(values) + 2)
+        ]
+        scanned = self._in_order("*", where, MAX_SCAN_ROWS)
+        query = f"FROM ({scanned}) AS {self.table} WHERE {' AND '.join(conditions) or 'true'}"
+        return query, [*values, *given.values()]

@@ -1,10 +1,12 @@
 """The money trace of one checkout: from its first attempt to its batch, the bank and the sellers' payouts."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
 from msgspec import Struct
 
+from ekbaar.backoffice.notifier.service import Notification, notifications_of
 from ekbaar.backoffice.queries.listing import fetch_records
 from ekbaar.backoffice.queries.reconciliation import BankLine, list_matched_bank_lines
 from ekbaar.backoffice.recon.matching_settlements.batches import Batch
@@ -23,6 +25,7 @@ _WHOLE_BALANCE_PAYOUTS = "seller_id = $1 AND created_at >= $2 AND approval_id IS
 
 _WEBHOOKS = "SELECT id, channel, received_at, outcome, event_type AS name FROM inbox WHERE subject_id = $1"
 _EVENTS = "SELECT id, type, created_at FROM events WHERE checkout_id = $1"
+_WRITTEN_OFF = "SELECT journal_id FROM written_off WHERE journal_id = ANY($1)"
 _SETTLEMENTS = """
     SELECT batches.*, journals.id AS journal_id, kind AS journal_kind, cause_id, occurred_at AS journal_at
     FROM journals, LATERAL (
@@ -71,9 +74,11 @@ class MoneyTrace:
     events: list[EventRow]
     cases: list[Case]
     settlements: list[Settlement]
+    written_off: set[int]  # the journals whose money was given up as never to be settled
     bank_lines: dict[int, list[BankLine]]  # by batch number
     releases: list[Release]
     refund_transfers: list[Payout]
+    notifications: list[Notification]
     seller_names: dict[str, str]
     refusals: list[RiskRefusal]
 
@@ -89,7 +94,7 @@ async def load_trace(connection: Connection, aggregate: CheckoutAggregate) -> Mo
     settlements = await fetch_records(connection, Settlement, _SETTLEMENTS, checkout_id)
     seller_ids = [order.seller_id for order in aggregate.all(SellerOrder)]
     names = await connection.fetch("SELECT id, name FROM sellers WHERE id = ANY($1)", seller_ids)
-    transfer_ids = [refund.payout_id for refund in aggregate.all(Refund) if refund.payout_id]
+
     return MoneyTrace(
         aggregate=aggregate,
         journals=journals,
@@ -99,6 +104,7 @@ async def load_trace(connection: Connection, aggregate: CheckoutAggregate) -> Mo
             connection, Case, "SELECT * FROM cases WHERE checkout_id = $1", checkout_id
         ),
         settlements=settlements,
+        written_off={row[0] for row in await connection.fetch(_WRITTEN_OFF, [each.id for each in journals])},
         bank_lines={
             each.number: await list_matched_bank_lines(connection, each.id, each.utr) for each in settlements
         },
@@ -107,10 +113,17 @@ async def load_trace(connection: Connection, aggregate: CheckoutAggregate) -> Mo
             for each in journals
             if each.kind == "release"
         ],
-        refund_transfers=await PAYOUTS.select(connection, "WHERE id = ANY($1)", transfer_ids),
+        refund_transfers=await list_transfers(connection, aggregate.keys(Refund)),
+        notifications=await notifications_of(connection, checkout_id),
         seller_names={row[0]: row[1] for row in names},
         refusals=await REFUSALS.select(connection, "WHERE order_id = $1", aggregate.checkout.order_id),
     )
+
+
+async def list_transfers(connection: Connection, refund_ids: Iterable[str]) -> list[Payout]:
+    """Every bank transfer for these refunds, with those that failed or came back. Oldest first."""
+    found = await PAYOUTS.select(connection, "WHERE refund_id = ANY($1)", list(refund_ids))
+    return sorted(found, key=lambda each: each.created_at)
 
 
 async def _load_release(connection: Connection, order: SellerOrder, released_at: datetime) -> Release:

@@ -1,23 +1,45 @@
-"""Lists of payments, risk refusals, refunds and disputes."""
+"""Lists of payments, risk refusals and refunds."""
 
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 
 from msgspec import Struct
 
-from ekbaar.backoffice.queries.listing import PAGE_ROWS, Listing, fetch_records
+from ekbaar.backoffice.queries.listing import Listing, Where
 from ekbaar.core.clock import end_of_day
 from ekbaar.core.errors import NotFound
 from ekbaar.core.methods import Method
-from ekbaar.core.paging import Page, to_page
+from ekbaar.core.paging import Page
 from ekbaar.core.runtime import first_id_at
 from ekbaar.infra.db.pool import Connection
 from ekbaar.payments import store
 from ekbaar.payments.aggregate import CheckoutAggregate
-from ekbaar.payments.records import Dispute, Payment, Refund
+from ekbaar.payments.records import Payment, Refund
 from ekbaar.risk.refusal_log import RiskRefusal
 from ekbaar.risk.verdicts import Rule
 
-_WITH_ORDER = "*, (SELECT order_id FROM checkouts WHERE id = checkout_id) AS order_id"
+WITH_ORDER = "*, (SELECT order_id FROM checkouts WHERE id = checkout_id) AS order_id"
+# An id is made a moment after its row's `created_at`.
+_ID_SLACK = timedelta(seconds=10)
+
+# For each status that the list of payments offers: the condition that an index serves, and any that is left to check.
+# PENDING, PAID and FAILED are as the trigger `tally_attempt` counts them for the rollups.
+_PAID = "method IS NOT NULL AND charge_id IS NOT NULL"
+PAYMENT_STATUSES: dict[str, tuple[tuple[str, ...], str | None]] = {
+    "SUCCEEDED": (("true",), "status = 'SUCCEEDED'"),
+    "PENDING": (("status = 'CREATED'", "status = 'PENDING'"), None),
+    "FAILED": (("status = 'FAILED'",), None),
+    "SURPLUS": (("surplus_reason IS NOT NULL",), None),
+    "PAID": (("true",), _PAID),
+    "ENDED": (("true",), f"{_PAID} OR status = 'FAILED'"),
+}
+
+
+class PaymentFilters(Struct, frozen=True, kw_only=True):
+    status: str | None = None
+    method: Method | None = None
+    provider: str | None = None
+    since: datetime | None = None  # by when it began
+    before: datetime | None = None
 
 
 class PaymentRow(Payment, frozen=True, kw_only=True):
@@ -28,20 +50,8 @@ class RefundRow(Refund, frozen=True, kw_only=True):
     order_id: str
 
 
-class DisputeRow(Dispute, frozen=True, kw_only=True):
-    order_id: str
-
-
-class EvidenceRow(Struct, frozen=True):
-    id: str
-    kind: str
-    filename: str
-    size_bytes: int
-
-
-_PAYMENTS = Listing(PaymentRow, "payments", columns=_WITH_ORDER)
-_REFUNDS = Listing(RefundRow, "refunds", columns=_WITH_ORDER)
-_DISPUTES = Listing(DisputeRow, "disputes", columns=_WITH_ORDER)
+_PAYMENTS = Listing(PaymentRow, "payments", columns=WITH_ORDER)
+_REFUNDS = Listing(RefundRow, "refunds", columns=WITH_ORDER)
 _REFUSALS = Listing(RiskRefusal, "risk_refusals")
 
 
@@ -60,15 +70,29 @@ async def get_aggregate(connection: Connection, record_id: str) -> CheckoutAggre
 
 
 async def list_payments(
-    connection: Connection,
-    cursor: str | None,
-    status: str | None,
-    method: Method | None,
-    provider: str | None,
+    connection: Connection, cursor: str | None, wanted: PaymentFilters
 ) -> Page[PaymentRow]:
-    where = "surplus_reason IS NOT NULL" if status == "SURPLUS" else "true"
-    filters = {"replace(status, 'CREATED', 'PENDING')": status, "method": method, "provider": provider}
-    return await _PAYMENTS.page(connection, cursor, where, **filters)
+    last_id, where, first_id, filters = _select_payments(wanted)
+    return await _PAYMENTS.page(connection, cursor or last_id, where, first_id, **filters)
+
+
+async def count_payments(connection: Connection, wanted: PaymentFilters) -> int:
+    last_id, where, first_id, filters = _select_payments(wanted)
+    return await _PAYMENTS.count(connection, last_id, where, first_id, **filters)
+
+
+def _select_payments(wanted: PaymentFilters) -> tuple[str | None, Where, str, dict[str, object]]:
+    indexed, unindexed = PAYMENT_STATUSES[wanted.status] if wanted.status else (("true",), None)
+    filters: dict[str, object] = {
+        f"({unindexed})": True if unindexed else None,
+        "method": wanted.method,
+        "provider": wanted.provider,
+        "created_at >= {}": wanted.since,
+        "created_at < {}": wanted.before,
+    }
+    first_id = first_id_at("pmt", wanted.since - _ID_SLACK) if wanted.since else ""
+    last_id = first_id_at("pmt", wanted.before + _ID_SLACK) if wanted.before else None
+    return last_id, tuple(f"{each} AND id >= $2" for each in indexed), first_id, filters
 
 
 async def list_refusals(
@@ -84,25 +108,3 @@ async def list_refunds(
 ) -> Page[RefundRow]:
     where = "status IN ('PENDING', 'FAILED')" if status in ("PENDING", "FAILED") else "true"
     return await _REFUNDS.page(connection, cursor, where, status=status, provider=provider)
-
-
-async def list_disputes(connection: Connection, cursor: str | None, status: str | None) -> Page[DisputeRow]:
-    """Open ones come by deadline, the nearest first. Any others come newest first."""
-    if status != "OPEN":
-        return await _DISPUTES.page(connection, cursor, status=status)
-    query = f"""
-        SELECT {_WITH_ORDER} FROM disputes WHERE status = 'OPEN' AND (coalesce(respond_by, 'infinity'), id) > (
-            coalesce((SELECT coalesce(respond_by, 'infinity') FROM disputes WHERE id = $1), '-infinity'), $1
-        )
-        ORDER BY coalesce(respond_by, 'infinity'), id LIMIT {PAGE_ROWS + 1}
-    """
-    found = await fetch_records(connection, DisputeRow, query, cursor or "")
-    return to_page(found, PAGE_ROWS, lambda row: row.id)
-
-
-async def list_evidence(connection: Connection, dispute_id: str) -> list[EvidenceRow]:
-    query = """
-        SELECT id, kind, filename, size_bytes FROM dispute_evidence
-        WHERE dispute_id = $1 ORDER BY id
-    """
-    return await fetch_records(connection, EvidenceRow, query, dispute_id)

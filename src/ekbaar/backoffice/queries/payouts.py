@@ -16,6 +16,7 @@ from ekbaar.ledger.balances import cached_balance_sql
 from ekbaar.payments.records import SellerOrder
 from ekbaar.payouts.pauses import PAUSES, Pause
 from ekbaar.payouts.records import BANK_ACCOUNTS, BankAccountView, Payout, Run, account_view
+from ekbaar.payouts.runs.left_out import LeftOut
 
 _WITH_NAME = "*, (SELECT name FROM sellers WHERE id = seller_id) AS seller_name"
 
@@ -33,6 +34,17 @@ class SellerRow(Struct, frozen=True):
 class PayoutRow(Payout, frozen=True, kw_only=True):
     serial: int
     seller_name: str | None
+
+
+class LeftOutRow(LeftOut, frozen=True):
+    seller_name: str
+
+
+class RunResults(Struct, frozen=True):
+    """Counts of a run's payouts, each capped at `MAX_COUNT`."""
+
+    pending: int
+    undone: int  # failed or returned
 
 
 RUNS = Listing(Run, "payout_runs", "payout run")
@@ -72,6 +84,42 @@ async def list_held_orders(connection: Connection, seller_id: str) -> Page[Selle
 
 async def find_pause(connection: Connection, subject: str) -> Pause | None:
     return await PAUSES.first(connection, "WHERE id = $1", subject)
+
+
+async def list_unstoppable(connection: Connection, seller_id: str) -> list[PayoutRow]:
+    """The seller's payouts that have no result, and may have left. A pause cannot stop them."""
+    filters = {"status": "PENDING", "(sent_at IS NOT NULL)": True}
+    return (await _PAYOUTS.page(connection, None, "seller_id = $2", seller_id, **filters)).items
+
+
+async def total_unstoppable(connection: Connection) -> tuple[int, int]:
+    """The count and paise of everybody's, up to `MAX_COUNT` of them."""
+    ((count, paise),) = await connection.fetch(
+        f"""
+        SELECT count(*), coalesce(sum(amount_paise), 0)::bigint FROM (
+            SELECT amount_paise FROM payouts WHERE status = 'PENDING' AND sent_at IS NOT NULL
+            ORDER BY sent_at LIMIT {listing.MAX_COUNT}
+        ) AS sent
+        """
+    )
+    return count, paise
+
+
+async def list_left_out(connection: Connection, run_id: str) -> list[LeftOutRow]:
+    query = f"SELECT {_WITH_NAME} FROM left_out_sellers WHERE run_id = $1 ORDER BY reason, amount_paise DESC"
+    return await fetch_records(connection, LeftOutRow, query, run_id)
+
+
+async def count_run_results(connection: Connection, run_id: str) -> RunResults:
+    def count(condition: str) -> str:
+        some = f"SELECT FROM payouts WHERE run_id = $1 AND {condition} LIMIT {listing.MAX_COUNT}"
+        return f"(SELECT count(*) FROM ({some}) AS found)"
+
+    pending, undone = count("status = 'PENDING'"), count("status IN ('FAILED', 'RETURNED')")
+    (found,) = await fetch_records(
+        connection, RunResults, f"SELECT {pending} AS pending, {undone} AS undone", run_id
+    )
+    return found
 
 
 async def get_bank_account(connection: Connection, account_id: str) -> BankAccountView:

@@ -4,10 +4,13 @@ from datetime import date
 
 from msgspec import Struct
 
+from ekbaar.backoffice.queries import listing
 from ekbaar.backoffice.queries.listing import PAGE_ROWS, Listing, fetch_records
-from ekbaar.backoffice.recon.matching_bank.lines import IS_OPEN
+from ekbaar.backoffice.recon.adjusted import IS_UNEXPLAINED
+from ekbaar.backoffice.recon.matching_bank.bank_rules import BankRule
 from ekbaar.backoffice.recon.matching_settlements.batches import Batch
 from ekbaar.core.paging import Page
+from ekbaar.infra.cases.queue import Case
 from ekbaar.infra.db.pool import Connection
 
 
@@ -23,6 +26,19 @@ class BankLine(Struct, frozen=True):
     row: int
     outcome: str | None  # None until a run has processed it
     about: str | None  # the id of what it is matched with
+    adjusted_by: str | None  # the approval that took it out of suspense
+    rule_id: str | None
+
+    @property
+    def state(self) -> str | None:
+        return "adjusted" if self.outcome == "suspense" and self.adjusted_by else self.outcome
+
+
+class RuleRow(BankRule, frozen=True, kw_only=True):
+    maker_id: str
+    checker_id: str
+    lines: int  # that it has booked, up to `MAX_COUNT`
+    is_applied: bool  # a run has tried it
 
 
 class Break(Struct, frozen=True):
@@ -71,7 +87,33 @@ async def list_batch_lines(connection: Connection, number: int, cursor: str | No
 async def list_bank_lines(
     connection: Connection, cursor: str | None, account: str | None, *, only_open: bool
 ) -> Page[BankLine]:
-    return await BANK_LINES.page(connection, cursor, IS_OPEN if only_open else "true", account=account)
+    return await BANK_LINES.page(connection, cursor, IS_UNEXPLAINED if only_open else "true", account=account)
+
+
+async def find_bank_line_case(connection: Connection, line_id: int) -> Case | None:
+    """The case that it has while it is in suspense, open or closed. It may share one with its day's other lines."""
+    query = """
+        SELECT * FROM cases WHERE id = (
+            SELECT case_of_bank_line(line) COLLATE "C" FROM bank_lines AS line WHERE id = $1 AND outcome = 'suspense'
+        )
+    """
+    return next(iter(await fetch_records(connection, Case, query, line_id)), None)
+
+
+async def list_rules(connection: Connection) -> list[RuleRow]:
+    """A rule has its approval's id."""
+    query = f"""
+        SELECT rule.*, maker_id, checker_id, lines, lines > 0 OR coalesce(decided_at <= (
+            SELECT started_at FROM recon_runs WHERE finished_at IS NOT NULL ORDER BY id DESC LIMIT 1
+        ), false) AS is_applied
+        FROM bank_rules AS rule, LATERAL (
+            SELECT maker_id, checker_id, decided_at FROM approvals WHERE id = rule.id LIMIT 1
+        ) AS approval, LATERAL (
+            SELECT count(*) AS lines
+            FROM (SELECT FROM bank_lines WHERE rule_id = rule.id LIMIT {listing.MAX_COUNT}) AS booked
+        ) AS counted ORDER BY rule.id
+    """
+    return await fetch_records(connection, RuleRow, query)
 
 
 async def list_matched_bank_lines(

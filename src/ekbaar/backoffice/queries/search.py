@@ -1,18 +1,21 @@
 """Search by any reference, for the console and the `where-is` report. Each kind of reference has its own index."""
 
 import re
+from collections.abc import Sequence
 from datetime import datetime
+from string import ascii_lowercase, ascii_uppercase
 
 from msgspec import Struct
 
 from ekbaar.backoffice.queries.listing import fetch_records
+from ekbaar.backoffice.queries.pasted_text import bare, readings_of
 from ekbaar.core.vault import Vault
 from ekbaar.infra.db.pool import Connection
 from ekbaar.payments.contacts import hash_phone
 from ekbaar.payments.phones import parse_phone
 
 _MAX_HITS = 50  # of each kind
-
+_MAX_SPELLINGS = 10
 
 _WORD = re.compile(r"[^\s'\\:&|!()<>*]+")
 _MAX_WORDS = 8
@@ -49,6 +52,7 @@ _PAYMENTS = f"""
     ORDER BY payment.id DESC
 """
 
+# $1 and $2 are as above. $3 is the text as a query of names, and $4 its hash if it is a phone number.
 _OTHERS = f"""
     SELECT 'checkout' AS kind, id, order_id AS title, 'Order id' AS matched, amount_paise, status, created_at AS at
     FROM checkouts WHERE id = ANY(ARRAY(
@@ -59,11 +63,14 @@ _OTHERS = f"""
                      status, created_at
     FROM (SELECT checkout_id, description FROM seller_orders WHERE reference = $1 LIMIT {_MAX_HITS}) AS line,
          LATERAL (SELECT * FROM checkouts WHERE id = line.checkout_id LIMIT 1) AS checkouts
+    UNION ALL SELECT 'checkout', id, order_id, 'Buyer''s phone', amount_paise, status, created_at
+    FROM (SELECT * FROM checkouts WHERE phone_hash = $4 ORDER BY created_at DESC LIMIT {_MAX_HITS}) AS untried
+    WHERE NOT EXISTS (SELECT FROM payments WHERE checkout_id = untried.id OFFSET 0)
     UNION ALL SELECT 'refund', id, id, 'Refund id or ARN', amount_paise, status, created_at
     FROM refunds WHERE id = ANY(ARRAY(
         SELECT $1 UNION ALL SELECT refund_id FROM refund_attempts WHERE reference = $1
         UNION ALL SELECT refund_id FROM refund_attempts WHERE provider_refund_id = $1
-        UNION ALL (SELECT refund_id FROM refund_attempts WHERE arn = $1 LIMIT {_MAX_HITS})
+        UNION ALL (SELECT refund_id FROM refund_attempts WHERE arn IN ($1, $2) LIMIT {_MAX_HITS})
     ))
     UNION ALL SELECT 'dispute', id, id, 'Dispute id', amount_paise, status, created_at
     FROM disputes WHERE id = $1 OR provider_dispute_id = $1
@@ -101,23 +108,92 @@ _OTHERS = f"""
         FROM journal_keys WHERE key = $1
 """
 
+_ORDER_ID = ("checkouts", "order_id")
+# References that others choose. Our own ids are in lower case, and banks' are in capitals.
+_OF_MIXED_CASE = (
+    _ORDER_ID,
+    ("seller_orders", "reference"),
+    ("sellers", "id"),
+    ("charges", "id"),
+    ("payments", "provider_order_id"),
+    ("refund_attempts", "provider_refund_id"),
+    ("disputes", "provider_dispute_id"),
+    ("payouts", "provider_payout_id"),
+    ("batches", "id"),
+)
+_TO_LOWER = str.maketrans(ascii_uppercase, ascii_lowercase)
+_TO_UPPER = str.maketrans(ascii_lowercase, ascii_uppercase)
+# $1 is the text in lower case, and $2 in capitals.
+_WALK = """(
+    WITH RECURSIVE walk (prefix, first) AS (
+        SELECT ''::text COLLATE "C", NULL::text COLLATE "C"
+        UNION ALL
+        SELECT longer, next FROM walk, LATERAL (
+            SELECT DISTINCT prefix || substr(cased, length(prefix) + 1, 1) AS longer
+            FROM unnest(ARRAY[$1::text, $2::text]) AS cased WHERE length(prefix) < length($1)
+        ) AS choice, LATERAL (
+            SELECT {column} AS next FROM {table} WHERE {column} >= longer ORDER BY {column} LIMIT 1
+        ) AS stored WHERE next ^@ longer
+    )
+    SELECT prefix FROM walk WHERE length(prefix) = length($1) AND first = prefix
+)"""
+
 
 async def search(
     connection: Connection, vault: Vault, text: str, *, references_only: bool = False
 ) -> list[Hit]:
-    """`references_only` leaves out buyers' phones and sellers' names."""
-    text, utr = text.strip(), normalize_utr(text)
-    phone = None if references_only else parse_phone(text)
-    name = None if references_only else name_query(text)
-    return [
-        *await fetch_records(connection, Hit, _PAYMENTS, text, utr, phone and hash_phone(vault, phone)),
-        *await fetch_records(connection, Hit, _OTHERS, text, utr, name),
-    ]
+    """By the most literal reading that finds anything. `references_only` leaves out phones and sellers' names."""
+
+    async def look_up(reading: str) -> list[Hit]:
+        utr = normalize_utr(reading)
+        phone = None if references_only else parse_phone(reading)
+        phone_hash, name = (
+            phone and hash_phone(vault, phone),
+            None if references_only else name_query(reading),
+        )
+        return [
+            *await fetch_records(connection, Hit, _PAYMENTS, reading, utr, phone_hash),
+            *await fetch_records(connection, Hit, _OTHERS, reading, utr, name, phone_hash),
+        ]
+
+    for reading in readings_of(text):
+        if hits := await look_up(reading):
+            return hits
+    for reading in readings_of(text):
+        if spellings := await find_in_any_case(connection, reading, _OF_MIXED_CASE):
+            return list(dict.fromkeys([hit for each in spellings for hit in await look_up(each)]))
+    return []
+
+
+async def find_order(connection: Connection, text: str) -> list[str]:
+    """The ids of the checkouts whose order id the text names."""
+    for reading in readings_of(text):
+        if spellings := await find_in_any_case(connection, reading, [_ORDER_ID]):
+            query = "SELECT id FROM checkouts WHERE order_id = ANY($1)"
+            return [
+                row[0]
+                for row in await connection.fetch(query, [reading] if reading in spellings else spellings)
+            ]
+    return []
+
+
+async def find_in_any_case(
+    connection: Connection, text: str, columns: Sequence[tuple[str, str]]
+) -> list[str]:
+    """The values of these columns that differ from the text only in case. Each needs an index in the "C" collation.
+
+    An index on `lower()` would slow every payment. So this walks the plain index a character at a time, and keeps
+    each prefix that some stored value has.
+    """
+    walks = " UNION ".join(_WALK.format(table=table, column=column) for table, column in columns)
+    lower, upper = text.translate(_TO_LOWER), text.translate(_TO_UPPER)
+    query = f"SELECT * FROM ({walks}) AS spellings ORDER BY 1 LIMIT {_MAX_SPELLINGS}"
+    return [row[0] for row in await connection.fetch(query, lower, upper)]
 
 
 def normalize_utr(text: str) -> str:
     """Banks' messages put spaces in a UTR, and people copy it as they see it."""
-    return text.strip().upper().replace(" ", "")
+    return bare(text).upper().replace(" ", "")
 
 
 def name_query(text: str) -> str | None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import msgspec
 from msgspec import Struct
 
+from ekbaar.backoffice.recon.adjusted import UNSETTLED
 from ekbaar.core.errors import Conflict
 from ekbaar.core.money import format_paise
 from ekbaar.core.settings import Settings
@@ -92,20 +93,20 @@ async def before_and_after(
 def _ours_unsettled(changes: str = "balance_changes") -> str:
     """SQL for our earnings on unsettled sales, plus the part of each seller's share that repays a debt or advance."""
     return f"""(
-        WITH unsettled AS MATERIALIZED (
+        WITH booked AS MATERIALIZED (
             SELECT account, sum(amount_paise) AS amount_paise FROM journals JOIN entries ON journal_id = id
-            WHERE checkout_id IN (SELECT checkout_id FROM receivables WHERE amount_paise > 0 AND provider = ANY($1))
+            WHERE checkout_id IN (SELECT checkout_id FROM {UNSETTLED} WHERE amount_paise > 0 AND provider = ANY($1))
             GROUP BY account
         ), sellers AS (
             SELECT greatest(sum(earned) - greatest(sum(owed), 0), 0) AS repaid FROM (
-                SELECT account, -amount_paise AS earned, 0 AS owed FROM unsettled
+                SELECT account, -amount_paise AS earned, 0 AS owed FROM booked
                 UNION ALL SELECT account, 0, -balance_paise FROM balances
                 UNION ALL SELECT account, 0, -amount_paise FROM {changes} AS changes
             ) AS sides WHERE account ^@ 'seller_' OR account ^@ 'payout_in_transit:'
             GROUP BY split_part(account, ':', 2)
         )
         SELECT (
-            (SELECT greatest(-sum(amount_paise), 0) FROM unsettled WHERE account = ANY($2))
+            (SELECT greatest(-sum(amount_paise), 0) FROM booked WHERE account = ANY($2))
             + (SELECT coalesce(sum(repaid), 0) FROM sellers)
         )::bigint
     )"""

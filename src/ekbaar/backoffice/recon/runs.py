@@ -6,6 +6,7 @@ from datetime import date, datetime, timedelta
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ekbaar.backoffice.recon.adjusted import IS_IN_SUSPENSE, UNSETTLED
 from ekbaar.backoffice.recon.checks import bank, internal, settlements, statements
 from ekbaar.backoffice.recon.checks.findings import ReconCaseType, sync_cases
 from ekbaar.backoffice.recon.confirming import Confirmer
@@ -44,15 +45,15 @@ class ReconRun(Struct, frozen=True, kw_only=True):
 
 _RUNS = Table("recon_runs", ReconRun)
 
-_COUNTS = """
+_COUNTS = f"""
     SELECT (
         (SELECT coalesce(sum(lines), 0) FROM batches WHERE NOT (is_reversed OR is_history))
         - (SELECT count(*) FROM breaks WHERE verdict <> 'undone')
         + (SELECT coalesce(sum(lines), 0) FROM bank_days WHERE day >= coalesce((SELECT day FROM opening_day), day))
-        - (SELECT count(*) FROM bank_lines WHERE outcome = 'suspense')
+        - (SELECT count(*) FROM bank_lines WHERE {IS_IN_SUSPENSE})
     )::bigint,
     coalesce((SELECT matched FROM recon_runs WHERE finished_at IS NOT NULL ORDER BY finished_at DESC LIMIT 1), 0),
-    (SELECT count(*) FROM receivables),
+    (SELECT count(*) FROM {UNSETTLED}),
     (SELECT count(*) FROM cases WHERE resolution IS NULL AND kind = ANY($1))
 """
 

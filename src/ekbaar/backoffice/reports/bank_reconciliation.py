@@ -23,8 +23,10 @@ _ONLY_AT_BANK = """
     WHERE account = $1 AND day BETWEEN $3 AND $2 AND (cleared_on > $2 OR cleared_on IS NULL) ORDER BY day, id
 """
 _IN_SUSPENSE = """
-    SELECT count(*), sum(amount_paise)::bigint FROM bank_lines
+    SELECT adjusted_by IS NOT NULL AS is_settled_since, count(*), sum(amount_paise)::bigint FROM bank_lines
     WHERE account = $1 AND cleared_on <= $2 AND outcome = 'suspense'
+      AND coalesce((SELECT ist_day(posted_at) FROM journal_keys WHERE key = 'adjustment:' || adjusted_by) > $2, true)
+    GROUP BY 1 ORDER BY 1
 """
 # From the nearest file's opening balance. A file that starts in the middle of a day would count lines twice.
 _BANK_BALANCE = """
@@ -67,10 +69,28 @@ async def _read(ctx: ReportContext) -> Parts:
         Working("Items listed", between_paise),
     )
     yield tie_to_sum("The statement's balance, to the ledger's", bank_paise, workings)
-    ((count, paise),) = await connection.fetch(_IN_SUSPENSE, name, day)
-    if count:
+    async for remark in _suspense_remarks(ctx, name, day):
+        yield remark
+
+
+async def _suspense_remarks(ctx: ReportContext, name: str, day: date) -> Parts:
+    groups = await ctx.connection.fetch(_IN_SUSPENSE, name, day)
+    for is_settled_since, count, paise in groups:
+        state = (
+            "were in suspense, and that later adjustments settled"
+            if is_settled_since
+            else "are still in suspense"
+        )
+        yield Remark(f"Lines in both balances that {state}: {count}, for {format_paise(paise)}.")
+    if not groups:
+        return
+    debit_paise = accounts.nature_of(accounts.SUSPENSE).normal_balance(
+        await balance_before(ctx.connection, accounts.SUSPENSE, end_of_day(day))
+    )
+    if -debit_paise != sum(paise for *_, paise in groups):
         yield Remark(
-            f"Lines in both balances that are still in suspense: {count}, for {format_paise(paise)}."
+            f"The ledger's suspense stood at {format_paise(-debit_paise)}, since it also holds other accounts' "
+            "lines, differences in settlements, and adjustments that settled no whole case."
         )
 
 

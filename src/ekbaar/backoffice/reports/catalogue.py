@@ -14,6 +14,7 @@ from ekbaar.backoffice.reports.morning import MORNING
 from ekbaar.backoffice.reports.sellers import PAYOUT_ADVICE, SELLER_BALANCES, SELLER_STATEMENT
 from ekbaar.backoffice.reports.summary_journal import SUMMARY_JOURNAL
 from ekbaar.backoffice.reports.tds import TDS, TDS_DEDUCTEES
+from ekbaar.backoffice.reports.unsettled import NOT_YET_SETTLED
 from ekbaar.backoffice.reports.where_is import WHERE_IS
 from ekbaar.core.errors import NotFound
 from ekbaar.infra.access.operators import Role
@@ -21,6 +22,7 @@ from ekbaar.infra.access.operators import Role
 CATALOGUE = (
     MORNING,
     COVER,
+    NOT_YET_SETTLED,
     WHERE_IS,
     BANK_RECONCILIATION,
     SELLER_STATEMENT,

@@ -3,6 +3,7 @@
 from ekbaar.backoffice.queries.cover import read_cover
 from ekbaar.backoffice.reports.model import Column, Parts, Report, ReportContext, amounts
 from ekbaar.backoffice.reports.tie_out import Tie, tie_to_balance
+from ekbaar.backoffice.reports.unsettled import tie_unsettled
 
 
 async def _read(ctx: ReportContext) -> Parts:
@@ -35,17 +36,13 @@ async def _read(ctx: ReportContext) -> Parts:
 
     ours_paise = cover.surplus_paise + sum(each.paise for each in cover.not_counted)
     yield Tie("Cover and what is not counted, to equity and profit", ours_paise, cover.equity_paise)
-    ((unsettled_paise, pending_paise),) = await connection.fetch(
-        """
-        SELECT (SELECT coalesce(sum(amount_paise), 0)::bigint FROM receivables),
-               (SELECT coalesce(sum(amount_paise), 0)::bigint FROM payouts WHERE status = 'PENDING')
-        """
+    yield await tie_unsettled(connection)
+    pending_paise = await connection.fetchval(
+        "SELECT coalesce(sum(amount_paise), 0)::bigint FROM payouts WHERE status = 'PENDING'"
     )
-    for claim, paise, account in (
-        ("Unsettled payments and refunds, to provider_receivable", unsettled_paise, "provider_receivable"),
-        ("Pending payouts, to payout_in_transit", pending_paise, "payout_in_transit"),
-    ):
-        yield await tie_to_balance(connection, claim, paise, account)
+    yield await tie_to_balance(
+        connection, "Pending payouts, to payout_in_transit", pending_paise, "payout_in_transit"
+    )
 
 
 COVER = Report(

@@ -105,7 +105,7 @@ class ReportSummary(Struct, frozen=True, kw_only=True):
     ties: list[Tie]
     ties_out: bool
     remarks: list[str]
-    omissions: list[str]  # those of the remarks that say what it lacks
+    omissions: list[str] = []  # those of the remarks that say what it lacks
 
 
 class Preview(ReportSummary, frozen=True, kw_only=True):

@@ -6,9 +6,11 @@ from datetime import date, timedelta
 from msgspec import Struct
 
 from ekbaar.backoffice.queries.cover import read_cover
+from ekbaar.backoffice.recon.adjusted import UNSETTLED
 from ekbaar.backoffice.reports.model import Column, Kind, Parts, Report, ReportContext, amounts
 from ekbaar.backoffice.reports.parameters import DAY
-from ekbaar.backoffice.reports.tie_out import tie_to_balance
+from ekbaar.backoffice.reports.tie_out import read_adjusted_paise, tie_to_balance
+from ekbaar.backoffice.reports.unsettled import read_other_adjustments_paise
 from ekbaar.core.clock import IST, day_of, end_of_day, start_of_day
 from ekbaar.core.money import format_paise
 from ekbaar.ledger import accounts
@@ -78,7 +80,7 @@ async def _files(ctx: ReportContext, day: date) -> AsyncIterator[Item]:
     ):
         yield _received_through(f"Statement of {account}", through, day)
     gaps = await connection.fetchval(
-        "SELECT count(*) FROM findings WHERE kind IN ('statement_gap', 'opening_balance_differs')"
+        "SELECT count(*) FROM cases WHERE resolution IS NULL AND kind IN ('statement_gap', 'opening_balance_differs')"
     )
     yield Item("Files", "Opening balances that differ from the last closing", gaps, needs_attention=gaps > 0)
 
@@ -112,9 +114,17 @@ async def _settlements(ctx: ReportContext, day: date) -> AsyncIterator[Item]:
 async def _outstanding(ctx: ReportContext) -> AsyncIterator[Item]:
     """Timing differences. One that lasts too long also has a case."""
     for provider, count, paise, oldest in await ctx.connection.fetch(
-        "SELECT provider, count(*), sum(amount_paise)::bigint, min(day) FROM receivables GROUP BY 1 ORDER BY 1"
+        f"SELECT provider, count(*), sum(amount_paise)::bigint, min(day) FROM {UNSETTLED} GROUP BY 1 ORDER BY 1"
     ):
         yield Item(_UNSETTLED, provider, count, paise, f"The oldest is of {oldest}")
+    if paise := await read_other_adjustments_paise(ctx.connection):
+        has_come = await ctx.connection.fetchval(
+            "SELECT string_agg(DISTINCT approval_id, ', ') FROM written_off JOIN settled USING (journal_id)"
+        )
+        note = (
+            has_come and f"Something that was written off has settled since. Book the opposite of {has_come}"
+        )
+        yield Item(_UNSETTLED, "Adjustments", None, paise, note, needs_attention=bool(has_come))
     closed = []
     async for provider, batch_id, settled_on, is_reversed, received, due, is_closed in ctx.stream(
         _BATCHES_DUE
@@ -136,6 +146,8 @@ async def _outstanding(ctx: ReportContext) -> AsyncIterator[Item]:
         yield Item(_DUE, f"{provider} {batch_id}", None, due, note, needs_attention=state != "On its way")
     if closed:
         yield Item(_DUE, "Batches whose cases are closed", len(closed), sum(closed), "Before any adjustments")
+    if paise := await read_adjusted_paise(ctx.connection, "settlement_in_transit"):
+        yield Item(_DUE, "Adjustments", None, paise)
 
 
 async def _cases(ctx: ReportContext) -> AsyncIterator[Item]:

@@ -130,6 +130,17 @@ async def _read_by_pan(ctx: ReportContext) -> Parts:
         yield _pan(ctx, encrypted_pan), *details, *taxes, sum(taxes)
     async for part in _ties_and_remarks(ctx, totals):
         yield part
+    for month in months:
+        for each in await _tds_deposits(ctx, month):
+            paid = f"{format_paise(each.amount_paise)} on {each.day}, UTR {each.utr}"
+            yield Remark(f"Deposited for {month:%B %Y}: {paid}.")
+
+
+async def _tds_deposits(ctx: ReportContext, month: date) -> list[Deposit]:
+    """Those that paid for the month, whenever they were made."""
+    return [
+        each for each in await deposits_for(ctx.connection, month) if each.account == accounts.TDS_PAYABLE
+    ]
 
 
 async def _read_deductees(ctx: ReportContext) -> Parts:
@@ -138,9 +149,7 @@ async def _read_deductees(ctx: ReportContext) -> Parts:
         last_day, code = end_of_month(month), "1035" if month >= _FIRST_MONTH_OF_FORM_140 else "94O"
         if not rates.has(last_day, RateName.TDS):
             continue
-        deposits = [
-            each for each in await deposits_for(ctx.connection, month) if each.account == accounts.TDS_PAYABLE
-        ]
+        deposits = await _tds_deposits(ctx, month)
         challans, usual = _Challans(deposits), _Credit(rate_bps=rates.on(last_day, RateName.TDS).value)
         threshold_paise = rates.on(last_day, RateName.TDS_THRESHOLD).value
         arguments = month, next_month(month), start_of_financial_year(month), threshold_paise

@@ -43,9 +43,12 @@ class Tie(Struct, frozen=True):
 
 
 async def tie_to_balance(connection: Connection, claim: str, report_paise: int, account: str) -> Tie:
-    """Tie a figure to the account's present balance, excluding manual journals."""
-    workings = [Working(f"Balance of {account}", await total_balance(connection, account))]
-    return tie_to_sum(claim, report_paise, [*workings, *await _less_manual(connection, account, None, None)])
+    return Tie(claim, report_paise, await total_balance(connection, account))
+
+
+async def read_adjusted_paise(connection: Connection, account: str) -> int:
+    """What manual journals have added to the account's balance."""
+    return -sum(working.paise for working in await _less_manual(connection, account, None, None))
 
 
 async def tie_to_movement(

@@ -5,7 +5,9 @@ from contextlib import aclosing
 from datetime import datetime
 
 from ekbaar.backoffice.queries import reconciliation
+from ekbaar.backoffice.queries.failed_debits import failed_debits
 from ekbaar.backoffice.queries.money_trace import MoneyTrace, load_trace
+from ekbaar.backoffice.queries.order_summary import summary_for_support
 from ekbaar.backoffice.queries.reconciliation import BankLine
 from ekbaar.backoffice.queries.search import Hit, normalize_utr, search
 from ekbaar.backoffice.recon.matching_bank.lines import bank_line_subject
@@ -19,6 +21,7 @@ from ekbaar.ledger import accounts
 from ekbaar.ledger.balances import read_balances
 from ekbaar.ledger.posted_journals import PostedJournal, find_journals
 from ekbaar.payments import store
+from ekbaar.payments.order_status import order_status
 from ekbaar.payments.records import Charge, Payment, Refund, RefundStatus, SellerOrder
 from ekbaar.payouts.records import PAYOUTS, Payout, PayoutStatus
 
@@ -35,6 +38,7 @@ _PAYOUT_STATES = {
 _LINE_STATES = {
     None: "On the statement, and not yet matched",
     "suspense": "In suspense: nothing explains it yet",
+    "adjusted": "Settled by an adjustment",
     "history": "From before moving in",
     "rule": "Booked by a rule",
     "batch": "A settlement",
@@ -71,7 +75,15 @@ async def _read(ctx: ReportContext) -> Parts:
 async def _order(ctx: ReportContext, trace: MoneyTrace) -> Parts:
     aggregate, checkout = trace.aggregate, trace.aggregate.checkout
     name = f"Order {checkout.order_id}"
-    yield name, day_of(checkout.created_at), checkout.amount_paise, checkout.status.capitalize(), checkout.id
+    status = order_status(aggregate, ctx.now)
+    summary = summary_for_support(trace, status, failed_debits(aggregate, None, ctx.today))
+    yield (
+        name,
+        day_of(checkout.created_at),
+        checkout.amount_paise,
+        f"{checkout.status.capitalize()}. {summary}",
+        checkout.id,
+    )
     for payment in aggregate.all(Payment):
         if payment.charge_id is None:
             state = f"{payment.status.capitalize()} at {payment.provider}: no money has been captured"
@@ -83,6 +95,9 @@ async def _order(ctx: ReportContext, trace: MoneyTrace) -> Parts:
             is_sent = refund.status is RefundStatus.SUCCEEDED
             state = "Sent by bank transfer" if is_sent else "Still owed to the buyer"
             yield "Refund", day_of(refund.created_at), -refund.amount_paise, state, refund.id
+
+    for transfer in trace.refund_transfers:
+        yield _payout_row(transfer)
 
     held_paise, remainders = 0, aggregate.remainders()
     last_releases = {each.seller_order_id: each for each in trace.releases}
@@ -118,6 +133,8 @@ def _aggregator_rows(trace: MoneyTrace) -> Iterator[Row]:
             family, _, provider = line.account.partition(":")
             if family == "provider_receivable":
                 state = f"In batch {batch.id}" if batch else "Not yet settled"
+                if not batch and journal.id in trace.written_off:
+                    state = "Never settled, and written off"
                 yield step, day_of(journal.posted_at), line.amount_paise, f"{state}, at {provider}", reference
                 if batch:
                     yield _batch_row(batch, trace.bank_lines[batch.number])
@@ -212,7 +229,7 @@ def _matched_with(batch: Batch, lines: list[BankLine]) -> list[BankLine]:
 async def _transfer(ctx: ReportContext, hits: list[Hit]) -> Parts:
     for line_id in sorted(int(hit.id) for hit in hits if hit.kind == "bank_line"):
         line = await reconciliation.BANK_LINES.get(ctx.connection, line_id)
-        step, state = f"Statement of {line.account}", _LINE_STATES[line.outcome]
+        step, state = f"Statement of {line.account}", _LINE_STATES[line.state]
         yield step, line.day, line.amount_paise, state, line.about or bank_line_subject(line.id)
     utr = normalize_utr(ctx[FIND])
     for kind, day, paise, account in await ctx.connection.fetch(

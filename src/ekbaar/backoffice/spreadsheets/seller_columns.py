@@ -104,7 +104,7 @@ _DETAILS: Mapping[str, Callable[[str], object]] = {
 _ADDRESS: Mapping[str, Callable[[str], object]] = {
     "street": lambda cell: ", ".join(filter(None, (line.strip(" ,") for line in cell.splitlines()))),
     "city": read_text,
-    "pin": lambda cell: (read_id(cell) or "").replace(" ", ""),
+    "pin": lambda cell: read_id("".join(cell.split())) or "",
 }
 _TERMS: Mapping[str, Callable[[str], object]] = {
     "return_window_days": _read_days,

@@ -4,7 +4,7 @@ from functools import partial
 
 from ekbaar.app.cli.installation import Installation
 from ekbaar.core.settings import Settings
-from ekbaar.devkit.stack.folder import DevFolder, dev_settings
+from ekbaar.devkit.stack.folder import DevFolder, dev_settings, with_notifier
 from ekbaar.devkit.stack.restart import catch_up_if_stopped
 
 
@@ -16,7 +16,7 @@ def find_dev_stack(settings: Settings) -> Installation | None:
     if state is None or given_url not in (None, addresses and addresses.database_url):
         return None
     return Installation(
-        dev_settings(settings, state),
+        dev_settings(with_notifier(settings), state),
         folder.runtime(),
         is_dev=True,
         before_payout_run=partial(catch_up_if_stopped, folder=folder),

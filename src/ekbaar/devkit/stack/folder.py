@@ -10,6 +10,7 @@ from pydantic import SecretStr
 
 from ekbaar.core.company import Company, CompanyAddress
 from ekbaar.core.gst import STATES, check_character
+from ekbaar.core.notifier_settings import NotifierSettings
 from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import BANK_FILE, GatewaySettings, PayoutSettings, Price, Settings
 from ekbaar.devkit.stack.clock import DevClock
@@ -116,6 +117,7 @@ def dev_settings(settings: Settings, state: DevState) -> Settings:
     return settings.model_copy(
         update={
             "replica_url": None,
+            "notifier": settings.notifier and sandbox_notifier(state.sandbox_port),
             "providers": providers,
             "payout_providers": by_file | payout_providers if is_first else payout_providers | by_file,
             "bank_accounts": settings.bank_accounts
@@ -126,6 +128,15 @@ def dev_settings(settings: Settings, state: DevState) -> Settings:
             "public_url": f"http://{HOST}:{state.api_port}",
         }
     )
+
+
+def with_notifier(settings: Settings) -> Settings:
+    """`dev_settings` then points it at the sandbox."""
+    return settings.model_copy(update={"notifier": sandbox_notifier(0)})
+
+
+def sandbox_notifier(sandbox_port: int) -> NotifierSettings:
+    return NotifierSettings(url=SecretStr(f"json://{HOST}:{sandbox_port}/sms?:to={{phone}}"))
 
 
 def sample_company(home_state: str) -> Company:

@@ -15,7 +15,15 @@ from ekbaar.core.errors import SetupError
 from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
 from ekbaar.core.vault import new_encryption_key
-from ekbaar.devkit.stack.folder import HOST, Addresses, DevFolder, DevState, SandboxAccount, dev_settings
+from ekbaar.devkit.stack.folder import (
+    HOST,
+    Addresses,
+    DevFolder,
+    DevState,
+    SandboxAccount,
+    dev_settings,
+    with_notifier,
+)
 from ekbaar.devkit.stack.logins import console_with_links, make_logins
 from ekbaar.devkit.stack.restart import catch_up
 from ekbaar.devkit.stack.time_travel import TimeMachine
@@ -61,7 +69,7 @@ async def dev_stack(settings: Settings, port: int, behind: timedelta = timedelta
             state = folder.read_state()
             await migrate(database, keys=[SecretStr(state.encryption_key)] if state else [])
         async with running_stack(
-            folder, cluster.url, settings, port, with_logins=True, catching_up=True
+            folder, cluster.url, with_notifier(settings), port, with_logins=True, catching_up=True
         ) as stack:
             yield stack
 

@@ -65,7 +65,7 @@ class Operators:
             return await active_operator(connection, operator_id)
 
     async def disable(self, actor: str, operator_id: str) -> None:
-        """Revoke their keys, password and sessions. Their pending requests cannot then be approved."""
+        """Revoke their keys, password and sessions. Their pending requests are rejected."""
         now = self._runtime.now()
         async with transaction_as(self._database, actor, now) as connection:
             if not await disable_operators(connection, [operator_id], now):
@@ -94,5 +94,11 @@ async def disable_operators(connection: Connection, operator_ids: list[str], now
         now,
     )
     await connection.execute("DELETE FROM logins WHERE id = ANY($1)", operator_ids)
+    await connection.execute(
+        "UPDATE approvals SET status = 'REJECTED', note = 'Its maker was disabled.', decided_at = $2 "
+        "WHERE decided_at IS NULL AND maker_id = ANY($1)",
+        operator_ids,
+        now,
+    )
     await revoke_keys(connection, "operator_id", operator_ids, now)
     return len(found)

@@ -1,6 +1,9 @@
 """Console sessions, and the idempotency of their forms. Nothing is cached, so a session ends at once."""
 
 import asyncio
+import hmac
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -16,6 +19,8 @@ IDLE_LIMIT = timedelta(minutes=30)
 ABSOLUTE_LIMIT = timedelta(hours=12)
 # A repeated form waits 15 seconds for the first to finish.
 _POLLS, _POLL_SECONDS = 150, 0.1
+# For this long a sign-in form may be repeated. It covers that wait, and is no longer than an authenticator code's step.
+_REPEAT_LIMIT = timedelta(seconds=30)
 
 _DELETE_IDLE = "DELETE FROM sessions WHERE operator_id = $1 AND seen_at < $2"
 _START = """
@@ -29,6 +34,10 @@ _BEGIN_FORM = "INSERT INTO submissions VALUES ($1, $2) ON CONFLICT DO NOTHING RE
 _FORM_RESULT = "SELECT led_to FROM submissions WHERE token_hash = $1 AND key = $2"
 _FINISH_FORM = "UPDATE submissions SET led_to = $3 WHERE token_hash = $1 AND key = $2"
 _CANCEL_FORM = "DELETE FROM submissions WHERE token_hash = $1 AND key = $2"
+_BEGIN_SIGN_IN = "INSERT INTO sign_in_forms VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING RETURNING true"
+_FINISHED_SIGN_IN = "SELECT salt FROM sign_in_forms WHERE key_hash = $1 AND token_hash IS NOT NULL"
+_FINISH_SIGN_IN = "UPDATE sign_in_forms SET token_hash = $2 WHERE key_hash = $1"
+_STARTED_BY = "SELECT true FROM sign_in_forms WHERE token_hash = $1 AND form_id_hash = $2"
 
 
 class StillWorking(Conflict):
@@ -44,17 +53,58 @@ class Session:
 
 
 @dataclass(frozen=True, slots=True)
+class SignIn:
+    token: str
+    is_repeat: bool  # so the token's session has been started already
+
+
+@dataclass(frozen=True, slots=True)
 class Sessions:
     database: Database
     runtime: Runtime
 
-    async def start(self, operator_id: str) -> str:
+    async def start(self, operator_id: str, token: str | None = None) -> str:
         """The token for their cookie. Only its hash is stored."""
-        now, token = self.runtime.now(), self.runtime.new_token()
+        now, token = self.runtime.now(), token or self.runtime.new_token()
         await self.database.execute(_DELETE_IDLE, operator_id, now - IDLE_LIMIT)
         if not await self.database.fetchval(_START, digest(token), operator_id, now):
             raise NotAllowed(f"{operator_id} is disabled, or has yet to set a password.")
         return token
+
+    @asynccontextmanager
+    async def signing_in(self, key: str, form_id: str) -> AsyncIterator[SignIn]:
+        """Unless it is a repeat, the caller checks the credentials and starts the token's session, or raises.
+
+        `key` is a secret that only the same browser has, with the same form and values. The token is derived from it,
+        so that a repeat gets the same one, though neither is stored.
+        """
+        sign_in = await self._begin_sign_in(key, form_id)
+        if sign_in.is_repeat:
+            yield sign_in
+            return
+        try:
+            yield sign_in
+            await self.database.execute(_FINISH_SIGN_IN, digest(key), digest(sign_in.token))
+        except Exception:
+            await self.database.execute("DELETE FROM sign_in_forms WHERE key_hash = $1", digest(key))
+            raise
+
+    async def _begin_sign_in(self, key: str, form_id: str) -> SignIn:
+        def token_with(salt: str) -> str:
+            return hmac.digest(key.encode(), salt.encode(), "sha256").hex()
+
+        now, salt = self.runtime.now(), self.runtime.new_token()
+        await self.database.execute("DELETE FROM sign_in_forms WHERE sent_at < $1", now - _REPEAT_LIMIT)
+        for _ in range(_POLLS):
+            if await self.database.fetchval(_BEGIN_SIGN_IN, digest(key), digest(form_id), salt, now):
+                return SignIn(token_with(salt), is_repeat=False)
+            if first_salt := await self.database.fetchval(_FINISHED_SIGN_IN, digest(key)):
+                return SignIn(token_with(first_salt), is_repeat=True)
+            await asyncio.sleep(_POLL_SECONDS)
+        raise StillWorking
+
+    async def was_started_by(self, token: str, form_id: str) -> bool:
+        return bool(await self.database.fetchval(_STARTED_BY, digest(token), digest(form_id)))
 
     async def resume(self, token: str) -> Session | None:
         token_hash, now = digest(token), self.runtime.now()

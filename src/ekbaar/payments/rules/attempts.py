@@ -4,6 +4,7 @@ One request gives the buyer at most one way to pay. A next action is issued only
 moves an attempt on first also ensures that it never gets one.
 """
 
+from collections.abc import Collection
 from datetime import timedelta
 
 from msgspec import Struct
@@ -43,8 +44,17 @@ class Start(Struct, frozen=True):
     is_replay: bool = False
 
 
-def start(change: CheckoutChange, checkout: Checkout, request: PayRequest, route: str | ApiError) -> Start:
-    """`route` is the aggregator to use, or the error to raise if a new attempt turns out to be needed."""
+def start(
+    change: CheckoutChange,
+    checkout: Checkout,
+    request: PayRequest,
+    route: str | ApiError,
+    down: Collection[str],
+) -> Start:
+    """`route` is the aggregator to use, or the error to raise if a new attempt turns out to be needed.
+
+    `down` are the aggregators whose breaker is open for the method. The buyer is not sent back to a page of theirs.
+    """
     aggregate = change.aggregate
     # So that a buyer need not wait for a worker after the process that was serving them has died.
     for attempt in aggregate.all(Payment):
@@ -63,9 +73,13 @@ def start(change: CheckoutChange, checkout: Checkout, request: PayRequest, route
     if admit_at := checkout.waiting_until(change.now):
         raise NotAdmitted(admit_at, change.now)
 
-    for attempt in aggregate.all(Payment):
-        is_live = attempt.status is PaymentStatus.CREATED or aggregate.is_payable(attempt)
-        if is_live and attempt.method is request.method:
+    for attempt in reversed(aggregate.all(Payment)):
+        is_usable = aggregate.is_payable(attempt) and not (
+            attempt.is_hosted and attempt.provider in down and attempt.provider != route
+        )
+        if attempt.method is request.method and (is_usable or attempt.status is PaymentStatus.CREATED):
+            if attempt is not aggregate.last_used:
+                change.update(attempt, resumed_at=change.now)
             change.bind_key(attempt.id)
             return Start(attempt.id)
     if len(aggregate.all(Payment)) >= MAX_ATTEMPTS:
@@ -83,13 +97,14 @@ def start_direct(
     draft: CheckoutAggregate,
     request: PayRequest,
     route: str | ApiError,
+    down: Collection[str],
 ) -> Start:
     """For a request that opens the checkout too."""
     if not change.replayed_id():
         require_same_order(change, checkout, draft, on_any_device=True)
     elif not checkout.has_buyer_of(draft.checkout, on_any_device=True):
         raise KeyReused
-    return start(change, checkout, request, route)
+    return start(change, checkout, request, route, down)
 
 
 def record_next_action(

@@ -145,6 +145,10 @@ def cancel(change: CheckoutChange, checkout: Checkout) -> None:
     change.update(checkout, status=CheckoutStatus.CANCELLED)
 
 
+def choose_language(change: CheckoutChange, checkout: Checkout, language: str) -> None:
+    change.update(checkout, language=language)
+
+
 def reopen(change: CheckoutChange, checkout: Checkout) -> None:
     """An earlier attempt may still succeed. It then pays the checkout, and any second payment is refunded."""
     require_not_paid_or_cancelled(change.aggregate)
@@ -210,6 +214,7 @@ def _checkout(
         contacts_ciphertext=encrypt_contacts(vault, checkout_id, contacts),
         device_id=request.buyer.device_id,
         account_created_at=_account_created_at(request.buyer, now),
+        language=request.buyer.language or None,
         ship_to_state=ship_to_state,
         return_url=request.return_url,
         pay_token=runtime.new_token(),

@@ -27,7 +27,7 @@ from ekbaar.payouts.id_series import issue_ids
 from ekbaar.payouts.pauses import find_global_pause
 from ekbaar.payouts.records import PAYOUTS, RUNS, Run
 from ekbaar.payouts.rules import cases
-from ekbaar.payouts.runs import dry_runs, large_runs, planning, size_limit, waiting
+from ekbaar.payouts.runs import dry_runs, large_runs, left_out, planning, size_limit, waiting
 from ekbaar.payouts.runs.dry_runs import DryRun, DryRunLine
 from ekbaar.providers.freeze import read_freeze
 from ekbaar.providers.interface.errors import ProviderError
@@ -171,6 +171,7 @@ class Runs:
             for each, payout_id in zip(payable, ids, strict=True)
         ]
         await PAYOUTS.insert(connection, payouts)
+        await left_out.record(connection, run.id, owed)
         run = replace(
             run,
             status="RUNNING" if last_seller_id else "DONE",

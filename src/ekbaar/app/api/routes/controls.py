@@ -14,8 +14,9 @@ from ekbaar.app.api.request import (
     needs,
     page_of,
 )
+from ekbaar.backoffice.approvals.records import ApprovalView
 from ekbaar.backoffice.approvals.requests import AnyAction, Decision
-from ekbaar.backoffice.approvals.service import ApprovalView
+from ekbaar.backoffice.approvals.review import Review
 from ekbaar.core.clock import day_of
 from ekbaar.core.paging import Page
 from ekbaar.infra.access.audit_log import TrailEntry, list_audit_log, transaction_as
@@ -47,6 +48,13 @@ async def list_approvals(
 async def get_approval(request: ApiRequest, approval_id: FromPath[str]) -> ApprovalView:
     """What was asked for, and what became of it."""
     return await request.services.approvals.get(approval_id)
+
+
+@get("/approvals/{approval_id:str}/review", opt=needs(Scope.READ))
+async def review_approval(request: ApiRequest, approval_id: FromPath[str]) -> Review:
+    """What a checker should see first: what it concerns, other requests on that, balances and warnings."""
+    async with request.reading() as connection:
+        return await request.services.approvals.review(connection, approval_id)
 
 
 @post("/approvals/{approval_id:str}/approve", opt=needs(None, Role.FINANCE), status_code=200)

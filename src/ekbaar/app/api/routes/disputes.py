@@ -68,8 +68,8 @@ async def add_evidence(
 async def contest_dispute(
     request: ApiRequest, dispute_id: FromPath[str], data: JSONBody[ContestRequest]
 ) -> DisputeView:
-    """Send the aggregator our side, with stored evidence."""
-    return await request.services.disputes.contest(dispute_id, data)
+    """Queue our side, with stored evidence, for the aggregator. `answer.status` shows what becomes of it."""
+    return await request.services.disputes.contest(request.auth.actor, dispute_id, data)
 
 
 @post("/disputes/{dispute_id:str}/assign", opt=needs(Scope.REFUND), status_code=200)
@@ -83,4 +83,4 @@ async def assign_dispute(
 @post("/disputes/{dispute_id:str}/accept", opt=needs(Scope.REFUND), status_code=200)
 async def accept_dispute(request: ApiRequest, dispute_id: FromPath[str]) -> DisputeView:
     """Concede the dispute. The buyer keeps the money."""
-    return await request.services.disputes.accept(dispute_id)
+    return await request.services.disputes.accept(request.auth.actor, dispute_id)

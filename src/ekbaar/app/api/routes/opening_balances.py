@@ -7,8 +7,8 @@ from litestar import Response, get, post
 from litestar.params import FromQuery, QueryParameter
 
 from ekbaar.app.api.request import ANY_FILE, ApiRequest, IdempotencyKey, created, needs
+from ekbaar.backoffice.approvals.records import ApprovalView
 from ekbaar.backoffice.approvals.requests import Opening
-from ekbaar.backoffice.approvals.service import ApprovalView
 from ekbaar.backoffice.opening_balances.service import opening_accounts
 from ekbaar.backoffice.opening_balances.template import csv_template, xlsx_template
 from ekbaar.backoffice.spreadsheets.cells import MAX_FILE_BYTES

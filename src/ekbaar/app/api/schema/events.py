@@ -17,6 +17,7 @@ _MEANINGS = {
     EventType.PAYMENT_SUCCEEDED: "Fulfil this order. It is sent at most once for a checkout.",
     EventType.PAYMENT_FAILED: "An attempt was declined. The checkout may still be paid.",
     EventType.PAYMENT_LATE: "Money arrived for a closed checkout. Accept or decline it.",
+    EventType.REFUND_STARTED: "Ekbaar has a refund to send. One that was made outside Ekbaar has no such event.",
     EventType.REFUND_SUCCEEDED: "A refund has been paid. Give back any `store_credit_paise`.",
     EventType.REFUND_FAILED: "The buyer is still owed. `next_try_at` says whether Ekbaar will try again.",
     EventType.DISPUTE_OPENED: "The buyer's bank has disputed a payment.",

@@ -30,9 +30,11 @@ async def show_all(ctx: RequestContext) -> Template:
 async def show(ctx: RequestContext) -> Template:
     file = await ctx.services.bank_files.get(ctx.id)
     status = ctx.query.choice("status", list(PayoutStatus))
+    approval = file.approval_id and await ctx.services.approvals.get(file.approval_id)
     async with ctx.connection() as connection:
         return Template(
             "bank_file.html",
+            approval=approval,
             file=file,
             found=await payouts.list_file_payouts(connection, file.id, ctx.cursor, status),
             statuses=list(PayoutStatus),

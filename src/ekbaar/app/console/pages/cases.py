@@ -4,10 +4,13 @@ from ekbaar.app.console.context import RequestContext
 from ekbaar.app.console.rendering import Template
 from ekbaar.app.console.routing import ActionResult, action, page
 from ekbaar.backoffice.queries import queues
+from ekbaar.backoffice.recon.checks.findings import ReconCaseType
 from ekbaar.core.bodies import build_request
+from ekbaar.core.money import rupees_from_paise
 from ekbaar.infra.access.operators import Role
 from ekbaar.infra.cases.casework import NoteRequest
-from ekbaar.infra.cases.queue import CloseRequest, get_case
+from ekbaar.infra.cases.queue import Case, CloseRequest, get_case
+from ekbaar.ledger import accounts
 
 
 @page("/cases", Role.SUPPORT)
@@ -29,10 +32,25 @@ async def show(ctx: RequestContext) -> Template:
         "case.html",
         case=case,
         suspense_paise=suspense_paise,
+        adjustment=_suggested_adjustment(case, suspense_paise),
         suggestions=[*case.ours.get("suggestions", ()), *case.theirs.get("suggestions", ())],
         notes=await ctx.services.casework.notes(case.id),
         operators=[each.id for each in await ctx.services.operators.all() if not each.disabled_at],
     )
+
+
+def _suggested_adjustment(case: Case, suspense_paise: int) -> dict[str, str]:
+    """The form's fields for taking exactly the case's money out of its account, which is what settles its items."""
+    account, debit_paise = accounts.SUSPENSE, suspense_paise
+    if case.kind == ReconCaseType.SUSPENSE:
+        debit_paise = case.ours["balance_paise"] - case.ours["in_open_cases_paise"]
+    elif case.kind == ReconCaseType.NOT_SETTLED and "first" not in case.ours:
+        account, debit_paise = accounts.provider_receivable(case.ours["provider"]), case.ours["amount_paise"]
+    if not debit_paise:
+        return {}
+    out, into = ("credit", "debit") if debit_paise > 0 else ("debit", "credit")
+    amount = str(rupees_from_paise(abs(debit_paise)))
+    return {"lines[0].account": account, f"lines[0].{out}_paise": amount, f"lines[1].{into}_paise": amount}
 
 
 @action("/cases/{id}/owner", Role.SUPPORT, on_error=show)

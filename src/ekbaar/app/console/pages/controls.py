@@ -3,7 +3,9 @@
 from ekbaar.app.console.context import RequestContext
 from ekbaar.app.console.rendering import Template
 from ekbaar.app.console.routing import ActionResult, action, page
+from ekbaar.backoffice.approvals.subjects import with_whole_orders
 from ekbaar.backoffice.queries.listing import PAGE_ROWS
+from ekbaar.backoffice.queries.trail import list_trail_about
 from ekbaar.core.paging import Page
 from ekbaar.infra.access.audit_log import list_audit_log
 from ekbaar.infra.access.operators import NotAllowed, Role
@@ -12,7 +14,12 @@ from ekbaar.infra.access.operators import NotAllowed, Role
 @page("/trail", Role.FINANCE)
 async def show_audit_log(ctx: RequestContext) -> Template:
     async with ctx.connection() as connection:
-        found = await list_audit_log(connection, ctx.query.text("subject_id"), ctx.cursor, PAGE_ROWS)
+        if about := ctx.query.text("subject_id"):
+            found = await list_trail_about(
+                connection, await with_whole_orders(connection, [about]), about, ctx.cursor
+            )
+        else:
+            found = await list_audit_log(connection, None, ctx.cursor, PAGE_ROWS)
     return Template("audit_log.html", found=found)
 
 

@@ -6,6 +6,7 @@ from ekbaar.app.console.routing import page
 from ekbaar.backoffice.queries.listing import PAGE_ROWS
 from ekbaar.infra.access.operators import Role
 from ekbaar.ledger.accounts import CHART
+from ekbaar.ledger.approved_journals import find_approval_id
 from ekbaar.ledger.balances import list_balances, read_balances, trial_balance
 from ekbaar.ledger.posted_journals import get_journal
 from ekbaar.ledger.statements import Period, statement_page
@@ -36,4 +37,7 @@ async def show_account(ctx: RequestContext) -> Template:
 @page("/journals/{id}", Role.SUPPORT)
 async def show_journal(ctx: RequestContext) -> Template:
     async with ctx.connection() as connection:
-        return Template("journal.html", journal=await get_journal(connection, ctx.number))
+        journal = await get_journal(connection, ctx.number)
+        approval_id = await find_approval_id(connection, journal.key)
+    approval = approval_id and await ctx.services.approvals.get(approval_id)
+    return Template("journal.html", journal=journal, approval=approval)

@@ -21,6 +21,7 @@ from ekbaar.core.clock import day_of, previous_month
 from ekbaar.core.paging import parse_cursor
 from ekbaar.infra.access.audit_log import transaction_as
 from ekbaar.infra.access.operators import Role
+from ekbaar.ledger.months import list_locks
 from ekbaar.tax import deposits
 from ekbaar.tax.true_up import open_month
 
@@ -37,6 +38,7 @@ async def show(ctx: RequestContext) -> Template:
             found=await read_month_end(connection, ctx.services.settings, month, ctx.now()),
             is_filed_elsewhere=await is_filed_elsewhere(connection, month),
             positions=await deposits.read_positions(connection, month),
+            locks=await list_locks(connection),
             deposits=await deposits.deposits_for(connection, month),
         )
 

@@ -1,17 +1,20 @@
 """An order with its money trace, and received webhooks."""
 
 from ekbaar.app.console.context import RequestContext
-from ekbaar.app.console.payment_summary import message_for_buyer, summary_for_support
 from ekbaar.app.console.rendering import Template
 from ekbaar.app.console.routing import ActionResult, action, page
 from ekbaar.app.console.timeline import timeline
+from ekbaar.backoffice.approvals.records import approvals_concerning
+from ekbaar.backoffice.approvals.subjects import ids_in
 from ekbaar.backoffice.queries import payments
-from ekbaar.backoffice.queries.failed_debits import earlier_failed_debits, last_failed_debit
+from ekbaar.backoffice.queries.failed_debits import failed_debits
 from ekbaar.backoffice.queries.money_trace import load_trace
+from ekbaar.backoffice.queries.order_summary import message_for_buyer, summary_for_support
 from ekbaar.core.bodies import build_request
 from ekbaar.core.clock import day_of
 from ekbaar.infra.access.operators import Role
 from ekbaar.payments.contacts import contacts_of
+from ekbaar.payments.order_status import order_status
 from ekbaar.payments.records import Payment
 from ekbaar.payments.requests import HoldRequest
 from ekbaar.payments.views import checkout_view
@@ -19,26 +22,31 @@ from ekbaar.payments.views import checkout_view
 
 @page("/payments/{id}", Role.SUPPORT)
 async def show(ctx: RequestContext) -> Template:
-    """For the id of a checkout or seller order, it shows the successful payment, or else the latest."""
+    """The answer is for the whole order. For the id of a checkout or a line, the details are of the leading payment."""
     async with ctx.connection() as connection:
         aggregate = await payments.get_aggregate(connection, ctx.id)
         trace = await load_trace(connection, aggregate)
+        requests = await approvals_concerning(connection, ids_in(aggregate))
+        requested_paise = await ctx.services.approvals.requested_refunds_paise(
+            connection, [*aggregate.keys(Payment)]
+        )
     checkout = checkout_view(aggregate, ctx.services.settings)
-    latest = next(reversed(aggregate.all(Payment)), None)
-    payment = aggregate.find(Payment, ctx.id) or aggregate.successful_payment or latest
-    today = day_of(ctx.now())
-    debit = last_failed_debit(aggregate, payment, today) if payment else None
-    earlier = earlier_failed_debits(aggregate, payment, today) if payment else []
+    status = order_status(aggregate, ctx.now(), requested_paise=requested_paise)
+    leading = [status.payment, *(each.payment for each in status.receipts), *reversed(aggregate.all(Payment))]
+    payment = aggregate.find(Payment, ctx.id) or next(filter(None, leading), None)
+    debits = failed_debits(aggregate, aggregate.find(Payment, ctx.id), day_of(ctx.now()))
     return Template(
         "payment.html",
         checkout=checkout,
         buyer=aggregate.checkout,
         phone_ending=contacts_of(ctx.services.vault, aggregate.checkout).phone[-4:],
         payment=next((each for each in checkout.payments if payment and each.id == payment.id), None),
-        failed_debits=[debit, *earlier] if debit else earlier,
-        summary_for_support=payment and summary_for_support(trace, payment, debit),
-        message_for_buyer=payment and message_for_buyer(aggregate, payment, debit, earlier),
-        entries=timeline(trace),
+        failed_debits=debits,
+        summary_for_support=summary_for_support(trace, status, debits),
+        message_for_buyer=message_for_buyer(status, debits),
+        entries=timeline(trace, requests),
+        requests=requests,
+        requested_paise=requested_paise,
         seller_names=trace.seller_names,
         was_refused=bool(trace.refusals),
     )

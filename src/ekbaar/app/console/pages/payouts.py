@@ -18,7 +18,9 @@ from ekbaar.payouts.runs import large_runs
 async def show_runs(ctx: RequestContext) -> Template:
     async with ctx.connection() as connection:
         found = await payouts.RUNS.page(connection, ctx.cursor)
-        return Template("runs.html", found=found, pause=await payouts.find_pause(connection, ALL_SELLERS))
+        pause = await payouts.find_pause(connection, ALL_SELLERS)
+        unstoppable = await payouts.total_unstoppable(connection) if pause else (0, 0)
+    return Template("runs.html", found=found, pause=pause, unstoppable=unstoppable)
 
 
 @page("/runs/{id}", Role.SUPPORT)
@@ -28,9 +30,19 @@ async def show_run(ctx: RequestContext) -> Template:
         run = await payouts.RUNS.get(connection, ctx.id)
         found = await payouts.list_run_payouts(connection, run.id, ctx.cursor, status)
         planned = await large_runs.largest(connection, run.id, PAGE_ROWS)
+        left_out = await payouts.list_left_out(connection, run.id)
+        results = await payouts.count_run_results(connection, run.id)
     files = await ctx.services.bank_files.page(None, PAGE_ROWS, run_id=run.id)
     return Template(
-        "run.html", run=run, found=found, planned=planned, files=files.items, statuses=list(PayoutStatus)
+        "run.html",
+        run=run,
+        found=found,
+        planned=planned,
+        left_out=left_out,
+        results=results,
+        files=files.items,
+        statuses=list(PayoutStatus),
+        approval=run.approval_id and await ctx.services.approvals.get(run.approval_id),
     )
 
 
@@ -46,9 +58,11 @@ async def show_all(ctx: RequestContext) -> Template:
 async def show(ctx: RequestContext) -> Template:
     payout = await ctx.services.payouts.get(ctx.id)
     seller = await ctx.services.sellers.get(payout.seller_id) if payout.seller_id else None
+    approval = payout.approval_id and await ctx.services.approvals.get(payout.approval_id)
     async with ctx.snapshot() as connection:
         return Template(
             "payout.html",
+            approval=approval,
             payout=payout,
             lines=await payout_lines(
                 connection, await get_payout(connection, payout.id), ctx.cursor, PAGE_ROWS

@@ -25,7 +25,10 @@ _LEVELS = (
         ReconCaseType.LINE_UNKNOWN,
         ReconCaseType.LINE_UNCONFIRMED,
         ReconCaseType.LINE_DUPLICATE,
+        ReconCaseType.LINE_BESIDE_DISPUTE,
         ReconCaseType.LINE_AMOUNT,
+        ReconCaseType.LINE_NET,
+        ReconCaseType.LINE_UNREADABLE,
         ReconCaseType.LINE_ADJUSTMENT,
         ReconCaseType.NOT_SETTLED,
         ReconCaseType.RESTATED,
@@ -38,6 +41,8 @@ _LEVELS = (
         ReconCaseType.BATCH_EXCESS,
         ReconCaseType.BANK_LINE_UNKNOWN,
         ReconCaseType.NOT_AT_BANK,
+        ReconCaseType.FILE_REPEATED,
+        ReconCaseType.OPENING_BALANCE,
         ReconCaseType.STATEMENT_GAP,
         ReconCaseType.STATEMENT_OVERDUE,
     ),
@@ -95,13 +100,19 @@ async def show_bank_lines(ctx: RequestContext) -> Template:
 async def show_bank_line(ctx: RequestContext) -> Template:
     async with ctx.connection() as connection:
         line = await reconciliation.BANK_LINES.get(connection, ctx.number)
-        return Template(
-            "bank_line.html",
-            line=line,
-            source_file=await get_source_file(connection, line.source_file_id),
-            journals=await find_journals(connection, cause_id=bank_line_subject(line.id)),
-            cases=await queues.list_open_cases(connection, bank_line_subject(line.id)),
-        )
+        source_file = await get_source_file(connection, line.source_file_id)
+        case = await reconciliation.find_bank_line_case(connection, line.id)
+        journals = await find_journals(connection, cause_id=bank_line_subject(line.id))
+        if line.adjusted_by:
+            journals += await find_journals(connection, cause_id=line.adjusted_by)
+    return Template(
+        "bank_line.html",
+        line=line,
+        source_file=source_file,
+        journals=journals,
+        case=case,
+        adjustment=line.adjusted_by and await ctx.services.approvals.get(line.adjusted_by),
+    )
 
 
 @page("/recon/files", Role.SUPPORT)
@@ -114,7 +125,7 @@ async def show_files(ctx: RequestContext) -> Template:
 @page("/recon/rules", Role.SUPPORT)
 async def show_rules(ctx: RequestContext) -> Template:
     async with ctx.connection() as connection:
-        return Template("rules.html", found=Page(await bank_rules.list_rules(connection), None))
+        return Template("rules.html", found=Page(await reconciliation.list_rules(connection), None))
 
 
 @page("/recon/previews/{id}", Role.FINANCE)

@@ -5,8 +5,10 @@ from ekbaar.app.console.context import RequestContext
 from ekbaar.app.console.pages.approvals import request_approval
 from ekbaar.app.console.rendering import Template
 from ekbaar.app.console.routing import ActionResult, action, page
+from ekbaar.backoffice.approvals.records import approvals_concerning
 from ekbaar.backoffice.approvals.requests import AssignRefund
 from ekbaar.backoffice.queries import payments, queues
+from ekbaar.backoffice.queries.money_trace import list_transfers
 from ekbaar.core.bodies import build_request
 from ekbaar.core.errors import Invalid
 from ekbaar.core.money import format_paise
@@ -23,6 +25,8 @@ async def show(ctx: RequestContext) -> Template:
     async with ctx.connection() as connection:
         aggregate = await payments.get_aggregate(connection, ctx.id)
         cases = await queues.list_open_cases(connection, ctx.id)
+        requests = await approvals_concerning(connection, [ctx.id])
+        transfers = await list_transfers(connection, [ctx.id])
     refund = aggregate.get(Refund, ctx.id)
     return Template(
         "refund.html",
@@ -35,6 +39,8 @@ async def show(ctx: RequestContext) -> Template:
         disputes=linkable_disputes(aggregate, refund),
         lines=line_fields.refundable_lines(aggregate),
         cases=cases,
+        requests=requests,
+        transfers=transfers,
     )
 
 

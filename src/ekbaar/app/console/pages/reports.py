@@ -7,14 +7,26 @@ from litestar.response import Stream
 
 from ekbaar.app.console.context import RequestContext
 from ekbaar.app.console.rendering import Template, attachment_headers
+from ekbaar.app.console.report_tables import report_table
 from ekbaar.app.console.routing import page
 from ekbaar.backoffice.reports.catalogue import get_report, report_view
 from ekbaar.backoffice.reports.writers import Format
 from ekbaar.core.clock import day_of
-from ekbaar.core.errors import Conflict, Invalid
+from ekbaar.core.errors import Conflict, Invalid, NotFound
 from ekbaar.infra.access.operators import Role
 
 _ROWS_SHOWN = 100
+# The list behind each section of a summary.
+_LISTS = {
+    "morning": {
+        "Files": "/recon/files",
+        "Not yet settled": "/reports/unsettled?format=page",
+        "Due at the bank": "/recon/batches",
+        "Open cases": "/cases",
+        "Payouts": "/payouts",
+        "Cover": "/reports/cover?format=page",
+    }
+}
 
 
 @page("/reports", Role.SUPPORT)
@@ -38,6 +50,12 @@ async def show(ctx: RequestContext) -> Template | Response[Any]:
             await ctx.record_action(ctx.operator.actor, report.name, f"Downloaded {download.filename}.")
             headers = attachment_headers(download.filename)
             return Stream(download.chunks(), media_type=download.media_type, headers=headers)
-    except (Invalid, Conflict) as error:
+    except (Invalid, NotFound, Conflict) as error:
         ctx.error = error
-    return Template("report.html", report=report, preview=preview)
+    return Template(
+        "report.html",
+        report=report,
+        preview=preview,
+        report_table=report_table,
+        lists=_LISTS.get(report.name, {}),
+    )

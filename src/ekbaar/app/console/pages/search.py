@@ -8,11 +8,11 @@ from litestar import Response
 from ekbaar.app.console.context import ROOT, RequestContext
 from ekbaar.app.console.rendering import Template, redirect
 from ekbaar.app.console.routing import form, page
+from ekbaar.backoffice.queries.pasted_text import MAX_LENGTH
 from ekbaar.backoffice.queries.search import Hit, search
 from ekbaar.core.errors import Invalid, SetupError
 from ekbaar.infra.access.operators import Role
 
-_MAX_LENGTH = 200
 # So that the page cannot be used to decrypt any other value.
 _PLAINTEXT_PREFIX = "search:"
 _PAGES = {
@@ -52,8 +52,8 @@ async def show(ctx: RequestContext) -> Template | Response[Any]:
 @form("/search", Role.SUPPORT, on_error=show)
 async def submit(ctx: RequestContext) -> Response[Any]:
     text = ctx.form.required("q")
-    if len(text) > _MAX_LENGTH:
-        raise Invalid("q", f"is longer than any reference, at over {_MAX_LENGTH} characters")
+    if len(text) > MAX_LENGTH:
+        raise Invalid("q", f"is longer than any reference, at over {MAX_LENGTH} characters")
     encrypted = ctx.services.vault.encrypt(_PLAINTEXT_PREFIX + text)
     return redirect(f"{ROOT}/search?{urlencode({'for': encrypted})}")
 

@@ -10,6 +10,7 @@ from ekbaar.infra.access.operators import Role
 from ekbaar.ledger.statements import Period, statement_page
 from ekbaar.payouts.bank_accounts import current_account
 from ekbaar.payouts.fees import FeeKind, list_fees
+from ekbaar.payouts.outlook import read_outlook
 from ekbaar.payouts.pauses import ALL_SELLERS, PauseRequest, ResumeRequest
 from ekbaar.payouts.records import account_view
 from ekbaar.sellers.records import Address, SellerPatch
@@ -39,8 +40,17 @@ async def show(ctx: RequestContext) -> Template:
             name = f"seller_{tab}:{seller.id}"
             found = await statement_page(connection, name, Period(), ctx.cursor, PAGE_ROWS, newest_first=True)
         account = await current_account(connection, seller.id)
+        outlook = await read_outlook(
+            connection,
+            ctx.services.settings,
+            seller.id,
+            balance.payable_paise + balance.reserved_paise,
+            ctx.now(),
+        )
         return Template(
             "seller.html",
+            outlook=outlook,
+            unstoppable=await payouts.list_unstoppable(connection, seller.id),
             seller=seller,
             own_terms=(await ctx.services.sellers.require(ctx.id)).payout_terms,
             fee_kinds=list(FeeKind),

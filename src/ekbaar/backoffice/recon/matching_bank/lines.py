@@ -216,13 +216,14 @@ _TO_BOOK = f"""
 _RECORD = """
     WITH given AS (
         SELECT *, greatest(cleared_on, (SELECT ist_day(max(ends_at)) FROM month_locks)) AS clears_on
-        FROM unnest($1::bigint[], $2::text[], $3::text[], $4::date[]) AS given (id, outcome, about, cleared_on)
+        FROM unnest($1::bigint[], $2::text[], $3::text[], $4::date[], $6::text[])
+            AS given (id, outcome, about, cleared_on, rule_id)
     ), items AS (
         UPDATE bank_items SET cleared_on = clears_on FROM given
         WHERE journal_id = ANY(ARRAY(SELECT id FROM journals WHERE cause_id = ANY($5) AND checkout_id IS NULL))
           AND cause_id = 'bln_' || given.id
     )
-    UPDATE bank_lines SET outcome = given.outcome, about = given.about, cleared_on = clears_on,
+    UPDATE bank_lines SET outcome = given.outcome, about = given.about, cleared_on = clears_on, rule_id = given.rule_id,
                           tokens = CASE WHEN given.outcome = 'suspense' THEN tokens END
     FROM given WHERE bank_lines.id = ANY($1) AND bank_lines.id = given.id
 """
@@ -260,6 +261,7 @@ class _Match(Struct, frozen=True):
     outcome: str
     about: str | None
     other_side: Sequence[Line]
+    rule_id: str | None = None
 
 
 def bank_line_subject(line_id: int) -> str:
@@ -348,6 +350,7 @@ async def _book(
         [match.about for _, match in decided],
         [line.cleared_on or line.day for line, _ in decided],
         [bank_line_subject(line.id) for line, _ in decided],
+        [match.rule_id for _, match in decided],
     )
     await connection.execute(_TOTAL_BATCHES, [line.batch_id for line, _ in decided if line.batch_id])
     return journals
@@ -373,9 +376,9 @@ async def _by_narration(
             return _to_provider(line, paid)
         for rule in (each for each in rules if each.explains(line.narration, paise)):
             if rule.provider:
-                return _to_provider(line, await bills.accept(rule.provider, line.day, paise))
+                return _to_provider(line, await bills.accept(rule.provider, line.day, paise), rule.id)
             if not (rule.is_withdrawal and accounts.bank(line.account) in guarded):
-                return _Match("rule", rule.id, rule.other_side(paise))
+                return _Match("rule", rule.id, rule.other_side(paise), rule.id)
     return _to_suspense(line)
 
 
@@ -386,8 +389,8 @@ def _to_suspense(line: _UnbookedLine) -> _Match | None:
     return _Match("suspense", about, [credit(accounts.SUSPENSE, line.amount_paise)])
 
 
-def _to_provider(line: _UnbookedLine, paid: BillPayment) -> _Match:
-    return _Match(paid.outcome, paid.account, [credit(paid.account, line.amount_paise)])
+def _to_provider(line: _UnbookedLine, paid: BillPayment, rule_id: str | None = None) -> _Match:
+    return _Match(paid.outcome, paid.account, [credit(paid.account, line.amount_paise)], rule_id)
 
 
 def _journal(line: _UnbookedLine, match: _Match, now: datetime) -> Journal:

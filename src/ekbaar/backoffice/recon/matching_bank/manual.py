@@ -12,6 +12,7 @@ from ekbaar.core.money import format_paise
 from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
 from ekbaar.infra.db.pool import Connection
+from ekbaar.ledger.approved_journals import note_approval
 from ekbaar.ledger.journals import Journal
 
 _LINE_ID = re.compile(r"bln_([0-9]{1,18})")
@@ -32,6 +33,8 @@ async def match_line(
         raise NotFound("bank line", subject)
     if line["outcome"] != "suspense":
         raise CannotMatch(f"{subject} is not in suspense.")
+    if line["adjusted_by"]:
+        raise CannotMatch(f"{subject} was settled by {line['adjusted_by']}. Book the opposite of that first.")
     reference = await connection.fetchval(
         """
         SELECT reference FROM bank_items
@@ -44,6 +47,7 @@ async def match_line(
     if not journals and not await tag_line(connection, line_id, to):
         message = f"to: {to} is not a batch, a provider's payable or an unmatched journal of this amount."
         raise CannotMatch(message, field="to")
+    await note_approval(connection, journals)
     await sync_cases(connection, runtime, bank.KINDS, await bank.check(connection, settings))
     what = f"{format_paise(line['amount_paise'])} in {line['account']} on {line['day']}"
     return f"Match {subject} ({what}, UTR {line['utr'] or 'none'}) with {to}.", journals

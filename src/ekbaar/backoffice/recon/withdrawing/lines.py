@@ -86,7 +86,7 @@ async def reopen(reverser: Reverser, line_ids: Sequence[int]) -> None:
             )
         await connection.execute(
             """
-            UPDATE bank_lines SET outcome = NULL, about = NULL, cleared_on = NULL, tokens = given.tokens
+            UPDATE bank_lines SET outcome = NULL, about = NULL, rule_id = NULL, cleared_on = NULL, tokens = given.tokens
             FROM json_to_recordset($2) AS given (id bigint, tokens text[])
             WHERE bank_lines.id = ANY($1) AND bank_lines.id = given.id
             """,

@@ -64,7 +64,12 @@ def end_transfer(change: CheckoutChange, refund: Refund, payout_id: str, paid_id
         elif aggregate.attempt_in_flight(refund):
             provider_results.await_aggregator(change, refund)
         else:
-            provider_results.fail(change, refund, may_retry=False)
+            provider_results.fail(
+                change,
+                refund,
+                may_retry=False,
+                warning=f"Its bank transfer, {payout_id}, was not paid or came back. ",
+            )
 
     live = [each for each in aggregate.attempts_of(refund) if each.state is not RefundState.FAILED]
     owed_paise = 0 if is_cancelled else refund.amount_paise

@@ -213,7 +213,7 @@ def succeed(change: CheckoutChange, refund: Refund) -> None:
         change.close_case(kind, refund.id, "The refund went through.")
 
 
-def fail(change: CheckoutChange, refund: Refund, *, may_retry: bool) -> None:
+def fail(change: CheckoutChange, refund: Refund, *, may_retry: bool, warning: str = "") -> None:
     count = len(change.aggregate.attempts_of(refund))
     is_ours_to_send = refund.origin is not Origin.PROVIDER and not refund.is_left_to_aggregator
     will_retry = may_retry and is_ours_to_send and count <= len(_WAITS_BEFORE_RETRY)
@@ -222,7 +222,7 @@ def fail(change: CheckoutChange, refund: Refund, *, may_retry: bool) -> None:
     change.emit(EventType.REFUND_FAILED, refund)
     change.close_case(CaseType.REFUND_STUCK, refund.id, "The refund failed.")
     if not will_retry:
-        _open_failed(change, refund, "")
+        _open_failed(change, refund, warning)
 
 
 def _open_failed(change: CheckoutChange, refund: Refund, warning: str) -> None:

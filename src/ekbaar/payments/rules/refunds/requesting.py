@@ -39,7 +39,9 @@ def request_refund(
     refund = create(change, payment, plan.amount_paise, origin, Source.SALE, request.reason, refund_id)
     refund = change.update(refund, store_credit_paise=plan.store_credit_paise)
     booking.book_asked(change, refund, plan.shares)
-    if not refund.amount_paise:  # There is nothing for an aggregator to do.
+    if refund.amount_paise:
+        change.emit(EventType.REFUND_STARTED, refund)
+    else:  # There is nothing for an aggregator to do.
         change.emit(
             EventType.REFUND_SUCCEEDED, change.update(refund, status=RefundStatus.SUCCEEDED, due_at=None)
         )
@@ -87,7 +89,8 @@ def refund_surplus(change: CheckoutChange) -> None:
                 cancel(change, refund)
         if (paise := change.aggregate.unclaimed_paise(payment)) > 0:
             refund_id, reason = after_restore.new_surplus_refund_id(change), payment.surplus_reason
-            create(change, payment, paise, Origin.AUTOMATIC, Source.SURPLUS, reason, refund_id)
+            refund = create(change, payment, paise, Origin.AUTOMATIC, Source.SURPLUS, reason, refund_id)
+            change.emit(EventType.REFUND_STARTED, refund)
 
 
 def cancel(change: CheckoutChange, refund: Refund) -> None:

@@ -60,7 +60,7 @@ BEGIN
     IF outside IS NOT NULL THEN
         WITH moved AS (
             SELECT journal_id, split_part(account, ':', 1) AS family, split_part(account, ':', 2) AS owner,
-                   amount_paise, ist_day(posted_at) AS day, journal.*
+                   amount_paise, posted_at, ist_day(posted_at) AS day, journal.*
             FROM unnest(outside) AS entry, LATERAL (
                 SELECT kind, cause_id, checkout_id, reference FROM journals
                 WHERE id = entry.journal_id AND posted_at = entry.posted_at LIMIT 1
@@ -74,7 +74,8 @@ BEGIN
             SELECT journal_id, amount_paise, day, owner, line_kind_of(kind), reference, checkout_id, cause_id
             FROM moved WHERE family <> 'bank' AND checkout_id IS NOT NULL
         )
-        INSERT INTO money_changes SELECT day, kind, sum(amount_paise) FROM moved GROUP BY day, kind;
+        INSERT INTO money_changes
+        SELECT day, tallied_kind(kind, journal_id, posted_at), sum(amount_paise) FROM moved GROUP BY 1, 2;
     END IF;
 
     IF payable IS NOT NULL THEN
@@ -124,3 +125,16 @@ CREATE OR REPLACE TRIGGER append_only BEFORE UPDATE OR DELETE ON month_locks
 INSERT INTO checkpoints
 SELECT account, sum(amount_paise) FROM entries
 WHERE account >= 'seller_payable:' AND account < 'seller_payable;' GROUP BY account;
+
+-- The kind under which a journal counts in `money_tallies`. A refund by bank transfer is booked as a payout, and is
+-- told from a seller's by its accounts.
+CREATE FUNCTION tallied_kind(kind text, journal bigint, posted timestamptz) RETURNS text LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF NOT kind ^@ 'payout_' THEN
+        RETURN kind;
+    END IF;
+    RETURN (
+        SELECT CASE WHEN bool_or(account IN ('payout_in_transit', 'buyer_payable', 'suspense')) THEN 'refund_' ELSE '' END
+        FROM entries WHERE journal_id = journal AND posted_at = posted
+    ) || kind;
+END $$;

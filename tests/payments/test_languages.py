@@ -3,24 +3,30 @@ from string import Formatter
 
 import pytest
 from babel import Locale
-from babel.messages.extract import extract_from_dir
+from babel.messages.extract import DEFAULT_KEYWORDS, extract_from_dir
 from babel.messages.frontend import parse_mapping_cfg
 from babel.messages.pofile import read_po
 
-from ekbaar.app.pay_page.labels import HEADINGS, METHOD_HINTS, METHOD_NAMES
+from ekbaar.app.pay_page.labels import HEADINGS, METHOD_HINTS
 from ekbaar.app.pay_page.screens import Stage
-from ekbaar.app.pay_page.translations import LANGUAGE_NAMES, SOURCE_LANGUAGE
 from ekbaar.core.methods import Method
+from ekbaar.payments.buyer_messages import METHOD_NAMES
+from ekbaar.payments.languages import LANGUAGE_NAMES, SOURCE_LANGUAGE
 
-SOURCE = Path(__file__).parents[3] / "src"
-LOCALES = SOURCE / "ekbaar/app/pay_page/locales"
+SOURCE = Path(__file__).parents[2] / "src"
+LOCALES = SOURCE / "ekbaar/payments/locales"
 
 
 @pytest.fixture(scope="module")
 def messages_in_use():
     with (LOCALES / "babel.cfg").open() as file:
         methods, options = parse_mapping_cfg(file)
-    return {message for _, _, message, _, _ in extract_from_dir(SOURCE, methods, options)}
+    return {
+        message
+        for _, _, message, _, _ in extract_from_dir(
+            SOURCE, methods, options, DEFAULT_KEYWORDS | {"translatable": None}
+        )
+    }
 
 
 @pytest.fixture(params=sorted(set(LANGUAGE_NAMES) - {SOURCE_LANGUAGE}))

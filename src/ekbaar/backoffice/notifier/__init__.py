@@ -1,0 +1,1 @@
+"""Tells buyers of their payments and refunds, by SMS or WhatsApp."""
