@@ -42,6 +42,9 @@ Row = TypeVar("Row")
 RowWriter = Callable[[Connection, list[Row]], Awaitable[object]]
 
 
+_STABLE_END = 7  # characters of a refund's id
+
+
 class CaseType(StrEnum):
     """The kinds of case that pay-in opens."""
 
@@ -199,6 +202,10 @@ def _event_id(event_type: EventType, aggregate: CheckoutAggregate, record: Viewa
             return event_id(event_type, None, aggregate.checkout.order_id)
         case Payment():
             return event_id(event_type, record.attempt_id, record.charge_id)
+        case Refund() if event_type is EventType.REFUND_STARTED:
+            # Its id is new if it is asked for again, except for the end, which comes of its idempotency key.
+            payment = aggregate.payment_of(record)
+            return event_id(event_type, payment.attempt_id, payment.charge_id, record.id[-_STABLE_END:])
         case Refund():
             # The aggregator keeps each attempt's reference, even if the refund has been given another id.
             attempts = aggregate.attempts_of(record)

@@ -1,6 +1,7 @@
 """Sends one message through Apprise, which speaks to the SMS and WhatsApp gateways."""
 
 import logging
+import os
 import re
 from typing import TYPE_CHECKING
 from urllib.parse import quote
@@ -45,6 +46,9 @@ def service_for(settings: NotifierSettings, message: Message, language: str, pho
         lambda found: quote(values[found[1]], safe=""),
         url,
     )
+    # As for every other call, no proxy in the environment is used. Apprise has no setting for that.
+    os.environ["no_proxy"] = "*"
     if (service := Apprise.instantiate(url)) is None:
         raise SetupError("Apprise does not accept the setting notifier.url.")
+    service.redirects = False
     return service
