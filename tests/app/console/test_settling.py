@@ -1,5 +1,6 @@
 """What an approved adjustment settles is settled on every page, and every figure is the ledger's."""
 
+import asyncio
 import re
 from urllib.parse import parse_qsl
 
@@ -7,6 +8,7 @@ import pytest
 
 from ekbaar.core.money import format_paise
 from tests.backoffice.reports.conftest import Books
+from tests.market import bearer
 from tests.operators import Tab
 
 UNEXPLAINED = "/recon/bank?show=unexplained"
@@ -204,7 +206,7 @@ async def test_a_written_off_payment_that_settles_after_all_is_marked_for_a_look
         {"account": "provider_receivable:razorpay", "debit_paise": 111_00},
         {"account": "refund_losses", "credit_paise": 111_00},
     ]
-    assert "It reverses apr_" in (await market.approved("adjustment", lines=lines))["summary"]
+    assert "which reverses apr_" in (await market.approved("adjustment", lines=lines))["summary"]
     assert await market.sql("SELECT FROM written_off") == []
 
 
@@ -231,7 +233,47 @@ async def test_a_line_is_settled_without_its_case_is_not_matched_too_and_comes_b
     ]
     await market.approved("adjustment", lines=opposite)
     assert len(lines_in(await books.tab.get(UNEXPLAINED))) == 1
+
+    await books.run()
+    assert [each["kind"] for each in await books.cases()] == ["bank_line_unknown"]
     await adjust(books, "bank_line_unknown", "suspense", 236_00)
     await market.approved("adjustment", lines=opposite)
     await books.run()
     assert [each["kind"] for each in await books.cases()] == ["bank_line_unknown"]
+
+
+def entry(debited, credited, paise=236_00):
+    return [{"account": debited, "debit_paise": paise}, {"account": credited, "credit_paise": paise}]
+
+
+async def approve_at_once(market, *requests):
+    """The statuses, sorted."""
+    maker, checker = [bearer(await market.operator(name, "finance")) for name in ("maker", "checker")]
+    asked = [
+        await market.post("/approvals", {"kind": "adjustment", "reason": "A test", **each}, **maker)
+        for each in requests
+    ]
+    approving = (market.call("POST", f"/approvals/{each['id']}/approve", {}, **checker) for each in asked)
+    return sorted(reply.status for reply in await asyncio.gather(*approving))
+
+
+@pytest.mark.parametrize("second_names_case", [False, True])
+async def test_two_requests_for_one_line_settle_it_once_and_reverse_that_once(books, second_names_case):
+    market, settling = books.market, {"lines": entry("bank_charges", "suspense")}
+    await charged(books, 236_00)
+    (case,) = await books.cases()
+    second = settling | {"case_id": case["id"]} if second_names_case else settling
+    assert await approve_at_once(market, settling, second) == [200, 409]
+    assert ((await market.balances())["bank_charges"], await books.cases()) == (236_00, [])
+    assert await approve_at_once(market, *[{"lines": entry("suspense", "bank_charges")}] * 2) == [200, 409]
+    assert "bank_charges" not in await market.balances()
+
+
+async def test_withdrawing_a_statement_does_not_reverse_an_adjustment_a_second_time(books):
+    market = books.market
+    await charged(books, 236_00)
+    await adjust(books, "bank_line_unknown", "suspense", 236_00)
+    await market.approved("adjustment", lines=entry("suspense", "bank_charges"))
+    ((file_id,),) = await market.sql("SELECT source_file_id FROM bank_lines WHERE amount_paise = -23600")
+    await market.approved("withdraw_import", file_id=file_id)
+    assert not (await market.balances()).keys() & {"bank_charges", "suspense"}

@@ -35,3 +35,19 @@ async def test_lines_and_journals_are_linked_only_to_approvals_that_were_given(o
         journals = dict(await database.fetch("TABLE approved_journals"))
     expected = {f"adjustment:{approval_id}": approval_id, "tax_deposit:CIN1:tcs_payable:igst": "apr_tax"}
     assert (settled, journals) == (([(40, approval_id)], expected) if is_approved else ([], {}))
+
+
+async def test_an_adjustment_that_was_reversed_settles_nothing(old_url):
+    reverse = """
+        INSERT INTO approvals (id, kind, key, sealed_request, request_hash, reason, summary, lines, status, maker_id,
+                               checker_id, created_at, decided_at)
+        SELECT 'apr_back', kind, 'back', sealed_request, '', '', 'Book this journal.', (
+            SELECT jsonb_agg(jsonb_build_object('account', account, 'amount_paise', -amount_paise))
+            FROM jsonb_to_recordset(lines) AS line (account text, amount_paise bigint)
+        ), status, maker_id, checker_id, now(), now() + interval '1 day'
+        FROM approvals WHERE kind = 'adjustment';
+    """
+    async with open_database(old_url, bulk=True) as database:
+        await database.execute(CLOSE + APPROVE + reverse + "RESET session_replication_role")
+        await migrate(database, keys=KEYS)
+        assert await database.fetch("SELECT FROM bank_lines WHERE adjusted_by IS NOT NULL") == []

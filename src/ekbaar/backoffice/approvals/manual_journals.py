@@ -16,8 +16,9 @@ from ekbaar.backoffice.approvals.requests import (
     Withdrawal,
     kind_of,
 )
+from ekbaar.backoffice.approvals.subjects import add_subjects
 from ekbaar.backoffice.own_accounts import sub_accounts
-from ekbaar.backoffice.recon.adjusted import settle_case_items, settle_without_case
+from ekbaar.backoffice.recon import adjusted
 from ekbaar.core.clock import day_of, start_of_day
 from ekbaar.core.errors import Conflict, Invalid
 from ekbaar.core.money import format_paise
@@ -52,19 +53,11 @@ async def book(
         summary = f"Book {format_paise(action.amount_paise)} of GST as paid with input credit."
         lines = [debit(action.account, action.amount_paise), credit(accounts.GST_INPUT, action.amount_paise)]
     elif isinstance(action, Adjustment):
-        cause_id, summary = approval_id, "Book this journal."
-        lines = await _adjustment_lines(connection, settings, action)
-        if action.case_id:
-            await settle_case_items(connection, action.case_id, approval_id)
-            # The trigger `frees_orders_if_adjusted` on `cases` then queues the release of any withheld orders.
-            await queue.close_by_hand(connection, action.case_id, f"Settled by {approval_id}.", now)
-            summary = f"Book this journal, and close {action.case_id}."
-            if await connection.fetchval(
-                "SELECT kind = 'not_settled' FROM cases WHERE id = $1", action.case_id
-            ):
-                summary += " Orders that it withholds are then released to their sellers."
-        else:
-            summary += await settle_without_case(connection, approval_id, lines)
+        await advisory_lock(
+            connection, "recon"
+        )  # so that nothing else settles or matches the same line meanwhile
+        cause_id, lines = approval_id, await _adjustment_lines(connection, settings, action)
+        summary = await _settle(connection, approval_id, action.case_id, lines, now)
     else:
         # Its cause is the transfer itself, so that two requests cannot book it twice.
         cause_id = f"{utr}:{action.account}" if isinstance(action, TaxDeposit) else f"{utr}"
@@ -88,6 +81,26 @@ async def book(
         summary += await _note_deposit(connection, action, journal)
     sentences = [summary, f"Dated {action.day}." if action.day else "", utr and f"UTR {utr}."]
     return " ".join(filter(None, sentences)), [journal]
+
+
+async def _settle(
+    connection: Connection, approval_id: str, case_id: str | None, lines: list[Line], now: datetime
+) -> str:
+    """Settle or reopen what an adjustment is about. Returns its summary, which a second such request cannot repeat."""
+
+    if case_id is None and (reversed_id := await adjusted.undo_if_reversed(connection, approval_id, lines)):
+        return f"Book this journal, which reverses {reversed_id}."
+    if (its_case_id := case_id or await adjusted.find_case_settled_by(connection, lines)) is None:
+        return "Book this journal."
+    case = await queue.get_case(connection, its_case_id)
+    await adjusted.settle_case_items(connection, case.id, approval_id)
+    await add_subjects(connection, approval_id, [case.id])
+    if case.closed_at and case_id is None:
+        return f"Book this journal, which settles the line of {case.id}."
+    # The trigger `frees_orders_if_adjusted` on `cases` then queues the release of any withheld orders.
+    await queue.close_by_hand(connection, case.id, f"Settled by {approval_id}.", now)
+    released = " Orders that it withholds are then released to their sellers." * (case.kind == "not_settled")
+    return f"Book this journal, and close {case.id}.{released}"
 
 
 async def _note_deposit(connection: Connection, action: TaxDeposit | InputCredit, journal: Journal) -> str:

@@ -137,7 +137,7 @@ async def _of_action(connection: Connection, approval: ApprovalView, action: Any
                 line.amount_paise for line in approval.lines if line.account == accounts.SUSPENSE
             )
             if moved_paise and not action.case_id:
-                yield "It moves money in suspense, and closes no case."
+                yield "It moves money in suspense, and its maker named no case."
             elif (
                 action.case_id
                 and moved_paise

@@ -31,16 +31,20 @@ _SETTLING = """
     WHERE lines @> jsonb_build_array(jsonb_build_object('account', $1::text, 'amount_paise', $2::bigint))
     ORDER BY has_come DESC, id DESC
 """
+# Its case no longer says "Settled by", so withdrawing the import does not reverse it again.
 _UNDO = """
-    WITH receivables AS (
+    WITH its_cases AS (
+        UPDATE cases SET resolution = format('Its adjustment, %s, was reversed by %s.', $1::text, $2::text)
+        WHERE id IN (SELECT subject_id FROM approval_subjects WHERE approval_id = $1) RETURNING id
+    ), receivables AS (
         DELETE FROM written_off WHERE approval_id = $1
     ), lines AS (
         UPDATE bank_lines SET adjusted_by = NULL WHERE outcome = 'suspense' AND adjusted_by = $1
     )
-    DELETE FROM findings WHERE case_id IN (SELECT subject_id FROM approval_subjects WHERE approval_id = $1)
+    DELETE FROM findings WHERE case_id IN (TABLE its_cases)
 """
 _IN_SUSPENSE_FOR = f"""
-    SELECT id, case_of_bank_line(line) AS case_id FROM bank_lines AS line
+    SELECT case_of_bank_line(line) AS case_id FROM bank_lines AS line
     WHERE {IS_IN_SUSPENSE} AND amount_paise = $1 LIMIT 2
 """
 _LINES = msgspec.json.Decoder(list[Line])
@@ -51,19 +55,18 @@ async def settle_case_items(connection: Connection, case_id: str, approval_id: s
     await connection.execute("SELECT settle_by_adjustment($1, $2)", case_id, approval_id)
 
 
-async def settle_without_case(connection: Connection, approval_id: str, lines: Sequence[Line]) -> str:
-    """For an adjustment that names no case. Returns what its checker should know, if it is about something after all.
-
-    The exact opposite of one that settled something undoes that, and the next run opens its case again.
-    """
+async def undo_if_reversed(connection: Connection, approval_id: str, lines: Sequence[Line]) -> str | None:
+    """The adjustment whose exact opposite these lines are, if it settled something. That is then open again."""
     wanted = sorted((line.account, -line.amount_paise) for line in net_lines(lines))
-    for settling_id, its_lines in await connection.fetch(_SETTLING, wanted[0][0], wanted[0][1]):
+    for settling_id, its_lines in await connection.fetch(_SETTLING, *wanted[0]):
         if sorted((each.account, each.amount_paise) for each in _LINES.decode(its_lines)) == wanted:
-            await connection.execute(_UNDO, settling_id)
-            return f" It reverses {settling_id}."
+            await connection.execute(_UNDO, settling_id, approval_id)
+            return str(settling_id)
+    return None
+
+
+async def find_case_settled_by(connection: Connection, lines: Sequence[Line]) -> str | None:
+    """That of the bank line which they take out of suspense, if only one is there for that amount."""
     debit_paise = sum(line.amount_paise for line in lines if line.account == accounts.SUSPENSE)
     alike = await connection.fetch(_IN_SUSPENSE_FOR, debit_paise)
-    if len(alike) != 1 or alike[0]["case_id"] is None:
-        return ""
-    await settle_case_items(connection, alike[0]["case_id"], approval_id)
-    return f" It takes bln_{alike[0]['id']} out of suspense."
+    return alike[0]["case_id"] if len(alike) == 1 else None

@@ -64,6 +64,15 @@ SELECT count(settle_by_adjustment(case_id, approval_id)) FROM (
     SELECT cases.id AS case_id, approvals.id AS approval_id
     FROM cases JOIN approvals ON resolution = 'Settled by ' || approvals.id || '.'
     WHERE approvals.kind = 'adjustment' AND status = 'APPROVED' AND approvals.summary LIKE '%' || cases.id || '%'
+      AND NOT EXISTS (  -- its exact opposite, booked later with no case
+          SELECT FROM approvals AS later
+          WHERE later.kind = 'adjustment' AND later.status = 'APPROVED' AND later.decided_at > approvals.decided_at
+            AND later.summary ^@ 'Book this journal.' AND jsonb_array_length(later.lines) = jsonb_array_length(approvals.lines)
+            AND later.lines @> (
+                SELECT jsonb_agg(jsonb_build_object('account', account, 'amount_paise', -amount_paise))
+                FROM jsonb_to_recordset(approvals.lines) AS line (account text, amount_paise bigint)
+            )
+      )
     ORDER BY closed_at
 ) AS adjusted;
 
