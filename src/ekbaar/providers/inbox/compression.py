@@ -4,6 +4,11 @@ import zstandard
 
 # Stored messages point into this, counting from its end. So add text only at its start, and change none.
 _DICTIONARY = (
+    # What Cashfree sends back of our own order
+    b'{"data":{"order":{"order_id":"pmt_","order_currency":"INR","order_tags":{"order_id":"","method":"upi_intent"}},'
+    b'"payment":{"cf_payment_id":"payment_message":"Success","payment_time":"{"upi":{"channel":"link","upi_id":"}},'
+    b'"payment_group":"upi"},"customer_details":{"customer_id":"guest","customer_phone":"","customer_email":null,'
+    b'"customer_name":null}},"event_time":"'
     # Payouts
     b'"TRANSFER_SUCCESS","cf_transfer_id":"transfer_id":"transfer_amount":"transfer_mode":"transfer_utr":"status_code":'
     b'"COMPLETED","beneficiary_details":{"beneficiary_id":"added_on":"updated_on":"payout.processed","payout":{"entity":'
