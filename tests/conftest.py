@@ -121,19 +121,19 @@ async def open_market(database, database_url, session, tmp_path, logs):
         if not taxed:
             await waive_taxes(database)
 
-        async with running_stack(
-            folder,
-            database_url,
-            Settings(
-                **{"database_connections": 4, "reconcile_daily": False, "audit_nightly": False, **given}
-            ),
-            adjust=adjust,
-        ) as stack:
+        settings = Settings(
+            **{"database_connections": 4, "reconcile_daily": False, "audit_nightly": False, **given}
+        )
+        async with AsyncExitStack() as parts:
+            stack = await parts.enter_async_context(
+                running_stack(folder, database_url, settings, adjust=adjust)
+            )
             await stack.time.finish_work()  # the day's payout run, which is due at once
             market = Market(session, stack.addresses, database, stack)
+            market.stop = parts.aclose  # for a test that must go on without it
             await market.add_sellers()
+            parts.push_async_callback(market.control, "faults", "DELETE")
             yield market
-            await market.control("faults", "DELETE")
         assert [entry for entry in logs if entry["log_level"] == "error"] == []
         assert await market.audit_faults() == market.expected_faults
 

@@ -134,6 +134,7 @@ async def test_no_hot_statement_reads_a_whole_table(market, open_receiver, monke
         await market.wait(20 * MINUTE)
         await market.events(payment)
         await market.get("/sellers/silks/balance")
+    await market.stop()  # What follows locks every table, and could deadlock with a worker.
 
     ours = {query: arguments for query, arguments in statements.items() if "pg_catalog" not in query}
     assert len(ours) > 30
