@@ -39,11 +39,15 @@ async def bench_payments(
     processes: Processes = _PROCESSES,
     standby: Standby = False,
     is_rate_limited: RateLimited = False,
+    shards: Annotated[int, typer.Option(min=1, max=16)] = 1,
+    citus: Annotated[bool, typer.Option(help="On a Citus coordinator and two worker nodes.")] = False,
     yardstick_seconds: Seconds = 10,
     as_json: AsJson = False,
 ) -> None:
     """Whole payments over HTTP at the peak rate, and their latency at half of it."""
-    plan = payments.Plan(seconds, yardstick_seconds, processes, standby, is_rate_limited)
+    if (citus and standby) or (stored and (citus or shards > 1)):
+        raise typer.BadParameter("--citus cannot go with --standby, nor shards with --stored.")
+    plan = payments.Plan(seconds, yardstick_seconds, processes, standby, is_rate_limited, shards, citus)
     _show(await payments.measure(plan, stored), as_json)
 
 

@@ -14,6 +14,7 @@ from bench.buyers import Buyers, LoadStats, open_shop
 from bench.installation import Installation, install
 from bench.rig import Rig, expect, open_rig, progress_note
 from ekbaar.backoffice.audit.run import audit
+from ekbaar.infra.db.shards.queries import fetch_all
 
 PROVIDER_SECONDS = 0.1
 _CALLS_TO_PAY = 2  # an order, and then its UPI link
@@ -32,6 +33,8 @@ class Plan:
     processes: int
     with_standby: bool = False
     is_rate_limited: bool = False
+    shards: int = 1
+    on_citus: bool = False
 
 
 class Sample(Struct, frozen=True, kw_only=True):
@@ -88,7 +91,8 @@ class Overload(Struct, frozen=True, kw_only=True):
 
 
 async def measure(plan: Plan, stored: int) -> Figures:
-    async with open_rig(with_standby=plan.with_standby) as rig, load_test(rig, plan) as test:
+    opening = open_rig(with_standby=plan.with_standby, shards=plan.shards, on_citus=plan.on_citus)
+    async with opening as rig, load_test(rig, plan) as test:
         await rig.warm_up()
         before = await rig.yardstick(plan.yardstick_seconds)
         empty_bytes, empty_kept_bytes = await _database_bytes(rig)
@@ -210,8 +214,8 @@ class LoadTest:
     async def verify(self) -> None:
         progress_note("Auditing.")
         async with self.rig.database.connection() as connection:
-            paid = await connection.fetchval("SELECT count(*) FROM checkouts WHERE status = 'PAID'")
-            expect("Paid checkouts", paid, self.buyers.total_paid)
+            paid = await fetch_all(connection, "SELECT count(*) FROM shard.checkouts WHERE status = 'PAID'")
+            expect("Paid checkouts", sum(count for (count,) in paid), self.buyers.total_paid)
             expect("Cases", await connection.fetchval("SELECT count(*) FROM cases"), 0)
         expect("The audit's faults", [each for v in await audit(self.rig.database) for each in v.faults], [])
 

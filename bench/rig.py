@@ -20,6 +20,7 @@ from urllib.parse import urlsplit
 import uvloop
 from msgspec.structs import replace
 
+from bench.citus_cluster import citus_cluster
 from bench.standby import copy_cluster, running_standby
 from ekbaar.app.cli.output import stages
 from ekbaar.app.logs import configure_logging
@@ -42,7 +43,7 @@ Work = Callable[[Services, Progress], Awaitable[T]]
 
 _YARDSTICK = Path(__file__).parent / "yardstick" / "measure"
 # As any production server would have, at the least. The yardstick runs with them too.
-_SERVER_SETTINGS = ("shared_buffers = '1GB'", "max_wal_size = '8GB'", "min_wal_size = '2GB'")
+_SERVER_SETTINGS = {"shared_buffers": "1GB", "max_wal_size": "8GB", "min_wal_size": "2GB"}
 _RSS_UNIT_BYTES = 1 if sys.platform == "darwin" else 1024
 
 
@@ -139,18 +140,24 @@ class Rig:
 
 
 @asynccontextmanager
-async def open_rig(*, with_standby: bool = False) -> AsyncIterator[Rig]:
+async def open_rig(
+    *, with_standby: bool = False, shards: int = 1, on_citus: bool = False
+) -> AsyncIterator[Rig]:
     async with AsyncExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="ekbaar-bench-")))
-        with EmbeddedCluster(folder / "postgresql") as cluster:
-            async with open_database(cluster.url) as database, database.connection() as connection:
-                for setting in _SERVER_SETTINGS:
-                    await connection.execute(f"ALTER SYSTEM SET {setting}")
-        if with_standby:
-            copy_cluster(folder / "postgresql", folder / "standby")
-        url = stack.enter_context(EmbeddedCluster(folder / "postgresql")).url
+        if on_citus:
+            nodes = citus_cluster(folder, fsync=True, settings=_SERVER_SETTINGS)
+            url = (await asyncio.to_thread(stack.enter_context, nodes)).url
+        else:
+            with EmbeddedCluster(folder / "postgresql") as cluster:
+                async with open_database(cluster.url) as database, database.connection() as connection:
+                    for name, value in _SERVER_SETTINGS.items():
+                        await connection.execute(f"ALTER SYSTEM SET {name} = '{value}'")
+            if with_standby:
+                copy_cluster(folder / "postgresql", folder / "standby")
+            url = stack.enter_context(EmbeddedCluster(folder / "postgresql")).url
         database = await stack.enter_async_context(open_database(url, bulk=True))
-        await migrate(database)
+        await migrate(database, shards=shards)
         if with_standby:
             await stack.enter_async_context(running_standby(folder / "standby", database, url))
         sandbox = Sandbox(runtime=Runtime(), webhook_url="http://127.0.0.1/never-called")

@@ -8,6 +8,7 @@ import structlog
 import uvloop
 from hypothesis import HealthCheck, settings
 
+from bench.citus_cluster import citus_cluster
 from ekbaar.app.process import tune_process
 from ekbaar.core.settings import Settings
 from ekbaar.devkit.stack.running import running_stack
@@ -16,6 +17,8 @@ from ekbaar.infra.db.pool import open_database
 from tests.event_receiver import Receiver
 from tests.market import Market, folder_at_noon, waive_taxes
 from tests.schema_pool import SchemaPool
+
+pytest_plugins = ["tests.sharded_runs"]
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
@@ -49,8 +52,13 @@ def _fail_if_skipped(report):
 
 
 @pytest.fixture(scope="session")
-def cluster(tmp_path_factory):
-    with EmbeddedCluster(tmp_path_factory.mktemp("cluster"), fsync=False) as cluster:
+def cluster(tmp_path_factory, pytestconfig):
+    folder = tmp_path_factory.mktemp("cluster")
+    with (
+        citus_cluster(folder)
+        if pytestconfig.option.citus
+        else EmbeddedCluster(folder, fsync=False) as cluster
+    ):
         asyncio.run(_stop_waiting_for_the_disk(cluster.url))
         yield cluster
 
@@ -64,8 +72,8 @@ async def _stop_waiting_for_the_disk(url):
 
 
 @pytest.fixture(scope="session")
-def schemas(cluster):
-    return SchemaPool(cluster.url)
+def schemas(cluster, pytestconfig):
+    return SchemaPool(cluster.url, pytestconfig.option.shards)
 
 
 @pytest.fixture

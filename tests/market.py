@@ -65,6 +65,10 @@ _BACKGROUND_TABLES = {
     "money_changes",
     "unsealed",
     "seals",
+    "drains",
+    "node_starts",
+    "order_claims",
+    "key_claims",
 }
 
 
@@ -405,7 +409,13 @@ class Market:
 
     # The database
 
+    async def drain(self):
+        """With several shards, the books then have all that has been committed."""
+        if self.stack:
+            await self.stack.services.drainer.catch_up()
+
     async def sql(self, statement, *arguments):
+        await self.drain()
         async with self.database.connection() as connection:
             return await connection.fetch(statement, *arguments)
 

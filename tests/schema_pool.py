@@ -7,14 +7,18 @@ import asyncpg
 
 from ekbaar.infra.db.migrate import migrate
 from ekbaar.infra.db.pool import open_database
+from tests.sharded_runs import views_of_all_shards
 
 # It changes if a test alters the schema, or fills it.
 _SHAPE = """
     SELECT string_agg(concat(relname, relnatts, relchecks, pg_relation_size(oid) > 1000000, ARRAY(
         SELECT tgname || tgenabled::text FROM pg_trigger WHERE tgrelid = pg_class.oid ORDER BY 1
-    )), ' ' ORDER BY relname)
-    FROM pg_class WHERE relnamespace = current_schema()::regnamespace
+    )), ' ' ORDER BY oid)
+    FROM pg_class WHERE relnamespace::regnamespace::text ^@ current_schema()
 """
+
+# In a query of its own, since Citus sends the worker nodes the whole of one that has a SET LOCAL.
+_AS_REPLICA = "EXECUTE 'SET LOCAL session_replication_role = replica'"
 
 
 @asynccontextmanager
@@ -27,8 +31,9 @@ async def connected(url):
 
 
 class SchemaPool:
-    def __init__(self, cluster_url):
+    def __init__(self, cluster_url, shards=1):
         self._cluster_url = cluster_url
+        self._shards = shards
         self._spare = None
 
     async def empty(self):
@@ -49,7 +54,10 @@ class SchemaPool:
     async def _new(self):
         url = await self.empty()
         async with open_database(url) as database, database.connection() as connection:
-            await migrate(database)
+            await migrate(database, shards=self._shards)
+            if self._shards > 1:
+                home = await connection.fetchval("SELECT current_schema()")
+                await connection.execute("; ".join(views_of_all_shards(home, self._shards)))
             return url, await connection.fetchval(_SHAPE), await restore_sql(connection)
 
 
@@ -61,18 +69,23 @@ async def restore_sql(connection):
         WHERE tgenabled = 'A' AND relnamespace = current_schema()::regnamespace AND NOT relispartition
         """
     )
-    steps = ["SET LOCAL session_replication_role = replica"]
+    steps = [
+        "SELECT set_config('citus.propagate_set_commands', 'local', true)",
+        f"DO $$ BEGIN {_AS_REPLICA}; END $$",
+    ]
+    steps += ["SELECT set_config('citus.enable_ddl_propagation', 'off', true)"]
     steps += [f"ALTER TABLE {table} DISABLE TRIGGER {trigger}" for table, trigger in triggers]
     for table, columns in await connection.fetch(
         """
-        SELECT relname, string_agg(quote_ident(attname), ', ') FROM pg_class JOIN pg_attribute ON attrelid = oid
-        WHERE relnamespace = current_schema()::regnamespace AND relkind IN ('r', 'p') AND NOT relispartition
-            AND attnum > 0 AND attgenerated = '' AND NOT attisdropped
-        GROUP BY relname
+        SELECT format('%s.%I', relnamespace::regnamespace, relname), string_agg(quote_ident(attname), ', ')
+        FROM pg_class JOIN pg_attribute ON attrelid = oid
+        WHERE relnamespace::regnamespace::text ^@ current_schema() AND relkind IN ('r', 'p') AND NOT relispartition
+            AND relname !~ '_[0-9]+$' AND attnum > 0 AND attgenerated = '' AND NOT attisdropped
+        GROUP BY 1
         """
     ):
         steps.append(f"DELETE FROM {table}")
-        if rows := await connection.fetchval(f"SELECT json_agg({table})::text FROM {table}"):
+        if rows := await connection.fetchval(f"SELECT json_agg(each)::text FROM {table} AS each"):
             source = f"json_populate_recordset(NULL::{table}, $rows${rows}$rows$)"
             steps.append(
                 f"INSERT INTO {table} ({columns}) OVERRIDING SYSTEM VALUE SELECT {columns} FROM {source}"

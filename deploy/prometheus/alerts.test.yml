@@ -86,6 +86,20 @@ tests:
               summary: card at razorpay is failing.
               runbook: docs/runbook.md#ekbaarbreakeropen
 
+  - name: A shard that is down, or is not drained, is noticed
+    interval: 1m
+    input_series:
+      - {series: 'ekbaar_database_up{instance="a"}', values: 1x20}
+      - {series: 'ekbaar_shard_up{shard="2", instance="a"}', values: 0x20}
+      - {series: 'ekbaar_publish_lag_seconds{instance="a"}', values: 0x20}
+      - {series: 'ekbaar_drain_lag_seconds{instance="a"}', values: 61x20}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing", alertname=~"Ekbaar(DatabaseDown|EventsUnpublished)"})
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{alertname="EkbaarDatabaseDown"}', value: 1}
+          - {labels: '{alertname="EkbaarEventsUnpublished"}', value: 1}
+
   - name: A freeze speaks for the work that it holds back
     interval: 1m
     input_series:

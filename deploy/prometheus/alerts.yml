@@ -29,11 +29,11 @@ groups:
           runbook: docs/runbook.md#ekbaarnoworker
 
       - alert: EkbaarDatabaseDown
-        expr: min(ekbaar_database_up) == 0
+        expr: min({__name__=~"ekbaar_(database|shard)_up"}) == 0
         for: 1m
         labels: {severity: page}
         annotations:
-          summary: "At least one process cannot use the database."
+          summary: "At least one process cannot use the database, or one of its shards."
           runbook: docs/runbook.md#ekbaardatabasedown
 
       # It outlasts the gauge, since PostgreSQL stops altogether once there is no room for WAL.
@@ -108,7 +108,7 @@ groups:
   - name: ekbaar-events
     rules:
       - alert: EkbaarEventsUnpublished
-        expr: max(ekbaar_publish_lag_seconds) > 60
+        expr: max({__name__=~"ekbaar_(publish|drain)_lag_seconds"}) > 60
         for: 2m
         labels: {severity: page}
         annotations:

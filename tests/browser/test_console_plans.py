@@ -26,6 +26,7 @@ FIXED_SIZE_TABLES = {
         "migrations",
         "guards",
         "partitioned_tables",
+        "shards",
     ),
     *(
         "family_balances",

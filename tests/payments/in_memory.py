@@ -15,8 +15,8 @@ from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.change import CheckoutChange, ReceivedUpdate
 from ekbaar.payments.records import Cause, IssuedAction, Payment
 from ekbaar.payments.requests import CheckoutRequest, PayRequest
+from ekbaar.payments.rule_runner import run_follow_up_steps
 from ekbaar.payments.rules import attempts, checkouts, results
-from ekbaar.payments.unit_of_work import run_follow_up_steps
 from ekbaar.providers.interface.gateway import (
     ChargeState,
     ChargeUpdate,

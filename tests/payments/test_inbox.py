@@ -74,6 +74,7 @@ async def test_what_tells_a_repeat_gives_away_nothing_of_the_buyers_contacts(mar
     assert len(await market.stored_webhooks()) == 1
 
 
+@pytest.mark.one_shard
 async def test_a_queued_webhook_that_cannot_be_decrypted_becomes_a_case(market, monkeypatch):
     monkeypatch.setattr(inbox.log, "exception", lambda *_, **__: None)
     await market.webhook("razorpay", b'{"event": "invoice.paid"}')
@@ -93,6 +94,7 @@ async def test_a_retry_that_runs_into_the_next_week_is_stored_once(market):
     assert await market.sql("SELECT outcome FROM inbox") == [("ignored",)]
 
 
+@pytest.mark.one_shard
 async def test_a_webhook_is_applied_by_the_transaction_that_stores_it_and_is_never_queued(market):
     payment, event = await captured_without_webhook(market)
     assert (await market.webhook("razorpay", json.dumps(event).encode())).status == 200

@@ -265,6 +265,7 @@ async def test_no_failure_event_is_emitted_once_the_checkout_is_paid(market):
     assert await market.events(checkout) == ["payment.succeeded"]
 
 
+@pytest.mark.one_shard
 async def test_one_locked_checkout_holds_up_no_other(market):
     locked, other = await market.checkout(), await market.checkout()
 

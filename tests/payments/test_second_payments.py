@@ -96,6 +96,7 @@ async def test_after_five_days_and_no_sooner_it_can_be_paid_by_transfer(market):
     assert (await market.provider_amounts("payouts"), await market.cases()) == ([100_00], [])
 
 
+@pytest.mark.one_shard
 async def test_nobody_can_have_it_sent_and_the_database_refuses_too(market):
     good, second = await overdue(market)
     (refund,) = second["refunds"]

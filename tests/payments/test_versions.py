@@ -6,6 +6,7 @@ import asyncpg
 import pytest
 
 from ekbaar.infra.db.pool import DatabaseBusy
+from ekbaar.infra.db.shards.queries import shard_named_by
 from ekbaar.infra.jobs.queues import Queue, Scheduler
 from ekbaar.payments import store
 from ekbaar.payments.change import IdempotencyKey
@@ -24,6 +25,7 @@ def count_a_check(change, payment):
     change.update(payment, checks=payment.checks + 1)
 
 
+@pytest.mark.one_shard
 async def test_a_payment_starts_in_one_read_and_three_writes_of_its_checkout(solo, monkeypatch):
     statements, execute = [], asyncpg.Connection._execute
 
@@ -61,14 +63,14 @@ async def test_a_workers_claim_is_not_undone_by_a_rule_that_read_the_payment_ear
     payment_id = (await solo.pay())["id"]
     held, table = await unit_of_work.read(Payment, payment_id), store.queue_of(Payment)
     queue = Queue(
-        solo.database,
-        Scheduler(solo.database, solo.stack.services.attempts.runtime),
+        shard := await shard_named_by(solo.database, payment_id),
+        Scheduler(shard, solo.stack.services.attempts.runtime),
         table.name,
         where=table.where,
         also_run=table.also_run,
     )
     due_at = held.get(Payment, payment_id).due_at
-    assert await solo.sql(queue._claim, due_at, lease := due_at.replace(year=2100), 1)
+    assert await shard.fetch(queue._claim, due_at, lease := due_at.replace(year=2100), 1)
     applied = await unit_of_work.apply(Payment, payment_id, Cause.TIMER, count_a_check, held=held)
     assert (applied.record.due_at, applied.record.checks) == (lease, 1)
 

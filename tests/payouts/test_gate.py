@@ -217,6 +217,7 @@ async def test_the_database_refuses_to_record_a_send_that_the_entries_do_not_bea
 
 async def test_a_checkpoint_takes_only_real_entries_and_the_audit_proves_it(payout_market):
     await payout_market.earn("silks", 100_00)
+    await payout_market.drain()
     async with payout_market.stack.services.database.transaction() as connection:
         await connection.execute(
             """

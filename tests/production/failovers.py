@@ -8,6 +8,7 @@ from unittest.mock import patch
 from ekbaar.core.errors import Unavailable
 from ekbaar.devkit.oracle.invariants import check_invariants
 from ekbaar.devkit.simulation.report import order_history
+from ekbaar.infra.db.shards.queries import HOME
 from tests.devkit.simulation.chaos import STEP_SECONDS, ChaosRun
 from tests.processes.installation import Installation
 
@@ -17,7 +18,7 @@ SHORT_WORKLOAD = {"_FAULTY_DAYS_AFTER": 2, "_OUTAGES_SECONDS": (30,)}
 # Each is true while work of its kind is in flight.
 PAYING = """
     SELECT count(*) FILTER (WHERE status = 'SUCCEEDED') > 1 AND bool_or(status = 'PENDING' AND due_at > $1)
-    FROM payments
+    FROM shard.payments
 """
 PAYING_OUT = """
     SELECT EXISTS (SELECT FROM payouts WHERE status = 'PENDING' AND due_at < $1::timestamptz + interval '1 minute')
@@ -51,7 +52,7 @@ class Failovers(ChaosRun):
     async def has_come(self, moment):
         with suppress(Unavailable):
             async with self.services.database.connection() as connection:
-                return await connection.fetchval(moment, self.now())
+                return await connection.fetchval(HOME.sql(moment), self.now())
 
 
 async def run_with_failovers(folder, url, moments, fail_over):

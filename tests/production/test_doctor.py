@@ -62,7 +62,7 @@ async def test_each_check_passes_and_fails_and_no_failure_hides_another(market, 
         found = await run_checks(
             settings.model_copy(update=changes), lambda: nullcontext(url), clock, is_dev=is_dev
         )
-        assert len(found) == 23 + len({"replica_url", "kafka"} & changes.keys())
+        assert len(found) == 24 + len({"replica_url", "kafka"} & changes.keys())
         assert all(each.mend for each in found if each.result in ("failed", "advice"))
         for secret in (WRONG.get_secret_value(), "sample-", "owner-password", "926020000000101"):
             assert secret not in str(found)

@@ -5,6 +5,7 @@ The API, the worker and the command line all start from `open_services`.
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import aiohttp
@@ -31,6 +32,7 @@ from ekbaar.backoffice.recon.overdue_captures import OverdueCaptures
 from ekbaar.backoffice.recon.runs import ReconRuns
 from ekbaar.backoffice.recon.withdrawing.service import ImportWithdrawals
 from ekbaar.backoffice.recovery.lost_bank_files import BankFileRecovery
+from ekbaar.backoffice.recovery.node_restarts import node_restarts_task
 from ekbaar.backoffice.recovery.service import RecoveryService
 from ekbaar.backoffice.reports.service import ReportService
 from ekbaar.backoffice.retention.erasures import ErasureService
@@ -50,6 +52,7 @@ from ekbaar.infra.db.key_checks import require_keys
 from ekbaar.infra.db.migrate import require_current_schema
 from ekbaar.infra.db.pool import Database, open_database, require_prompt_notices
 from ekbaar.infra.db.replica import Replica
+from ekbaar.infra.db.shards.router import ShardRouter
 from ekbaar.infra.events.delivery import WebhookDispatcher
 from ekbaar.infra.events.outbox import Outbox
 from ekbaar.infra.events.pruning import prune_events_task
@@ -57,6 +60,7 @@ from ekbaar.infra.events.subscribers import Subscribers
 from ekbaar.infra.jobs.definitions import Job, PeriodicTask
 from ekbaar.infra.jobs.partitioning import partitioning_task
 from ekbaar.infra.jobs.queues import Scheduler
+from ekbaar.infra.jobs.sharded_queues import ShardSchedulers
 from ekbaar.ledger.balances import balance_compaction_task
 from ekbaar.ledger.checkpoints import checkpoint_task
 from ekbaar.ledger.running_balances import running_balance_task
@@ -65,6 +69,7 @@ from ekbaar.payments.attempts import Attempts
 from ekbaar.payments.checkouts import Checkouts
 from ekbaar.payments.customers import Customers
 from ekbaar.payments.disputes import Disputes
+from ekbaar.payments.draining import Drainer
 from ekbaar.payments.refunds import Refunds
 from ekbaar.payments.saved_cards import SavedCards
 from ekbaar.payments.screening import Screening
@@ -117,6 +122,7 @@ class Services:
         staff: Database | None = None,
         replica: Database | None = None,
         reads: Database | None = None,
+        shards: ShardRouter | None = None,
     ) -> None:
         self.database = database
         self.bulk = bulk
@@ -126,7 +132,10 @@ class Services:
         self.runtime = runtime
         self.settings = settings
         self.vault = vault
+        self.shards = shards = shards or ShardRouter(database)
+        self.drainer = drainer = Drainer(shards)
         scheduler = Scheduler(database, runtime)
+        schedulers = ShardSchedulers(shards, scheduler)
 
         # Access, cases and events
         self.keys = ApiKeys(database, runtime)
@@ -144,19 +153,21 @@ class Services:
         self.sellers = Sellers(database, runtime, settings, vault)
         self.seller_fees = SellerFees(database, runtime, settings)
         self.router = router = Router(database, runtime, settings, session)
-        checkout_uow = CheckoutUnitOfWork(database, runtime, settings, router)
+        checkout_uow = CheckoutUnitOfWork(shards, runtime, settings, router)
         self.order_limiter = checkout_uow.order_limiter
-        gateway_jobs = ProviderJobs(database, runtime, scheduler, router.connectors, router.rate_limiters)
+        gateway_jobs = ProviderJobs(
+            database, runtime, scheduler, router.connectors, router.rate_limiters, schedulers
+        )
         self.waiting_room = waiting_room = WaitingRoom(database, runtime)
         self.checkouts = Checkouts(
-            database, runtime, scheduler, settings, vault, checkout_uow, self.sellers, waiting_room
+            runtime, schedulers, settings, vault, checkout_uow, self.sellers, waiting_room
         )
-        screening, customers = Screening(database, runtime, settings.risk), Customers(database, runtime)
+        screening, customers = Screening(shards, runtime, settings.risk), Customers(database, runtime)
         self.attempts = Attempts(
             runtime, settings, vault, checkout_uow, router, screening, waiting_room, customers
         )
         self.saved_cards = SavedCards(database, runtime, gateway_jobs)
-        self.refunds = Refunds(runtime, checkout_uow, gateway_jobs)
+        self.refunds = Refunds(runtime, checkout_uow, gateway_jobs, drainer)
         self.disputes = Disputes(database, runtime, vault, checkout_uow, gateway_jobs)
         self.seller_orders = SellerOrders(checkout_uow)
         status_checks = StatusChecks(runtime, checkout_uow, gateway_jobs)
@@ -172,16 +183,22 @@ class Services:
         self.payout_canceller = PayoutCanceller(bulk, runtime, payout_providers, payout_uow)
         self.pauses = Pauses(bulk, runtime, self.sellers)
         self.runs = Runs(
-            bulk, runtime, scheduler, settings, payout_providers, self.checkouts.timers().next_due
+            bulk,
+            runtime,
+            scheduler,
+            settings,
+            payout_providers,
+            self.checkouts.timers().next_due,
+            drainer.drain_all,
         )
 
         # Incoming webhooks: a channel for each gateway and each payout provider
-        webhooks = Webhooks(database, checkout_uow)
+        webhooks = Webhooks(shards, checkout_uow)
         channels = {
             name: with_reversals(webhooks.channel(connector), bulk, name)
             for name, connector in router.connectors.items()
         }
-        self.inbox = Inbox(database, runtime, scheduler, vault, channels | payout_sender.channels())
+        self.inbox = Inbox(shards, runtime, scheduler, vault, channels | payout_sender.channels())
 
         # Reconciliation
         self.source_files = SourceFiles(runtime, vault)
@@ -198,16 +215,17 @@ class Services:
             SettlementPuller(bulk, runtime, settings, self.source_files, router, session),
             Confirmer(bulk, runtime, status_checks, payout_providers, payout_uow, bank_file_confirmer),
             overdue_captures,
+            drainer,
         )
 
         # The rest of the back office
         self.recovery = recovery = RecoveryService(
             database, runtime, scheduler, settings, vault, router, checkout_uow, self.payouts
         )
-        self.erasures = ErasureService(database, runtime, vault, checkout_uow, self.saved_cards)
+        self.erasures = ErasureService(database, runtime, vault, checkout_uow, self.saved_cards, drainer)
         self.reports = ReportService(bulk, runtime, settings, vault, self.replica)
         invoices = InvoiceIssuer(bulk, runtime, settings)
-        self.month_locker = MonthLocker(bulk, runtime, settings, invoices)
+        self.month_locker = MonthLocker(bulk, runtime, settings, invoices, drainer)
         self.exports = Exports(bulk, runtime, settings, self.reports, invoices)
         self.opening_balances = OpeningBalanceService(
             bulk, runtime, settings, self.source_files, self.sellers, self.bank_accounts
@@ -258,13 +276,14 @@ class Services:
             NightlyAudit(bulk, runtime, scheduler, settings).job(),
             WebhookDispatcher(database, runtime, scheduler, vault, session).job(),  # deliver events
             # Periodic tasks
+            drainer.periodic_task(),  # book the other shards' effects
             self.outbox.periodic_task(),  # publish events
             balance_compaction_task(database),
             checkpoint_task(database),
             running_balance_task(database, final_through("journals")),
             compact_rollups_task(database),
             partitioning_task(database, runtime),
-            pruning_task(database, runtime),  # idempotency keys and import previews
+            pruning_task(shards, runtime),  # idempotency keys and import previews
             self.inbox.periodic_task(),  # prune webhooks
             self.erasures.periodic_task(),  # erase buyers
             prune_risk_task(database, runtime),
@@ -272,7 +291,8 @@ class Services:
             waiting_room.periodic_task(),  # delete expired slots
             penny_drops.periodic_task(),  # reassign accounts whose verifier is not configured
             recovery.periodic_task(),  # the heartbeat that detects a restore
-            month_end_task(bulk, runtime),  # close tax months
+            node_restarts_task(shards, runtime),  # and one of a worker node
+            month_end_task(bulk, runtime, drainer.drain_all),  # close tax months
             invoices.periodic_task(),  # those that a lock left waiting
             Sealer(database, runtime).periodic_task(),  # extend the audit's hash chain
         ]
@@ -292,20 +312,27 @@ async def open_services(
     # No shared connection limit, since one host that hangs would use it up for all the others.
     connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEPALIVE_SECONDS)
     replica_url = settings.replica_url and settings.replica_url.get_secret_value()
+    open_pool, connections = partial(open_database, is_service=True), settings.database_connections
     async with (
         aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar()) as session,
-        open_database(database_url, connections=settings.database_connections) as database,
-        open_database(database_url, connections=_BULK_CONNECTIONS, bulk=True) as bulk,
-        open_database(database_url, connections=_STAFF_CONNECTIONS) as staff,
-        open_database(database_url, connections=_READS_CONNECTIONS) as reads,
-        open_database(replica_url, connections=_BULK_CONNECTIONS, bulk=True, for_writing=False)
+        open_pool(database_url, connections=connections) as database,
+        open_pool(database_url, connections=_BULK_CONNECTIONS, bulk=True) as bulk,
+        open_pool(database_url, connections=_STAFF_CONNECTIONS) as staff,
+        open_pool(database_url, connections=_READS_CONNECTIONS) as reads,
+        open_pool(replica_url, connections=_BULK_CONNECTIONS, bulk=True, for_writing=False)
         if replica_url
         else nullcontext() as replica,
     ):
         vault = Vault(settings.encryption_keys)
-        services = Services(database, bulk, runtime, settings, vault, session, staff, replica, reads)
+        shards = ShardRouter(database)
+        services = Services(database, bulk, runtime, settings, vault, session, staff, replica, reads, shards)
         await require_current_schema(database)
         await require_prompt_notices(database)
         await require_keys(database, vault)
-        async with services.recovery.running(bulk, staff, is_dev=is_dev, is_command=is_command):
+        async with (
+            shards.running(database_url, connections=connections),
+            services.recovery.running(bulk, staff, is_dev=is_dev, is_command=is_command),
+        ):
+            if is_command:
+                await services.drainer.catch_up()
             yield services

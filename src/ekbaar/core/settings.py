@@ -34,6 +34,7 @@ from ekbaar.core.fields import STATE_CODES
 from ekbaar.core.methods import Method
 from ekbaar.core.money import MAX_AMOUNT_PAISE
 from ekbaar.core.notifier_settings import NotifierSettings
+from ekbaar.core.runtime import MAX_SHARDS
 from ekbaar.core.working_days import DEFAULT_CALENDAR, BankCalendar
 
 Url = Annotated[str, Field(pattern=r"^https?://[^\s?#]*[^\s?#/]$")]
@@ -232,6 +233,7 @@ class Settings(BaseSettings):
     database_url: SecretStr | None = None  # the embedded cluster when absent
     replica_url: SecretStr | None = None  # for reports and the console's front page
     database_connections: int = Field(default=10, ge=2)
+    shards: int = Field(default=1, ge=1, le=MAX_SHARDS)  # that a new database starts with
     service_role: str = SERVICE_ROLE  # to which `migrate` grants what the service needs
     allow_owner_role: bool = False  # lets the service run as a role that could alter the ledger
     # The first encrypts, and any of them decrypts.

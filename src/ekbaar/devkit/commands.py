@@ -114,6 +114,7 @@ async def sandbox(
 def simulate(
     seed: Annotated[int | None, typer.Option(min=0, help="Any, if absent.")] = None,
     payments: Annotated[int, typer.Option(min=1, max=50_000, help="Buyers, each making one or more.")] = 500,
+    shards: Annotated[int, typer.Option(min=1, max=16)] = 1,
     as_json: AsJson = False,
 ) -> None:
     """Play a month of trade and faults on a throwaway database, and judge it. Exits with 1 on a broken promise."""
@@ -122,7 +123,7 @@ def simulate(
     seed = randbelow(10**6) if seed is None else seed
     typer.echo(f"Seed {seed}.", err=True)
     with stages() as progress:
-        report = run.simulate(seed, payments, progress)
+        report = run.simulate(seed, payments, progress, shards=shards)
     if as_json:
         print_json(report)
     else:

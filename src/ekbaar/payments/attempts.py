@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass
+from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -58,9 +59,12 @@ class Attempts:
 
     async def pay_directly(self, application: str, key: str, request: DirectPayRequest) -> PayResult:
         keyed = IdempotencyKey(key, application, fingerprint("pay directly", without_buyer(request)))
-        draft = checkouts.draft_own_goods(request, self.runtime, self.settings, self.vault)
+        claims = self.unit_of_work.claims
+        draft_in = partial(checkouts.draft_own_goods, request, self.runtime, self.settings, self.vault)
+        draft = draft_in(claims.propose(request.order_id))
         if admit_at := await self.room.reserve_slot(request.order_id):
             raise NotAdmitted(admit_at, self.runtime.now())
+        draft = await claims.place(draft, draft_in)
         snapshot = await self.unit_of_work.snapshot(draft, keyed)
         return await self._pay(snapshot, PayRequest(method=request.method), draft)
 

@@ -5,11 +5,13 @@ from typing import Any
 
 from ekbaar.core.errors import NotFound
 from ekbaar.infra.db.pool import Connection
+from ekbaar.infra.db.shards.queries import InShard
 from ekbaar.ledger.effects import Effects
-from ekbaar.payments import store
-from ekbaar.payments.aggregate import NAMES, CheckoutAggregate, Record
+from ekbaar.payments import pending_effects, saving, store
+from ekbaar.payments.aggregate import NAMES, CheckoutAggregate, Record, key_of
 from ekbaar.payments.change import CheckoutChange, IdempotencyKey, RowWriter
 from ekbaar.payments.records import KeyUse
+from ekbaar.tax.deductions import Deduction
 
 # A record of a stored checkout, or the draft of a checkout that may be new.
 Target = tuple[type[Record], str] | CheckoutAggregate
@@ -61,13 +63,16 @@ class CheckoutBatch:
             self._key_uses[use.application, use.key] = use
 
     def is_one_statement(self) -> bool:
-        """Whether `save` is atomic without a transaction."""
+        """Whether `save` is atomic without a transaction, other than on Citus."""
         return not any(change.has_effects for change in self._changes)
 
-    async def save(self, connection: Connection) -> None:
+    def new_keys(self) -> list[tuple[str, str]]:
+        return [(use.key, use.application) for uses in self._new_key_uses.values() for use in uses]
+
+    async def save(self, shard: InShard[Connection]) -> None:
         """Write the changes to each checkout that is not stale, and then their effects, which its lock covers."""
         updates = self._updates()
-        stale_ids = await store.write(connection, list(updates.values()))
+        stale_ids = await saving.write(shard, list(updates.values()))
         self.stale = {order_id for order_id, each in updates.items() if each.after.checkout.id in stale_ids}
         self.saved = updates.keys() - self.stale
 
@@ -78,16 +83,22 @@ class CheckoutBatch:
                 effects.extend(change)
                 for write, row in change.other_rows:
                     other_rows[write].append(row)
-            await effects.write(connection)
+            if shard.shard.number:
+                records = (record for order_id in self.saved for record in updates[order_id].records)
+                deductions = sorted((each for each in records if isinstance(each, Deduction)), key=key_of)
+                checkout_ids = sorted({each.checkout.id for each in changes})
+                await pending_effects.enqueue(shard, checkout_ids, effects, deductions)
+            else:
+                await effects.write(shard.source)
             for write, rows in other_rows.items():
-                await write(connection, rows)
+                await write(shard, rows)
 
-    def _updates(self) -> dict[str, store.Update]:
+    def _updates(self) -> dict[str, saving.Update]:
         with_effects = {change.order_id for change in self._changes if change.has_effects}
         updates = {}
         for order_id, after in self._latest.items():
             before = self._as_read.get(order_id) or CheckoutAggregate()
             records, key_uses = after.changes_since(before), self._new_key_uses.get(order_id, [])
             if records or key_uses or order_id in with_effects:
-                updates[order_id] = store.Update(before, after, records, key_uses)
+                updates[order_id] = saving.Update(before, after, records, key_uses)
         return updates

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from ekbaar.core.runtime import shard_of
 from ekbaar.core.settings import Settings
-from ekbaar.infra.db.pool import Connection
+from ekbaar.infra.db.pool import Source
 from ekbaar.infra.events.ids import event_id
 from ekbaar.infra.events.outbox import Event, EventType
 from ekbaar.ledger.effects import Effects
@@ -36,10 +36,11 @@ from ekbaar.payments.transitions import require_transition
 from ekbaar.payments.views import Viewable, view
 from ekbaar.providers.interface.gateway import OrderUpdate, RefundState
 from ekbaar.providers.routing import BreakerSample
+from ekbaar.tax.deductions import Deduction
 from ekbaar.tax.rates import Rates
 
 Row = TypeVar("Row")
-RowWriter = Callable[[Connection, list[Row]], Awaitable[object]]
+RowWriter = Callable[[Source, list[Row]], Awaitable[object]]
 
 
 _STABLE_END = 7  # characters of a refund's id
@@ -117,8 +118,10 @@ class CheckoutChange(Effects):
 
     @property
     def has_effects(self) -> bool:
-        """Whether it writes anything besides the checkout's records and an idempotency key."""
-        return bool(self.journals or self.events or self.cases or self.other_rows)
+        """Whether it writes anything that is not the checkout's alone. The tax reports read its deductions."""
+        if self.journals or self.events or self.cases or self.other_rows:
+            return True
+        return self.aggregate.has(Deduction) and self.aggregate.all(Deduction) != self.before.all(Deduction)
 
     def new_id(self, prefix: str) -> str:
         """For a record of this checkout's, which is in the same shard."""
@@ -170,7 +173,7 @@ class CheckoutChange(Effects):
         )
 
     def also_write(self, write: RowWriter[Row], row: Row) -> None:
-        """Commit a row of another domain's with this change. `write` is called once, with all of a batch's rows."""
+        """Commit a row of another domain's in this shard. `write` is called once, with all of a batch's rows."""
         self.other_rows.append((write, row))
 
     def replayed_id(self) -> str | None:

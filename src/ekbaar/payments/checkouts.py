@@ -1,5 +1,6 @@
 """Opening, reading, cancelling and reopening checkouts, and their timers."""
 
+from functools import partial
 from hmac import compare_digest
 
 from ekbaar.core.errors import NotFound
@@ -7,9 +8,9 @@ from ekbaar.core.paging import Page
 from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
 from ekbaar.core.vault import Vault
-from ekbaar.infra.db.pool import Connection, Database
+from ekbaar.infra.db.pool import Connection
 from ekbaar.infra.jobs.definitions import Job
-from ekbaar.infra.jobs.queues import Queue, Scheduler
+from ekbaar.infra.jobs.sharded_queues import ShardedQueue, ShardSchedulers
 from ekbaar.payments import lists
 from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.change import CheckoutChange
@@ -25,7 +26,7 @@ from ekbaar.sellers.directory import Sellers
 _TIMERS_AT_ONCE = 256
 
 # An unprocessed webhook that arrived in time delays expiry, however long the workers have been down.
-_NO_EARLIER_WEBHOOK = f"due_at <= coalesce(({OLDEST_UNREAD}), $1)"
+_NO_EARLIER_WEBHOOK = "due_at <= coalesce($4, $1)"
 
 
 def _open(change: CheckoutChange, checkout: Checkout, draft: CheckoutAggregate) -> None:
@@ -36,9 +37,8 @@ def _open(change: CheckoutChange, checkout: Checkout, draft: CheckoutAggregate) 
 class Checkouts:
     def __init__(
         self,
-        database: Database,
         runtime: Runtime,
-        scheduler: Scheduler,
+        schedulers: ShardSchedulers,
         settings: Settings,
         vault: Vault,
         unit_of_work: CheckoutUnitOfWork,
@@ -46,7 +46,8 @@ class Checkouts:
         room: WaitingRoom,
     ) -> None:
         self._runtime = runtime
-        self._timers = Queue(database, scheduler, "checkouts", where=_NO_EARLIER_WEBHOOK)
+        self._home = schedulers.router.home
+        self._timers = ShardedQueue(schedulers, "shard.checkouts", where=_NO_EARLIER_WEBHOOK)
         self._settings = settings
         self._vault = vault
         self._unit_of_work = unit_of_work
@@ -57,8 +58,12 @@ class Checkouts:
         sellers = await self._sellers.find(
             {each.seller_id for each in request.seller_orders if each.seller_id}
         )
-        draft = checkouts.draft(request, sellers, self._runtime, self._settings, self._vault)
-        if draft.checkout.amount_paise and (admit_at := await self._room.reserve_slot(request.order_id)):
+        claims = self._unit_of_work.claims
+        draft_in = partial(checkouts.draft, request, sellers, self._runtime, self._settings, self._vault)
+        draft = draft_in(claims.propose(request.order_id))
+        admit_at = await self._room.reserve_slot(request.order_id) if draft.checkout.amount_paise else None
+        draft = await claims.place(draft, draft_in)
+        if admit_at:
             checkouts.delay_admission(draft, admit_at)
         opened = await self._unit_of_work.open(draft, _open, draft)
         return checkout_view(opened.aggregate, self._settings)
@@ -92,7 +97,15 @@ class Checkouts:
         return checkout_view(reopened.aggregate, self._settings)
 
     def timers(self) -> Job[str]:
-        return self._timers.job("checkout timers", self._run_timers, _TIMERS_AT_ONCE)
+        next_due = self._timers.poller.next_due
+        return Job("checkout timers", self._claim_timers, self._run_timers, next_due, _TIMERS_AT_ONCE)
+
+    async def _claim_timers(self, at_most: int) -> list[str]:
+        if not await self._timers.poller.is_due():
+            return []
+        return [
+            row[0] for row in await self._timers.claim_now(at_most, await self._home.fetchval(OLDEST_UNREAD))
+        ]
 
     async def _run_timers(self, checkout_id: str) -> None:
         await self._unit_of_work.apply(Checkout, checkout_id, Cause.TIMER, timers.run_timers)

@@ -10,6 +10,7 @@ from ekbaar.core.paging import Page
 from ekbaar.core.runtime import Runtime, shard_of
 from ekbaar.core.vault import Vault
 from ekbaar.infra.db.pool import Connection, Database
+from ekbaar.infra.db.shards.queries import fetch_by_id, shard_named_by
 from ekbaar.infra.jobs.definitions import Job
 from ekbaar.ledger.journals import Journal
 from ekbaar.payments import store
@@ -72,11 +73,12 @@ class Disputes:
         if not evidence.content:
             raise Invalid("body", "the file is empty")
         evidence_id = self.runtime.new_id("evd", shard_of(dispute.id))
-        is_stored = await self.database.fetchval(
-            """
-            INSERT INTO dispute_evidence SELECT $1, $2, $3::text, $4, $5, $6, $7, $8
-            WHERE (SELECT count(*) FROM dispute_evidence WHERE dispute_id = $3::text) < $9 RETURNING true
-            """,
+        shard = await shard_named_by(self.database, dispute.id)
+        count = "SELECT count(*) FROM shard.dispute_evidence WHERE dispute_id = $1"
+        if await shard.fetchval(count, dispute.id) >= _MAX_FILES:
+            raise TooMany("files of evidence for one dispute", _MAX_FILES)
+        await shard.execute(
+            "INSERT INTO shard.dispute_evidence VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
             evidence_id,
             dispute.checkout_id,
             dispute.id,
@@ -85,10 +87,7 @@ class Disputes:
             evidence.content_type,
             len(evidence.content),
             self.vault.encrypt_bulk(evidence.content, evidence_id),
-            _MAX_FILES,
         )
-        if not is_stored:
-            raise TooMany("files of evidence for one dispute", _MAX_FILES)
         return EvidenceView(
             id=evidence_id,
             dispute_id=dispute.id,
@@ -109,8 +108,8 @@ class Disputes:
             await self.unit_of_work.apply_within(
                 connection, Dispute, dispute_id, disputes.require_removable, evidence_id
             )
-            if not await connection.fetchval(
-                "DELETE FROM dispute_evidence WHERE id = $1 AND dispute_id = $2 RETURNING true",
+            if not await (await shard_named_by(connection, dispute_id)).fetchval(
+                "DELETE FROM shard.dispute_evidence WHERE id = $1 AND dispute_id = $2 RETURNING true",
                 evidence_id,
                 dispute_id,
             ):
@@ -147,7 +146,8 @@ class Disputes:
         answer = Answer(action="contest", summary=request.summary, evidence_ids=cited, answered_by=actor)
         async with self.database.transaction() as connection:
             await self.unit_of_work.apply_within(connection, Dispute, dispute_id, disputes.answer, answer)
-            rows = await connection.fetch("SELECT id FROM dispute_evidence WHERE dispute_id = $1", dispute_id)
+            query = "SELECT id FROM shard.dispute_evidence WHERE dispute_id = ANY($1)"
+            rows = await fetch_by_id(connection, query, [dispute_id])
             if unknown := sorted(set(cited) - {row["id"] for row in rows}):
                 raise Invalid("evidence_ids", f"{unknown[0]} is not evidence for this dispute")
         return await self.get(dispute_id)
@@ -189,10 +189,11 @@ class Disputes:
         return dispute, checked.result
 
     async def _load_evidence(self, evidence_ids: Sequence[str]) -> list[Evidence]:
-        rows = await self.database.fetch(
-            "SELECT id, kind, filename, content_type, ciphertext FROM dispute_evidence WHERE id = ANY($1) ORDER BY id",
-            evidence_ids,
-        )
+        query = """
+            SELECT id, kind, filename, content_type, ciphertext FROM shard.dispute_evidence
+            WHERE id = ANY($1) ORDER BY id
+        """
+        rows = await fetch_by_id(self.database, query, evidence_ids)
         return [
             Evidence(
                 kind=kind,

@@ -12,6 +12,7 @@ from msgspec import Struct
 from ekbaar.core.paging import Page
 from ekbaar.core.runtime import first_id_at
 from ekbaar.infra.db.pool import Connection
+from ekbaar.infra.db.shards.queries import each_shard, fetch_all, merge_descending
 from ekbaar.ledger.statements import Period
 from ekbaar.payments import store
 from ekbaar.payments.aggregate import CheckoutAggregate, R
@@ -24,9 +25,9 @@ _PREFIXES: dict[type[Any], str] = {Checkout: "chk", Payment: "pmt", Refund: "ref
 
 # As `views.seller_order_status`.
 _SELLER_ORDER_STATUS = """CASE
-    WHEN (SELECT status <> 'PAID' FROM checkouts WHERE id = found.checkout_id) THEN 'UNPAID'
+    WHEN (SELECT status <> 'PAID' FROM shard.checkouts WHERE id = found.checkout_id) THEN 'UNPAID'
     WHEN amount_paise > 0 AND amount_paise = (
-        SELECT sum(refunded_paise + reversals.discount_paise) FROM reversals
+        SELECT sum(refunded_paise + reversals.discount_paise) FROM shard.reversals
         WHERE checkout_id = found.checkout_id AND seller_order_id = found.id
     ) THEN 'REFUNDED'
     WHEN hold_reason IS NOT NULL OR unsettled_case_id IS NOT NULL THEN 'ON_HOLD'
@@ -49,9 +50,16 @@ async def page(
     is_by_checkout = bool(filters.order_id or (filters.seller_id and kind is not Refund))
     prefix = _PREFIXES[Checkout if is_by_checkout else kind]
     bounds = [first_id_at(prefix, each) for each in filters.period.bounds()]
-    arguments = (*bounds, cursor or "~", filters.seller_id or None, filters.order_id or None)
-
     table, has_status = store.TABLES[kind].name, "true"
+    owner, last_owner = "''", None
+    if is_by_checkout:
+        owner = "id" if kind is Checkout else "checkout_id"
+        if cursor and (
+            found := await fetch_all(connection, f"SELECT {owner} FROM {table} WHERE id = $1", cursor)
+        ):
+            last_owner = found[0][0]
+    arguments = (*bounds, cursor or "~", filters.seller_id or None, filters.order_id or None, last_owner)
+
     if filters.status:  # As a literal, for which the planner can pick a partial index.
         has_status = f"{_SELLER_ORDER_STATUS if kind is SellerOrder else 'status'} = '{filters.status}'"
     if is_by_checkout:
@@ -62,16 +70,19 @@ async def page(
         indexed, has_status = ("true", has_status) if kind is SellerOrder else (has_status, "true")
         candidates = f"SELECT * FROM {table} WHERE {_in_range('id')} AND {indexed} ORDER BY id DESC"
 
-    scan = f"{_ARGUMENTS} SELECT id FROM ({candidates} LIMIT {_MAX_SCAN_ROWS + 1}) AS found"
-    rows = await connection.fetch(f"{scan} WHERE {has_status} LIMIT $6", *arguments, limit + 1)
-    ids = [each for (each,) in rows[:limit]]
-    next_cursor = ids[-1] if rows[limit:] else None
-    if next_cursor is None and has_status != "true":
-        next_cursor = await connection.fetchval(f"{scan} OFFSET {_MAX_SCAN_ROWS}", *arguments)
-    return Page(await store.read_each(connection, kind, ids), next_cursor)
+    scan = f"{_ARGUMENTS} SELECT {owner}, id FROM ({candidates} LIMIT {_MAX_SCAN_ROWS + 1}) AS found"
+    pages = []
+    for shard in await each_shard(connection):
+        rows = await shard.fetch(f"{scan} WHERE {has_status} LIMIT $7", *arguments, limit + 1)
+        ends = rows[limit - 1 : limit] if rows[limit:] else []
+        if not ends and has_status != "true":
+            ends = await shard.fetch(f"{scan} OFFSET {_MAX_SCAN_ROWS}", *arguments)
+        pages.append((rows[:limit], tuple(ends[0]) if ends else None))
+    rows, end = merge_descending(pages, limit, tuple)
+    return Page(await store.read_each(connection, kind, [row[-1] for row in rows]), end and end[-1])
 
 
-_ARGUMENTS = "WITH arguments AS (SELECT $1::text, $2::text, $3::text, $4::text, $5::text)"
+_ARGUMENTS = "WITH arguments AS (SELECT $1::text, $2::text, $3::text, $4::text, $5::text, $6::text)"
 
 
 def _in_range(column: str) -> str:
@@ -80,23 +91,26 @@ def _in_range(column: str) -> str:
 
 _REFUNDS_OF_SELLER = f"""
     SELECT refund.* FROM (
-        SELECT DISTINCT cause_id FROM reversals WHERE seller_id = $4 AND {_in_range("cause_id")} ORDER BY 1 DESC
-    ) AS borne, LATERAL (SELECT * FROM refunds WHERE id = cause_id OFFSET 0) AS refund ORDER BY cause_id DESC
+        SELECT DISTINCT cause_id FROM shard.reversals WHERE seller_id = $4 AND {_in_range("cause_id")} ORDER BY 1 DESC
+    ) AS borne, LATERAL (SELECT * FROM shard.refunds WHERE id = cause_id OFFSET 0) AS refund ORDER BY cause_id DESC
 """
 
 
 def _by_checkout(kind: type[Any], filters: Filters) -> str:
     """In the order of their checkouts, which are those of one order or one seller."""
     table, owner = store.TABLES[kind].name, "id" if kind is Checkout else "checkout_id"
-    last = f"coalesce((SELECT {owner} FROM {table} WHERE id = $3), $2)"
-    checkouts = "SELECT checkout_id AS owner FROM seller_orders WHERE seller_id = $4"
+    last = "coalesce($6, $2)"
+    checkouts = "SELECT checkout_id AS owner FROM shard.seller_orders WHERE seller_id = $4"
     if filters.order_id:
-        checkouts = "SELECT id AS owner FROM checkouts WHERE order_id = $5"
-    its_own = "($4 IS NULL OR (SELECT bool_or(seller_id = $4) FROM seller_orders WHERE checkout_id = owner))"
+        checkouts = "SELECT id AS owner FROM shard.checkouts WHERE order_id = $5"
+    its_own = (
+        "($4 IS NULL OR (SELECT bool_or(seller_id = $4) FROM shard.seller_orders WHERE checkout_id = owner))"
+    )
     if kind is SellerOrder:
         its_own = "kind = 'goods' AND ($4 IS NULL OR seller_id = $4)"
     elif kind is Refund:
-        its_own = "($4 IS NULL OR id IN (SELECT cause_id FROM reversals WHERE checkout_id = owner AND seller_id = $4))"
+        borne = "SELECT cause_id FROM shard.reversals WHERE checkout_id = owner AND seller_id = $4"
+        its_own = f"($4 IS NULL OR id IN ({borne}))"
     return f"""
         SELECT record.* FROM (
             SELECT DISTINCT owner FROM ({checkouts}) AS every

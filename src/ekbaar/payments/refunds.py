@@ -6,13 +6,14 @@
 from dataclasses import dataclass
 
 from ekbaar.core.paging import Page
-from ekbaar.core.runtime import Runtime
+from ekbaar.core.runtime import Runtime, shard_of
 from ekbaar.infra.db.pool import Connection
 from ekbaar.infra.jobs.definitions import Job
 from ekbaar.ledger.journals import Journal
 from ekbaar.payments import lists, store
 from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.change import IdempotencyKey, ReceivedUpdate
+from ekbaar.payments.draining import Drainer
 from ekbaar.payments.records import Cause, Origin, Payment, Refund, RefundAttempt
 from ekbaar.payments.requests import AssignRequest, RefundRequest, fingerprint
 from ekbaar.payments.rules.refunds import assignment, bank_transfers, requesting, sending
@@ -33,8 +34,13 @@ class RefundResult:
 
 class Refunds:
     def __init__(
-        self, runtime: Runtime, unit_of_work: CheckoutUnitOfWork, jobs: ProviderJobs[GatewayConnector]
+        self,
+        runtime: Runtime,
+        unit_of_work: CheckoutUnitOfWork,
+        jobs: ProviderJobs[GatewayConnector],
+        drainer: Drainer,
     ) -> None:
+        self._drainer = drainer
         self._runtime = runtime
         self.unit_of_work = unit_of_work
         self._jobs = jobs
@@ -167,6 +173,8 @@ class Refunds:
 
     async def _send(self, claim: Claim[GatewayConnector], order_id: str, attempt: RefundAttempt) -> None:
         assert attempt.body is not None  # Only an attempt of our own can lack the aggregator's id.
+        # Once home has booked the refund, a restore of its shard alone cannot lose it unnoticed.
+        await self._drainer.drain(shard_of(attempt.checkout_id))
         try:
             await self._freeze.require_open()
             update = await claim.connector.send_refund(

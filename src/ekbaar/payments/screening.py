@@ -7,7 +7,7 @@ from ekbaar.core.methods import Method
 from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import RiskSettings
 from ekbaar.infra.db.batching import Batcher, batched_write
-from ekbaar.infra.db.pool import Database
+from ekbaar.infra.db.shards.router import ShardRouter
 from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.contacts import Contacts
 from ekbaar.payments.records import Charge, Checkout, CheckoutStatus
@@ -20,11 +20,11 @@ from ekbaar.risk.verdicts import Payer, RuleHit
 # One attempt can hold many declines, since the buyer can go on trying cards on the aggregator's page.
 _CARD_RESULTS = """
     SELECT order_id, status = 'PAID' AS is_paid, (
-        SELECT count(*) FROM charges
+        SELECT count(*) FROM shard.charges
         WHERE checkout_id = checkouts.id AND state = 'FAILED' AND NOT is_outage AND first_seen_at > $2
-            AND (SELECT method FROM payments WHERE id = charges.attempt_id) = 'card'
+            AND (SELECT method FROM shard.payments WHERE id = charges.attempt_id) = 'card'
     ) AS declined
-    FROM checkouts WHERE order_id = ANY($1)
+    FROM shard.checkouts WHERE order_id = ANY($1)
 """
 
 
@@ -36,8 +36,8 @@ class Blocked:
 
 
 class Screening:
-    def __init__(self, database: Database, runtime: Runtime, settings: RiskSettings) -> None:
-        self._database = database
+    def __init__(self, shards: ShardRouter, runtime: Runtime, settings: RiskSettings) -> None:
+        self._shards, database = shards, shards.home
         self._runtime = runtime
         self._settings = settings
         self._tries = Tries(database, runtime, follow_guests=settings.limit_guests)
@@ -84,7 +84,7 @@ class Screening:
         return None
 
     async def _read_card_results(self, groups: list[set[str]]) -> list[rules.CardResults]:
-        rows = await self._database.fetch(
+        rows = await self._shards.fetch_available(
             _CARD_RESULTS, sorted(set[str]().union(*groups)), self._runtime.now() - HISTORY_WINDOW
         )
         declined = {row["order_id"]: row["declined"] for row in rows}

@@ -1,4 +1,4 @@
-"""The SQL that loads, locks and saves checkout aggregates.
+"""The SQL that loads and locks checkout aggregates. `saving.py` has the SQL that writes them.
 
 An aggregate's version is the `xmin` of its row in `checkouts`: the transaction that last wrote that row. Whatever
 changes any of a checkout's records must also write that row, even if it leaves each value as it was.
@@ -6,14 +6,14 @@ changes any of a checkout's records must also write that row, even if it leaves 
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
 from ekbaar.core.paging import Page
-from ekbaar.infra.db.pool import Connection, Database
-from ekbaar.infra.db.rows import Table, as_json
+from ekbaar.infra.db.pool import Connection, Source
+from ekbaar.infra.db.rows import Table
+from ekbaar.infra.db.shards.queries import InShard, each_shard, merge_descending
 from ekbaar.payments.aggregate import KEYS, CheckoutAggregate, R, Record, key_of
 from ekbaar.payments.change import IdempotencyKey
 from ekbaar.payments.records import (
@@ -44,12 +44,10 @@ _NAMES: dict[type[Record], str] = {
     Reversal: "reversals",
 }
 TABLES: dict[type[Record], Table[Any]] = {
-    kind: Table(name, kind, key=KEYS[kind]) for kind, name in _NAMES.items()
+    kind: Table(f"shard.{name}", kind, key=KEYS[kind]) for kind, name in _NAMES.items()
 }
-_WRITTEN: dict[type[Record], Table[Any]] = {
-    **TABLES,
-    KeyUse: Table("idempotency_keys", KeyUse, key=("key", "application")),
-}
+
+NO_RATES = Rates(())
 
 # The kinds of record that have ids of ours.
 WITH_IDS: tuple[type[Any], ...] = (Checkout, SellerOrder, Payment, Refund, Dispute)
@@ -60,14 +58,14 @@ _ONLY_IF_PAID = (Reversal, Deduction)
 # hide each array's length, which would make PostgreSQL plan each execution afresh.
 _OWNERS = """ARRAY(
     SELECT unnest((SELECT $1::text[]))
-    UNION ALL SELECT checkout_id FROM seller_orders WHERE id = ANY((SELECT $2::text[])::text[])
-    UNION ALL SELECT checkout_id FROM payments WHERE id = ANY((SELECT $3::text[])::text[])
-    UNION ALL SELECT checkout_id FROM refunds WHERE id = ANY((SELECT $4::text[])::text[])
-    UNION ALL SELECT checkout_id FROM disputes WHERE id = ANY((SELECT $5::text[])::text[])
-    UNION ALL SELECT id FROM checkouts WHERE order_id = ANY((SELECT $6::text[])::text[])
+    UNION ALL SELECT checkout_id FROM shard.seller_orders WHERE id = ANY((SELECT $2::text[])::text[])
+    UNION ALL SELECT checkout_id FROM shard.payments WHERE id = ANY((SELECT $3::text[])::text[])
+    UNION ALL SELECT checkout_id FROM shard.refunds WHERE id = ANY((SELECT $4::text[])::text[])
+    UNION ALL SELECT checkout_id FROM shard.disputes WHERE id = ANY((SELECT $5::text[])::text[])
+    UNION ALL SELECT id FROM shard.checkouts WHERE order_id = ANY((SELECT $6::text[])::text[])
 )"""
 # In id order, so that two batches cannot each wait for the other.
-_LOCK = f"SELECT id FROM checkouts WHERE id = ANY({_OWNERS}) ORDER BY id FOR NO KEY UPDATE"
+_LOCK = f"SELECT id FROM shard.checkouts WHERE id = ANY({_OWNERS}) ORDER BY id FOR NO KEY UPDATE"
 # Rows are sorted in Python. With ORDER BY, PostgreSQL may walk a table's whole primary key if it was once empty.
 _PARTS = ", ".join(
     f"(SELECT json_agg(part) FROM {table.name} AS part "
@@ -75,41 +73,19 @@ _PARTS = ", ".join(
     for kind, table in TABLES.items()
     if kind is not Checkout
 )
-_LOAD = f"""
-    SELECT ({ALL_RATES}),
-        (SELECT json_agg(used) FROM idempotency_keys AS used WHERE key = ANY((SELECT $7::text[])::text[])),
+_LOADED = f"""
+        (SELECT json_agg(used) FROM shard.idempotency_keys AS used WHERE key = ANY((SELECT $7::text[])::text[])),
         versions, checkouts, {_PARTS}
     FROM (
         SELECT json_agg(checkouts) AS checkouts, array_agg(xmin::text) AS versions, array_agg(id) AS ids,
             array_agg(id) FILTER (WHERE status = 'PAID') AS paid_ids
-        FROM checkouts WHERE id = ANY({_OWNERS})
+        FROM shard.checkouts WHERE id = ANY({_OWNERS})
     ) AS found
 """
+_LOAD = f"SELECT NULL, {_LOADED}"
+_LOAD_WITH_RATES = f"SELECT ({ALL_RATES}), {_LOADED}"
 _KEY_USES_DECODER = msgspec.json.Decoder(list[KeyUse])
 _DECODERS: list[msgspec.json.Decoder[Any]] = [msgspec.json.Decoder(list[kind]) for kind in TABLES]  # type: ignore[valid-type]
-
-# Finds the checkouts that are not to be written: those that have another version than was read ($1), those that are
-# locked, and new ones ($2) whose order has a checkout already. It locks the rest, and gives a new version to those
-# whose own row has no change to write ($3).
-_CHECK_VERSIONS = f"""
-    opened AS (
-        {TABLES[Checkout].insert_sql("$2")}
-        -- ON CONFLICT alone would wait for any transaction that is changing the order's checkout.
-        WHERE (SELECT true FROM checkouts WHERE order_id = given.order_id) IS NULL
-        ON CONFLICT (order_id) DO NOTHING RETURNING id
-    ),
-    stale AS MATERIALIZED (
-        SELECT id FROM json_each_text($1) AS seen (id, version) WHERE CASE
-            WHEN version IS NULL THEN id NOT IN (TABLE opened)
-            ELSE NOT EXISTS (
-                SELECT FROM checkouts WHERE id = seen.id AND xmin::text = seen.version FOR NO KEY UPDATE SKIP LOCKED
-            )
-        END
-    ),
-    touched AS (
-        UPDATE checkouts SET due_at = due_at WHERE id = ANY((SELECT $3::text[])::text[]) AND id NOT IN (TABLE stale)
-    )
-"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,114 +106,64 @@ class Loaded:
     rates: Rates
 
 
-async def load(source: Connection | Database, wanted: Wanted) -> Loaded:
-    """It takes no lock. It is one statement, so all that it returns is one consistent snapshot."""
-    ((rates, key_uses, versions, *parts),) = await source.fetch(
-        _LOAD, *wanted.owner_arguments(), [each.key for each in wanted.keys]
+async def load(shard: InShard[Source], wanted: Wanted, rates: Rates | None = NO_RATES) -> Loaded:
+    """It takes no lock. It is one statement, so all that it returns is one consistent snapshot.
+
+    The tax rates are at home, so only in shard 0 can `rates` be None, to have them read too.
+    """
+    ((all_rates, key_uses, versions, *parts),) = await shard.fetch(
+        _LOAD if rates else _LOAD_WITH_RATES, *wanted.owner_arguments(), [each.key for each in wanted.keys]
     )
     return Loaded(
         _parse_aggregates(versions or (), parts),
         _KEY_USES_DECODER.decode(key_uses or "[]"),
-        rates_from(rates),
+        rates or rates_from(all_rates),
     )
 
 
-async def lock(connection: Connection, wanted: Wanted) -> None:
-    """Waits for the locks. A `load` that follows sees whatever was committed meanwhile."""
-    await connection.execute(_LOCK, *wanted.owner_arguments())
+async def lock(shard: InShard[Connection], wanted: Wanted) -> list[str]:
+    """Waits for the locks, and returns the checkouts' ids. A `load` that follows sees what was committed meanwhile."""
+    return [each for (each,) in await shard.fetch(_LOCK, *wanted.owner_arguments())]
 
 
 async def read(connection: Connection, ids: Collection[str]) -> list[CheckoutAggregate]:
     """Given the ids of records of any kind."""
-    return (await load(connection, Wanted([(kind, each) for kind in WITH_IDS for each in ids]))).aggregates
+    return await _read_everywhere(connection, Wanted([(kind, each) for kind in WITH_IDS for each in ids]))
 
 
 async def page(
     connection: Connection, kind: type[R], cursor: str | None, limit: int, **equal: object
 ) -> Page[tuple[CheckoutAggregate, R]]:
     """Records of one kind, newest first, each with its aggregate."""
-    found = await TABLES[kind].page(connection, cursor, limit, where="true", order_by=None, **equal)
-    return Page(await read_each(connection, kind, [record.id for record in found.items]), found.next_cursor)
+    pages = [
+        await TABLES[kind].page(shard, cursor, limit, where="true", order_by=None, **equal)
+        for shard in await each_shard(connection)
+    ]
+    ids, next_cursor = merge_descending(
+        [([record.id for record in each.items], each.next_cursor) for each in pages], limit, str
+    )
+    return Page(await read_each(connection, kind, ids), next_cursor)
 
 
 async def read_each(
     connection: Connection, kind: type[R], ids: Sequence[str]
 ) -> list[tuple[CheckoutAggregate, R]]:
     """In the same order, each with its aggregate."""
-    aggregates = (await load(connection, Wanted([(kind, each) for each in ids]))).aggregates
+    aggregates = await _read_everywhere(connection, Wanted([(kind, each) for each in ids]))
     by_id = {key_of(record): (each, record) for each in aggregates for record in each.all(kind)}
     return [by_id[each] for each in ids]
 
 
-class Update(NamedTuple):
-    """What is to be saved of one checkout."""
-
-    before: CheckoutAggregate  # as it was read, or empty if it is new
-    after: CheckoutAggregate
-    records: list[Record]  # those that differ
-    key_uses: list[KeyUse]
-
-
-async def write(connection: Connection, updates: Sequence[Update]) -> set[str]:
-    """Save each checkout that is unchanged since it was read, in one statement, and set `after.version`.
-
-    Returns the ids of the others, of which nothing is written. It waits for no checkout's lock.
-
-    Triggers do more in the same statement: those on `payments` feed the success-rate rollups, and those on
-    `deductions` feed the sellers' tax totals. The primary key of `idempotency_keys` fails the loser of a race for
-    one key.
-    """
-    if not updates:
-        return set()
-    opened: list[Checkout] = []
-    touched: list[str] = []
-    rows: dict[type[Record], list[Record]] = {kind: [] for kind in _WRITTEN}
-    overwritten = set[type[Record]]()
-    for before, after, records, key_uses in updates:
-        if before.version is None:
-            opened.append(after.checkout)
-        elif after.checkout is before.checkout:
-            touched.append(after.checkout.id)
-        for record in records:
-            kind = type(record)
-            if before.find(kind, key_of(record)):
-                overwritten.add(kind)
-            elif kind is Checkout:
-                continue
-            rows[kind].append(record)
-        rows[KeyUse] += key_uses
-    opened.sort(key=lambda checkout: checkout.order_id)  # so that two batches cannot each wait for the other
-    kinds = tuple(kind for kind in rows if rows[kind])
-    ((version, stale),) = await connection.fetch(
-        _write_statement(kinds, frozenset(overwritten)),
-        as_json({each.after.checkout.id: each.before.version for each in updates}),
-        as_json(opened),
-        touched,
-        *(as_json(rows[kind]) for kind in kinds),
-    )
-    for each in updates:
-        if each.after.checkout.id not in stale:
-            each.after.version = version
-    return set(stale)
-
-
-@cache
-def _write_statement(kinds: tuple[type[Record], ...], overwritten: frozenset[type[Record]]) -> str:
-    parts = [_CHECK_VERSIONS]
-    for number, kind in enumerate(kinds, start=4):
-        table, owner = _WRITTEN[kind], "id" if kind is Checkout else "checkout_id"
-        insert = f"{table.insert_sql(f'${number}')} WHERE {owner} NOT IN (TABLE stale)"
-        # A plain insert is cheaper, and an append-only table refuses even the possibility of an update.
-        parts.append(f"w{number} AS ({insert} {table.overwrite_sql if kind in overwritten else ''})")
-    return f"WITH {', '.join(parts)} SELECT pg_current_xact_id()::xid::text, ARRAY(TABLE stale)"
+async def _read_everywhere(connection: Connection, wanted: Wanted) -> list[CheckoutAggregate]:
+    return [each for shard in await each_shard(connection) for each in (await load(shard, wanted)).aggregates]
 
 
 def queue_of(kind: type[Record]) -> QueueTable:
     """A claim changes a record, so it takes the checkout's lock and gives it a new version."""
     return QueueTable(
-        _NAMES[kind],
-        where="(SELECT true FROM checkouts WHERE id = due.checkout_id FOR NO KEY UPDATE SKIP LOCKED)",
-        also_run="UPDATE checkouts SET due_at = due_at WHERE id = ANY(ARRAY(SELECT checkout_id FROM claimed))",
+        TABLES[kind].name,
+        where="(SELECT true FROM shard.checkouts WHERE id = due.checkout_id FOR NO KEY UPDATE SKIP LOCKED)",
+        also_run="UPDATE shard.checkouts SET due_at = due_at WHERE id = ANY(ARRAY(SELECT checkout_id FROM claimed))",
     )
 
 

@@ -14,6 +14,7 @@ from ekbaar.core.runtime import Runtime
 from ekbaar.infra.access.audit_log import transaction_as
 from ekbaar.infra.db.batching import Batcher
 from ekbaar.infra.db.pool import Connection, Database, advisory_lock
+from ekbaar.infra.db.shards.queries import HOME, fetch_all, list_shards
 from ekbaar.infra.jobs.definitions import PeriodicTask
 from ekbaar.payments.errors import WaitingRoomFull
 
@@ -29,11 +30,12 @@ _SLOT_KEPT_FOR = timedelta(minutes=15)
 _ROWS_AT_ONCE = 1000
 
 # OFFSET 0 forces the lookup by id. The table is empty as a sale begins, so the planner may pick the index on time.
-_EXISTING_SLOTS = """
-    SELECT order_id, NULL FROM checkouts WHERE order_id = ANY($1)
+_EXISTING_SLOTS = HOME.sql("""
+    SELECT order_id, NULL::timestamptz FROM shard.checkouts WHERE order_id = ANY($1)
+    UNION ALL SELECT order_id, NULL FROM order_claims WHERE order_id = ANY($1)
     UNION ALL SELECT * FROM (SELECT id, admit_at FROM waiting_places WHERE id = ANY($1) OFFSET 0) AS places
     WHERE admit_at > $2
-"""
+""")
 _SAVE_SLOTS = """
     WITH placed AS (
         INSERT INTO waiting_places SELECT *, $3 FROM unnest($1::text[], $2::timestamptz[])
@@ -54,19 +56,20 @@ _SHORTEN_WAITS = """
     SELECT admit_at, id FROM next ORDER BY admit_at DESC, id DESC LIMIT 1
 """
 # Admits checkouts left waiting with the room off: one can commit just after `lift`, and `lift` can die halfway.
-_CLEAN_UP = """
-    WITH admitted AS (
-        UPDATE checkouts SET admit_at = $1 WHERE id = ANY(ARRAY(
-            SELECT id FROM checkouts
-            WHERE admit_at > $1 AND NOT EXISTS (SELECT FROM waiting_room WHERE id = 'checkouts')
-            ORDER BY admit_at LIMIT $3 FOR NO KEY UPDATE SKIP LOCKED
-        )) RETURNING true
-    ), expired AS (
+# One that was made after $1 may have been given its slot by a room that has been turned on since.
+_ADMIT = """
+    UPDATE shard.checkouts SET admit_at = $1 WHERE id = ANY(ARRAY(
+        SELECT id FROM shard.checkouts WHERE admit_at > $1 AND created_at <= $1
+        ORDER BY admit_at LIMIT $2 FOR NO KEY UPDATE SKIP LOCKED
+    )) RETURNING true
+"""
+_EXPIRE_PLACES = """
+    WITH expired AS (
         DELETE FROM waiting_places WHERE id = ANY(ARRAY(
-            SELECT id FROM waiting_places WHERE admit_at < $2 ORDER BY admit_at LIMIT $3 FOR UPDATE SKIP LOCKED
+            SELECT id FROM waiting_places WHERE admit_at < $1 ORDER BY admit_at LIMIT $2 FOR UPDATE SKIP LOCKED
         )) RETURNING true
     )
-    SELECT (SELECT count(*) FROM admitted) + (SELECT count(*) FROM expired)
+    SELECT count(*), EXISTS (SELECT FROM waiting_room WHERE id = 'checkouts') FROM expired
 """
 _ROOM = """
     SELECT checkouts_per_minute, max_wait_seconds, next_slot_at, as_of FROM waiting_room WHERE id = 'checkouts'
@@ -177,15 +180,17 @@ class WaitingRoom:
 
     async def _shorten_waits(self, now: datetime, factor: float) -> None:
         """This terminates, since each step advances the cursor, and later arrivals are left out."""
-        for table in ("checkouts", "waiting_places"):
+        tables = [each.sql("shard.checkouts") for each in await list_shards(self._database)]
+        for table in (*tables, "waiting_places"):
             cursor: tuple[object, ...] = (now, "")
             while cursor:
-                async with self._database.connection() as connection:
-                    last = await connection.fetchrow(
-                        _SHORTEN_WAITS.format(table=table), now, factor, *cursor, _ROWS_AT_ONCE
-                    )
-                cursor = tuple(last or ())
+                statement = _SHORTEN_WAITS.format(table=table)
+                last = await self._database.fetch(statement, now, factor, *cursor, _ROWS_AT_ONCE)
+                cursor = tuple(last[0] if last else ())
 
     async def _clean_up(self) -> int:
         now = self._runtime.now()
-        return int(await self._database.fetchval(_CLEAN_UP, now, now - _SLOT_KEPT_FOR, _ROWS_AT_ONCE))
+        ((expired, is_on),) = await self._database.fetch(_EXPIRE_PLACES, now - _SLOT_KEPT_FOR, _ROWS_AT_ONCE)
+        return int(expired) + (
+            0 if is_on else len(await fetch_all(self._database, _ADMIT, now, _ROWS_AT_ONCE))
+        )

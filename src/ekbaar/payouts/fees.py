@@ -18,6 +18,7 @@ from ekbaar.core.settings import Settings
 from ekbaar.infra.access.audit_log import transaction_as
 from ekbaar.infra.db.pool import Connection, Database, advisory_lock
 from ekbaar.infra.db.rows import Table
+from ekbaar.infra.db.shards.queries import fetch_by_id
 from ekbaar.ledger import accounts
 from ekbaar.ledger.journals import Journal, credit, debit, net_lines, post
 from ekbaar.sellers.directory import lock_sellers
@@ -92,7 +93,8 @@ class FeeKeyReused(Conflict):
 SELLER_FEES = Table("seller_fees", SellerFee)
 
 _ORDERS = """
-    SELECT id, seller_id, (SELECT order_id FROM checkouts WHERE id = checkout_id) FROM seller_orders WHERE id = ANY($1)
+    SELECT id, seller_id, (SELECT order_id FROM shard.checkouts WHERE id = checkout_id)
+    FROM shard.seller_orders WHERE id = ANY($1)
 """
 
 
@@ -122,7 +124,9 @@ class SellerFees:
             connection, "WHERE application = $1 AND key = ANY($2)", application, [each.key for each in wanted]
         )
         by_key = {fee.key: fee for fee in used}
-        rows = await connection.fetch(_ORDERS, [each.request.seller_order_id for each in wanted])
+        rows = await fetch_by_id(
+            connection, _ORDERS, filter(None, (each.request.seller_order_id for each in wanted))
+        )
         order_ids = {(line_id, seller_id): order_id for line_id, seller_id, order_id in rows}
         home_state = self.settings.home_state or ""
         calculator = DeductionCalculator(await read_rates(connection), day_of(now), home_state, home_state)

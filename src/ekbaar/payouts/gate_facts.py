@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from ekbaar.infra.db.pool import Connection
 from ekbaar.infra.db.rows import KEYS_PARAM
-from ekbaar.ledger.checkpoints import Payable, read_payable
+from ekbaar.ledger.checkpoints import Payable
+from ekbaar.ledger.pending_debits import read_payable_less_pending
 from ekbaar.payouts.gate import GateFacts
 from ekbaar.payouts.pauses import ALL_SELLERS
 from ekbaar.payouts.records import Payout, PayoutStatus
@@ -21,7 +22,9 @@ async def read_facts(
     if not waiting:
         return {}
     is_frozen = await read_freeze(connection) is not None
-    payable = await read_payable(connection, {each.seller_id for each in waiting.values() if each.seller_id})
+    payable = await read_payable_less_pending(
+        connection, {each.seller_id for each in waiting.values() if each.seller_id}
+    )
     unowed = {
         each.id
         for each in waiting.values()

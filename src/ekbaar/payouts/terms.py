@@ -4,6 +4,7 @@ The reserve is no account of its own. It is the part of `seller_payable` that a 
 or a fee is met from it at once, and later sales make it up again.
 """
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from datetime import date, datetime, timedelta
 
@@ -14,6 +15,7 @@ from ekbaar.core.clock import Weekday
 from ekbaar.core.money import MIN_TRANSFER_PAISE, share
 from ekbaar.core.settings import Settings
 from ekbaar.infra.db.pool import Connection
+from ekbaar.infra.db.shards.queries import fetch_all
 from ekbaar.payouts.owed import Obstacle, Owed
 from ekbaar.sellers.terms import OwnTerms, PayoutTerms
 
@@ -23,7 +25,7 @@ _SMALL_BALANCE_WAITS = timedelta(days=23)
 _OWN_TERMS = "SELECT id, payout_terms::text FROM sellers WHERE id >= $1 AND id <= $2 AND payout_terms <> '{}'"
 _RELEASED = """
     SELECT id, (
-        SELECT coalesce(sum(released_paise), 0)::bigint FROM seller_orders
+        SELECT coalesce(sum(released_paise), 0)::bigint FROM shard.seller_orders
         WHERE seller_id = wanted.id AND released_paise > 0
           AND coalesce(released_at, release_at) > $3::timestamptz - days * interval '24 hours'
     ) FROM unnest($1::text[], $2::int[]) AS wanted (id, days)
@@ -107,5 +109,9 @@ async def _reserves_wanted(
     connection: Connection, terms: Mapping[str, PayoutTerms], now: datetime
 ) -> dict[str, int]:
     days = {seller_id: each.reserve_days for seller_id, each in terms.items() if each.reserve_bps}
-    rows = await connection.fetch(_RELEASED, list(days), list(days.values()), now) if days else []
-    return {seller_id: share(paise, terms[seller_id].reserve_bps, 10_000) for seller_id, paise in rows}
+    released = Counter[str]()
+    for seller_id, paise in (
+        await fetch_all(connection, _RELEASED, list(days), list(days.values()), now) if days else []
+    ):
+        released[seller_id] += paise
+    return {each: share(paise, terms[each].reserve_bps, 10_000) for each, paise in released.items()}

@@ -51,6 +51,7 @@ class Alarm(StrEnum):
 
     COMMITS_LOST = "commits_lost"
     BANK_FILE_UNCHECKED = "bank_file_unchecked"
+    SHARD_DIVERGED = "shard_diverged"
     # From an aggregator: another copy of the database has sent money.
     PAYOUT_UNKNOWN = "payout_unknown"
     PAYOUT_ID_TAKEN = "payout_id_taken"

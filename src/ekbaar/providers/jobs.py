@@ -10,6 +10,7 @@ from ekbaar.core.runtime import Runtime
 from ekbaar.infra.db.pool import Database
 from ekbaar.infra.jobs.definitions import Job
 from ekbaar.infra.jobs.queues import Queue, Scheduler
+from ekbaar.infra.jobs.sharded_queues import ShardedQueue, ShardSchedulers
 from ekbaar.providers.rate_limiter import ProviderRateLimiter
 from ekbaar.providers.toolkit.transport import Endpoint
 
@@ -42,12 +43,17 @@ class ProviderJobs(Generic[C]):
     scheduler: Scheduler
     connectors: Mapping[str, C]
     rate_limiters: Mapping[str, ProviderRateLimiter]
+    shards: ShardSchedulers | None = None  # for the tables of pay-in
 
     def for_each_provider(
         self, name: str, table: QueueTable, endpoint: Endpoint, handle: Callable[[Claim[C]], Awaitable[None]]
     ) -> list[Job[Claim[C]]]:
         """Rows are claimed no faster than the rate limit for `endpoint` allows."""
-        queue_of = partial(Queue, self.database, self.scheduler, table.name)
+        queue_of: Callable[..., Queue | ShardedQueue] = partial(
+            Queue, self.database, self.scheduler, table.name
+        )
+        if self.shards and table.name.startswith("shard."):
+            queue_of = partial(ShardedQueue, self.shards, table.name)
 
         def job(provider: str, connector: C, limiter: ProviderRateLimiter) -> Job[Claim[C]]:
             queue = queue_of(

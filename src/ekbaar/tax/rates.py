@@ -12,7 +12,7 @@ from msgspec import Meta, Struct
 from ekbaar.core.errors import Conflict, Invalid
 from ekbaar.core.fields import Name, Request
 from ekbaar.core.money import MAX_AMOUNT_PAISE, format_paise
-from ekbaar.infra.db.pool import Connection
+from ekbaar.infra.db.pool import Connection, Source
 from ekbaar.infra.db.rows import Table
 
 # No tax here is near half the price, so a larger figure is a percentage or paise typed in the wrong place.
@@ -96,8 +96,8 @@ def rates_from(all_rates: str) -> Rates:
     return Rates(msgspec.json.decode(all_rates, type=list[StoredRate]))
 
 
-async def read_rates(connection: Connection) -> Rates:
-    return rates_from(await connection.fetchval(ALL_RATES))
+async def read_rates(source: Source) -> Rates:
+    return rates_from(await source.fetchval(ALL_RATES))
 
 
 async def add_rate(connection: Connection, request: RateRequest, today: date) -> Rate:

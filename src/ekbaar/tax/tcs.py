@@ -9,10 +9,11 @@ from datetime import date, timedelta
 
 from msgspec.structs import replace
 
-from ekbaar.core.clock import next_month, previous_month
+from ekbaar.core.clock import next_month, previous_month, start_of_day
 from ekbaar.core.gst import current_state_sql
 from ekbaar.infra.db.pool import Connection
 from ekbaar.infra.db.rows import in_batches
+from ekbaar.infra.db.shards.queries import fetch_all
 from ekbaar.tax.deductions import Deduction
 from ekbaar.tax.rates import RateName, read_rates
 
@@ -62,12 +63,12 @@ def sellers_rows(condition: str) -> str:
     """
 
 
-# A line that has been in a month's return is not moved out of it by a later month's true-up.
+# A line that has been in a month's return is not moved out of it by a later month's true-up. $2 to $3 is the month, and
+# $4 are the lines that the month before left out.
 _LATER_SUPPLIES = """
-    SELECT $1::date, checkout_id, id FROM seller_orders AS line
-    WHERE supplied_on >= $2 AND (
-        (SELECT ist_day(paid_at) >= $1 AND ist_day(paid_at) < $2 FROM checkouts WHERE id = checkout_id)
-        OR EXISTS (SELECT FROM later_supplies WHERE month = $3 AND seller_order_id = line.id)
+    SELECT checkout_id, id FROM shard.seller_orders AS line
+    WHERE supplied_on >= $1 AND (
+        (SELECT paid_at >= $2 AND paid_at < $3 FROM shard.checkouts WHERE id = checkout_id) OR id = ANY($4)
     )
 """
 
@@ -106,20 +107,35 @@ def month_arguments(month: date) -> tuple[date, date, date]:
 
 async def have_supplies_moved(connection: Connection, month: date) -> bool:
     """Whether a date of supply has been given or changed, since the month was closed, in a way that changes it."""
-    noted = "SELECT * FROM later_supplies WHERE month = $1"
-    return bool(
-        await connection.fetchval(
-            f"SELECT EXISTS (({_LATER_SUPPLIES} EXCEPT {noted}) UNION ALL ({noted} EXCEPT {_LATER_SUPPLIES}))",
-            *month_arguments(month),
-        )
+    return (await _find_later_supplies(connection, month)).keys() != set(
+        await _left_out_of(connection, month)
     )
+
+
+async def _find_later_supplies(connection: Connection, month: date) -> dict[str, str]:
+    """Each line's id, with its checkout's."""
+    carried = await _left_out_of(connection, previous_month(month))
+    end = next_month(month)
+    rows = await fetch_all(connection, _LATER_SUPPLIES, end, start_of_day(month), start_of_day(end), carried)
+    return {line_id: checkout_id for checkout_id, line_id in rows}
+
+
+async def _left_out_of(connection: Connection, month: date) -> list[str]:
+    rows = await connection.fetch("SELECT seller_order_id FROM later_supplies WHERE month = $1", month)
+    return [line_id for (line_id,) in rows]
 
 
 async def differences(connection: Connection, blank: Deduction) -> AsyncIterator[list[Deduction]]:
     """For the month that ends on `blank.day`."""
     month, rates = blank.day.replace(day=1), await read_rates(connection)
     await connection.execute("DELETE FROM later_supplies WHERE month = $1", month)
-    await connection.execute(f"INSERT INTO later_supplies {_LATER_SUPPLIES}", *month_arguments(month))
+    later = await _find_later_supplies(connection, month)
+    await connection.execute(
+        "INSERT INTO later_supplies SELECT $1, * FROM unnest($2::text[], $3::text[])",
+        month,
+        list(later.values()),
+        list(later),
+    )
     in_force = [rates.on(month + timedelta(days=days), RateName.TCS).value for days in range(blank.day.day)]
     arguments = *month_arguments(month), min(in_force), max(in_force)
     async for rows in in_batches(connection, _DIFFERENCES, *arguments):

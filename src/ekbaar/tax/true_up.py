@@ -3,7 +3,7 @@
 `tds`, `tcs` and `gst` each work out their differences. This books them, as one journal for each seller and tax.
 """
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from datetime import date, datetime, timedelta
 from functools import partial
 from itertools import groupby
@@ -88,7 +88,9 @@ async def bring_months_up_to_date(
         await close_months(connection, runtime, since=since, progress=progress)
 
 
-def month_end_task(database: Database, runtime: Runtime) -> PeriodicTask:
+def month_end_task(
+    database: Database, runtime: Runtime, drain_shards: Callable[[], Awaitable[None]]
+) -> PeriodicTask:
     closed_before: date | None = None
 
     async def close() -> int:
@@ -96,6 +98,7 @@ def month_end_task(database: Database, runtime: Runtime) -> PeriodicTask:
         month = open_month(runtime.now())
         if month == closed_before:
             return 0
+        await drain_shards()
         async with database.transaction() as connection:
             count = await close_months(connection, runtime)
         closed_before = month

@@ -1,6 +1,8 @@
 import re
 from datetime import timedelta
 
+import pytest
+
 from ekbaar.backoffice.queries import listing, payments
 from ekbaar.backoffice.queries.cover import read_cover
 from ekbaar.backoffice.rollups import totals
@@ -117,6 +119,7 @@ async def test_totals_agree_with_the_rows_before_and_after_compaction(open_marke
     assert next(paise for section, *_, paise in rows if section == "Cover") == cover.surplus_paise
 
 
+@pytest.mark.one_shard
 async def test_paging_misses_nothing_when_a_filter_must_look_further_back(market, monkeypatch):
     monkeypatch.setattr(listing, "PAGE_ROWS", 2)
     monkeypatch.setattr(listing, "MAX_SCAN_ROWS", 4)

@@ -1,10 +1,13 @@
 import asyncio
 import re
 
+import pytest
+
 from ekbaar.app.api.admission import LoadShedder
 from ekbaar.app.monitoring import database_metrics
 from ekbaar.core.tracing import begin_trace, traced_ids
 from ekbaar.infra.db.batching import Batcher
+from ekbaar.infra.db.shards.queries import fetch_all
 from ekbaar.infra.jobs.definitions import Job
 from ekbaar.infra.jobs.worker import Worker
 from tests.market import cart
@@ -28,6 +31,7 @@ async def test_an_overloaded_server_is_live_and_ready(market, monkeypatch):
             assert (response.status, await response.json()) == (200, {"status": "ok"})
 
 
+@pytest.mark.one_shard
 async def test_a_status_change_that_fails_to_commit_is_not_logged(market, logs):
     checkout = await market.checkout()
     await market.sql(
@@ -74,7 +78,8 @@ async def test_no_scrape_reads_a_whole_table_that_grows_with_payments(database):
     plans = ""
     async with database.connection() as connection:
         for metric in database_metrics._METRICS:
-            plans += "\n".join(line for (line,) in await connection.fetch(f"EXPLAIN {metric.query}"))
+            for query in filter(None, (metric.query, metric.in_each_shard)):
+                plans += "\n".join(line for (line,) in await fetch_all(connection, f"EXPLAIN {query}"))
     assert set(re.findall(r"Seq Scan on (\w+)", plans)) <= {"subscribers", "statements"}
     assert set(re.findall(r"(?:using|Index Scan on) (pay\w+)", plans)) <= {
         "payments_by_status",

@@ -147,6 +147,7 @@ async def test_money_moved_at_the_bank_is_booked_once_and_a_bad_journal_never(ma
         assert (await market.approval_refused(kind, **fields))["field"] == field
 
 
+@pytest.mark.one_shard
 async def test_the_database_itself_demands_two_people_and_keeps_the_audit_log(market):
     maker, _ = await people(market, "finance", "support")
     await market.add_bank_account("silks")

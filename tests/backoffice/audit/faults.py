@@ -1,5 +1,6 @@
 from contextlib import nullcontext
 
+from ekbaar.backoffice.audit.gathering import gathered
 from ekbaar.backoffice.audit.subjects import Part
 from ekbaar.infra.db.pool import Database
 
@@ -18,4 +19,8 @@ def faults_in(results):
 async def find_faults(connection, invariants):
     """Each invariant is checked as one part."""
     await connection.execute("SET LOCAL plan_cache_mode = force_custom_plan")
-    return faults_in([await each.check(connection, Part(each.subject.name)) for each in invariants])
+    results = []
+    for each in invariants:
+        async with gathered(connection, each.subject, part := Part(each.subject.name)) as rows:
+            results.append(await each.check(rows, part))
+    return faults_in(results)

@@ -23,6 +23,7 @@ async def assert_each_is_found(market, damages, invariants):
             assert any(named in fault for fault in faults), (damage, faults)
 
 
+@pytest.mark.one_shard
 async def test_the_audit_names_each_kind_of_damage(market):
     await pay_refund_and_pay_again(market)
     damages = {
@@ -109,6 +110,7 @@ async def test_each_invariant_of_reconciliation_can_fail(market):
     await assert_each_is_found(market, damages, recon.INVARIANTS)
 
 
+@pytest.mark.one_shard
 async def test_the_database_enforces_the_payment_rules_too(market):
     await pay_refund_and_pay_again(market)
     for statement in [

@@ -55,12 +55,15 @@ class Books:
         async with self.owner.connection() as connection:
             return await connection.fetchval(query)
 
-    async def faults(self, damage="", heads=(), invariants=tampering.INVARIANTS):
+    async def faults(self, damage="", heads=(), invariants=None, with_guards=False):
         """What the audit would say after the damage, which is then undone."""
         async with self.owner.connection() as connection:
             await connection.execute(f"BEGIN; {damage}")
+            if invariants is None:
+                invariants, with_guards = tampering.INVARIANTS, True
             invariants = [*invariants, *map(tampering.contains_head, heads)]
             faults = await find_faults(connection, invariants)
+            faults += (await tampering.check_guards(connection)).faults if with_guards else []
             await connection.execute("ROLLBACK")
         return sorted(faults)
 
@@ -273,7 +276,7 @@ async def test_a_trigger_or_constraint_that_is_missing_disabled_or_altered_is_na
             "constraint entries_line_check on entries is missing"
         ),
     }.items():
-        assert await books.faults(damage, invariants=tampering.INVARIANTS[-1:]) == [fault]
+        assert await books.faults(damage, invariants=[], with_guards=True) == [fault]
 
 
 async def test_the_balance_cache_is_rebuilt_without_stopping_postings(books):

@@ -52,6 +52,7 @@ async def test_no_snapshot_lasts_from_the_start_of_an_audit_to_its_end(database)
     assert (age < 200, faults_in(await running)) == (True, [])
 
 
+@pytest.mark.one_shard
 async def test_the_parts_show_the_same_faults_as_the_whole(market, small_parts):
     payments = [await market.paid(order("silks", 100_00)) for _ in range(3)]
     await market.reload(await market.refund(payments[1], 10_00))

@@ -35,6 +35,7 @@ from ekbaar.infra.access.keys import Scope
 from ekbaar.infra.db.embedded import EmbeddedCluster, cluster_folder, make_private_folder
 from ekbaar.infra.db.migrate import migrate
 from ekbaar.infra.db.pool import open_database
+from ekbaar.infra.db.shards.queries import fetch_all
 from ekbaar.infra.jobs.worker import Worker
 from ekbaar.sandbox import Sandbox
 from tests.free_ports import free_port
@@ -49,6 +50,7 @@ LONGEST_STRIDE = timedelta(hours=3)
 
 class ChaosRun:
     programs = ("serve 0", "worker 0", "serve 1", "worker 1")
+    victims = VICTIMS
 
     def __init__(self, installation, seed, commits_between_kills):
         self.installation = installation
@@ -147,9 +149,12 @@ class ChaosRun:
     async def open_database(self, parts):
         """Migrated. The owner's URL for ourselves, and the one for the processes."""
         self.cluster = parts.enter_context(EmbeddedCluster(cluster_folder(self.installation.data.path)))
-        self.server = urlsplit(self.cluster.url)
         async with open_database(self.cluster.url, bulk=True) as owner:
             await migrate(owner)
+        return await self.behind_proxy(parts)
+
+    async def behind_proxy(self, parts):
+        self.server = urlsplit(self.cluster.url)
         proxy = await asyncio.start_server(self.proxy_connection, HOST, 0)
         parts.callback(proxy.close)
         port = proxy.sockets[0].getsockname()[1]
@@ -174,15 +179,14 @@ class ChaosRun:
 
     async def has_unpublished_events(self):
         async with self.services.database.connection() as connection:
-            return await connection.fetchval("SELECT EXISTS (SELECT FROM unpublished_events)")
+            is_pending = await fetch_all(connection, "SELECT true FROM shard.pending_effects LIMIT 1")
+            return is_pending or await connection.fetchval("SELECT EXISTS (SELECT FROM unpublished_events)")
 
     async def keep_killing(self):
-        for name in cycle(self.random.sample(VICTIMS, len(VICTIMS))):
+        for name in cycle(self.random.sample(self.victims, len(self.victims))):
             await self.kill_is_due.wait()
-            if name == "postgres":
-                pid_file = cluster_folder(self.installation.data.path) / "data" / "postmaster.pid"
-                os.kill(int(pid_file.read_text().split()[0]), signal.SIGKILL)
-                await asyncio.to_thread(self.cluster.stop)  # which finds it dead, and kills its children too
+            if name.startswith("postgres"):
+                await kill_server(*self.server_named(name))
             else:
                 self.processes[name].kill()
                 await asyncio.to_thread(self.processes[name].wait)
@@ -192,8 +196,8 @@ class ChaosRun:
 
     async def start(self, name):
         """A process that cannot reach the database as it starts gives up, and is started again."""
-        if name == "postgres":
-            await asyncio.to_thread(self.cluster.start)
+        if name.startswith("postgres"):
+            await asyncio.to_thread(self.server_named(name)[0].start)
             return
         command, number = name.split()
         port = ["--port", str(self.ports[int(number)])] if command == "serve" else []
@@ -211,6 +215,9 @@ class ChaosRun:
                     return
                 await asyncio.sleep(STEP_SECONDS)
             assert "cannot be reached" in log.read_text(), log.read_text()
+
+    def server_named(self, name):
+        return self.cluster, cluster_folder(self.installation.data.path)
 
     def stop_all(self):
         for process in self.processes.values():
@@ -245,6 +252,11 @@ class ChaosRun:
         cut = self.random.choice(("before the server had it", "before the client heard"))
         self.cuts[cut] += 1
         return cut
+
+
+async def kill_server(server, folder):
+    os.kill(int((folder / "data" / "postmaster.pid").read_text().split()[0]), signal.SIGKILL)
+    await asyncio.to_thread(server.stop)  # which finds it dead, and kills its children too
 
 
 async def relay(reader, writer):

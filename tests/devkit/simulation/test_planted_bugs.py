@@ -16,9 +16,9 @@ from ekbaar.ledger.journals import credit, debit
 from ekbaar.payments.change import CheckoutChange
 from ekbaar.payments.errors import RefundTooLarge
 from ekbaar.payments.records import Origin, Payment, PaymentStatus, SellerOrder, Source
+from ekbaar.payments.rule_runner import RuleRunner
 from ekbaar.payments.rules import charges, releases, results
 from ekbaar.payments.rules.refunds import requesting
-from ekbaar.payments.unit_of_work import CheckoutUnitOfWork
 from ekbaar.payouts import gate
 from ekbaar.payouts.rules import transitions as payout_transitions
 from ekbaar.providers.connectors.cashfree import webhooks as cashfree_events
@@ -36,8 +36,8 @@ def drop_trigger(patch, name, table):
     """The database holds the rule too, and would stop the bug before the oracle could see it."""
     real = run._prepare
 
-    async def prepare(database):
-        await real(database)
+    async def prepare(database, shards):
+        await real(database, shards)
         async with database.connection() as connection:
             await connection.execute(f"DROP TRIGGER {name} ON {table}")
 
@@ -95,7 +95,7 @@ def a_payout_is_retried_under_a_new_reference(patch):
 
 
 def events_are_sent_outside_the_transaction(patch):
-    real, unsent = CheckoutUnitOfWork._commit, {}
+    real, unsent = RuleRunner._commit, {}
 
     async def put_aside(connection, events):
         unsent.update({event.id: event for event in events if event.checkout_id})
@@ -105,11 +105,11 @@ def events_are_sent_outside_the_transaction(patch):
         await real(unit_of_work, batch)
         changes = [change for change in batch._changes if change.order_id in batch.saved]
         if events := [unsent.pop(event.id) for change in changes for event in change.events]:
-            async with unit_of_work._database.transaction() as connection:
+            async with unit_of_work._shards.home.transaction() as connection:
                 await emit(connection, events)
 
     patch.setattr(outbox, "emit", put_aside)
-    patch.setattr(CheckoutUnitOfWork, "_commit", commit_then_emit)
+    patch.setattr(RuleRunner, "_commit", commit_then_emit)
 
 
 def webhook_signatures_are_not_checked(patch):

@@ -24,11 +24,11 @@ def test_a_seed_keeps_every_invariant_and_gives_the_same_run_in_any_process():
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize(("seed", "buyers"), [(2, 60), (3, 300)])
-def test_other_seeds_keep_every_invariant(seed, buyers):
-    report = simulate(seed, buyers)
+@pytest.mark.parametrize(("seed", "buyers", "shards"), [(2, 60, 1), (3, 300, 1), (4, 120, 3)])
+def test_other_seeds_keep_every_invariant(seed, buyers, shards):
+    report = simulate(seed, buyers, shards=shards)
     assert report.failures == []
     assert report.payments > buyers
-    rare_faults = 3 if buyers > 100 else 5  # that so few buyers may not meet
+    rare_faults = 3 if buyers > 200 else 5  # that so few buyers may not meet
     assert sum(map(bool, report.faults.values())) >= len(report.faults) - rare_faults
     assert [kind for kind in (*Incident, "a payout is cancelled") if not report.actions.get(kind)] == []

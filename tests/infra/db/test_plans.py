@@ -44,6 +44,7 @@ SMALL = {
     "heartbeat",
     "outside_signals",
     "recoveries",
+    "shards",
 }
 SCANS = ("Seq Scan", "Index Scan", "Index Only Scan", "Bitmap Index Scan")
 FIRST_COLUMNS = """
@@ -105,6 +106,8 @@ def full_scans(plan, first_columns, parents, table=None, is_limited=False):
             is_searched = is_head or (is_searched and "due_at <" in condition)
         if not is_searched:
             yield index or table
+    if kind.startswith("Gather"):
+        yield "parallel workers"
     is_limited = kind == "Limit" or (is_limited and kind in ("LockRows", "Append", "Merge Append"))
     for child in plan.get("Plans", []):
         yield from full_scans(child, first_columns, parents, table, is_limited)

@@ -29,6 +29,7 @@ async def test_a_release_leaves_out_what_has_been_refunded_since_the_draft(open_
 async def test_the_database_refuses_a_release_that_the_gate_should_have_stopped(open_bank, monkeypatch):
     _, market, payment, file, _ = await draft_of_two(open_bank)
     await market.refund(payment, 30_00)
+    await market.drain()
     monkeypatch.delitem(gate.CHECKS, "still_owed")
     services = market.stack.services
     async with services.database.connection() as connection:
@@ -49,6 +50,7 @@ async def test_a_refund_in_the_middle_of_a_release_costs_only_its_own_payout(ope
         monkeypatch.undo()
         facts = await read_facts(*arguments)
         await market.refund(payment, 30_00)
+        await market.drain()
         return facts
 
     monkeypatch.setattr(unit_of_work, "read_facts", read_then_refund)

@@ -15,6 +15,10 @@ from ekbaar.infra.access.keys import InvalidApiKey, NotForSellers, Scope
 from ekbaar.infra.access.operators import Role
 
 _MAX_ECHO = 200
+# Any other call may read the books, and must find there whatever its caller has already seen in a shard.
+_ABOUT_CHECKOUTS = tuple(
+    f"/v1/{each}" for each in ("checkouts", "payments", "refunds", "seller-orders", "disputes")
+)
 
 
 async def guard(request: Request[Any, Any, Any]) -> None:
@@ -29,6 +33,8 @@ async def guard(request: Request[Any, Any, Any]) -> None:
         require_storable(name, value)
     if scope or role:
         await _reject_unknown_input(request, [name for name, _ in query])
+        if not request.scope["path"].startswith(_ABOUT_CHECKOUTS):
+            await cast(ApiRequest, request).services.drainer.catch_up()
 
 
 async def _authorize(request: ApiRequest, scope: Scope, role: Role | None) -> None:

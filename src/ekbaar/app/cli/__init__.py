@@ -26,6 +26,7 @@ from ekbaar.app.cli import (
     reports,
     sellers,
     service,
+    shards,
     tax,
     trial,
     waiting_room,
@@ -82,6 +83,7 @@ app.add_typer(erasures.app)
 app.add_typer(webhooks.app)
 app.add_typer(waiting_room.app)
 app.add_typer(partitions.app, name="partitions")
+app.add_typer(shards.app, name="shards")
 
 
 def _show_version(is_asked: bool) -> None:

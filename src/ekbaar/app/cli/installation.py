@@ -6,6 +6,8 @@ from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 
+import asyncpg
+
 from ekbaar.app.services import Services, open_services
 from ekbaar.backoffice.recovery.witness import Witness
 from ekbaar.core.errors import SetupError
@@ -17,6 +19,9 @@ from ekbaar.infra.db.key_checks import require_keys
 from ekbaar.infra.db.migrate import require_current_schema
 from ekbaar.infra.db.pool import Database, open_database, require_prompt_notices
 from ekbaar.infra.db.roles import require_restricted_role, service_url
+from ekbaar.infra.db.shards.queries import list_shards
+from ekbaar.infra.db.shards.router import ShardRouter
+from ekbaar.payments.draining import Drainer
 
 _DEV_STATE_FILE = "dev-state.json"  # marks a data folder as a dev stack's
 # For the audit log. Whoever can run a command can reach the database, so this is a record and not a check.
@@ -50,10 +55,22 @@ class Installation:
     @asynccontextmanager
     async def database(self) -> AsyncIterator[Database]:
         with self.database_url() as url:
-            async with open_database(url, bulk=True) as database:
+            async with open_database(url, bulk=True, is_service=True) as database:
                 await require_current_schema(database)
                 await require_prompt_notices(database)
+                await Drainer(ShardRouter(database, await list_shards(database))).catch_up()
                 yield database
+
+    @asynccontextmanager
+    async def as_owner(self, remedy: str) -> AsyncIterator[Database]:
+        """`remedy` is what to do if the role turns out to lack a privilege."""
+        with self.database_url(to_migrate=True) as url:
+            async with open_database(url, bulk=True) as owner:
+                await require_current_schema(owner)
+                try:
+                    yield owner
+                except asyncpg.InsufficientPrivilegeError as error:
+                    raise SetupError(f"This role cannot do that: {error}. {remedy}") from None
 
     async def vault(self, database: Database) -> Vault:
         """For a command that writes secrets without the services."""

@@ -62,7 +62,9 @@ async def monitored(
     command = asyncio.current_task()
     async with AsyncExitStack() as parts:
         url = parts.enter_context(installation.database_url())
-        database = await parts.enter_async_context(open_database(url, connections=_CONNECTIONS))
+        database = await parts.enter_async_context(
+            open_database(url, connections=_CONNECTIONS, is_service=True)
+        )
         # A signal cancels that task.
         health = Health(database, is_stopping=lambda: bool(command and command.cancelling()))
         if port is not None:

@@ -1,21 +1,17 @@
 """Commands for the partitions of the large tables."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from typing import Annotated
 
-import asyncpg
 import typer
 
-from ekbaar.app.cli.installation import Installation, find_installation
+from ekbaar.app.cli.installation import find_installation
 from ekbaar.app.cli.output import print_table
 from ekbaar.app.cli.runner import asynchronous
-from ekbaar.core.errors import SetupError
-from ekbaar.infra.db.migrate import require_current_schema
 from ekbaar.infra.db.partitions import list_partitions, make_partitions, move_year
-from ekbaar.infra.db.pool import Database, open_database
 
 app = typer.Typer(help="List partitions, make them, and move a closed year.", no_args_is_help=True)
+
+_AS_OWNER = "Use the owner's database_url, and grant the owner CREATE on the tablespace."
 
 
 @app.command("list")
@@ -58,23 +54,9 @@ async def move(
     """Move a closed financial year and its indexes to a tablespace, as the owner. Payments wait meanwhile."""
     installation = find_installation()
     moved = 0
-    async with _as_owner(installation) as owner:
+    async with installation.as_owner(_AS_OWNER) as owner:
         async for name in move_year(owner, year, tablespace, installation.runtime.now()):
             typer.echo(f"Moved {name}.")
             moved += 1
     if not moved:
         typer.echo("Nothing of that year is left to move.")
-
-
-@asynccontextmanager
-async def _as_owner(installation: Installation) -> AsyncIterator[Database]:
-    with installation.database_url(to_migrate=True) as url:
-        async with open_database(url, bulk=True) as owner:
-            await require_current_schema(owner)
-            try:
-                yield owner
-            except asyncpg.InsufficientPrivilegeError as error:
-                raise SetupError(
-                    f"This role cannot do that: {error}. Use the owner's database_url, and grant the owner "
-                    "CREATE on the tablespace."
-                ) from None

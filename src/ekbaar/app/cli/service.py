@@ -92,6 +92,7 @@ async def migrate() -> None:
                 database,
                 role,
                 keys=installation.settings.encryption_keys,
+                shards=installation.settings.shards,
                 report=partial(typer.echo, err=True),
             )
             is_granted = await role_exists(database, role)

@@ -10,6 +10,7 @@ from ekbaar.backoffice.queries.search import name_query
 from ekbaar.core.errors import Invalid
 from ekbaar.core.money import format_paise, rupees_from_paise
 from ekbaar.infra.db.pool import Connection
+from ekbaar.infra.db.shards.queries import fetch_all
 from ekbaar.payments.records import Payment
 
 _KINDS = {
@@ -27,7 +28,8 @@ _KINDS = {
     "bank_line": "bank_line",
 }
 _PAYMENT_OF_ORDER = """
-    SELECT id FROM payments WHERE checkout_id = (SELECT id FROM checkouts WHERE order_id = $1) AND status = 'SUCCEEDED'
+    SELECT id FROM shard.payments
+    WHERE checkout_id = (SELECT id FROM shard.checkouts WHERE order_id = $1) AND status = 'SUCCEEDED'
 """
 _SELLERS_NAMED = (
     "SELECT id, name FROM sellers WHERE to_tsvector('simple', name) @@ to_tsquery('simple', $1) LIMIT 5"
@@ -73,7 +75,8 @@ async def complete(connection: Connection, form: Form, fields: Fields) -> None:
     if "seller_id" in names and (typed := fields.text("seller_id")):
         fields["seller_id"] = await _seller_id(connection, typed)
     if "payment_id" in names and (typed := fields.text("payment_id")):
-        fields["payment_id"] = payment_id = await connection.fetchval(_PAYMENT_OF_ORDER, typed) or typed
+        found = await fetch_all(connection, _PAYMENT_OF_ORDER, typed)
+        fields["payment_id"] = payment_id = found[0]["id"] if found else typed
         if "payment_id" not in await chosen_subjects(connection, form, fields):
             raise Invalid("payment_id", "is not that of a paid order")
         if not (fields.text("amount_paise") or fields.text("several")):

@@ -58,7 +58,7 @@ async def render(ctx: RequestContext, template: Template) -> Response[str]:
         if session.notice:
             await ctx.services.sessions.set_notice(session, None)
         async with ctx.connection() as connection:
-            work_counts = await count_work(connection, session.operator.id)
+            work_counts = await count_work(connection, ctx.services.shards, session.operator.id)
             freeze = await read_freeze(connection)
             # Each page shows those that wait on its subject. One that is about several things reads them itself.
             if "requests" not in template.variables and (subject_id := ctx.request.path_params.get("id")):

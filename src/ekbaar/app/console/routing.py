@@ -134,6 +134,7 @@ def create_handler(
                 if ctx.session is None:
                     return _to_sign_in(request)
                 ctx.operator.require(role)
+                await ctx.services.drainer.catch_up()
             ctx.read_query()
             reply = await view(ctx)
             return await render(ctx, reply) if isinstance(reply, Template) else reply

@@ -1,9 +1,10 @@
-"""The doctor's checks of the database. None of them writes."""
+"""The doctor's checks of the database. None of them leaves anything written."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
 
+from ekbaar.app.monitoring import shard_checks
 from ekbaar.app.monitoring.check_results import CheckResult, clock_result
 from ekbaar.app.monitoring.health import is_disk_full
 from ekbaar.core.clock import Clock
@@ -55,15 +56,24 @@ class DatabaseChecks:
             "schema": _schema,
             "role": self._role,
             "partitions": self._partitions,
+            "shards": partial(shard_checks.check_shards, wanted=self.settings.shards),
+            **self._of_any_server(),
+            "encryption keys": self._keys,
+            "freeze": _freeze,
+            **({"replica": self._replica} if self.settings.replica_url else {}),
+        }
+
+    def of_a_worker_node(self) -> dict[str, Check]:
+        return {"disk": _disk, "citus": shard_checks.check_citus_settings, **self._of_any_server()}
+
+    def _of_any_server(self) -> dict[str, Check]:
+        return {
             **{name: partial(_is_on, harm=harm) for name, harm in _HARM_IF_OFF.items()},
             "synchronous_commit": _synchronous_commit,
             "log_error_verbosity": _log_error_verbosity,
             "standby": _standby,
             "archiving": _archiving,
             "clock of the database": self._clock,
-            "encryption keys": self._keys,
-            "freeze": _freeze,
-            **({"replica": self._replica} if self.settings.replica_url else {}),
         }
 
     async def _role(self, database: Database, check: str) -> CheckResult:

@@ -5,10 +5,13 @@ down there are none. A query here may read any table, but only by an index.
 """
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
+from asyncpg import Record
 from prometheus_client.core import GaugeMetricFamily
 
 from ekbaar.app.monitoring.health import is_disk_full
@@ -18,6 +21,7 @@ from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
 from ekbaar.infra.db.batching import Batcher
 from ekbaar.infra.db.pool import Connection, Database
+from ekbaar.infra.db.shards.queries import InShard, Shard, list_shards
 from ekbaar.infra.events.cursors import select_deliveries
 from ekbaar.infra.events.outbox import OLDEST_UNPUBLISHED
 from ekbaar.infra.events.relay import relay_lag
@@ -42,24 +46,29 @@ _LAST_FINISHED = """
     )
 """
 _FIRST_PUBLISHED = "SELECT created_at FROM event_positions ORDER BY position LIMIT 1"
-_PROVIDERS_QUEUES = ("payments", "refunds", "disputes", "bank_accounts", "payouts")
+# A hung node must leave time for the other gauges.
+_SHARD_SECONDS = 1
 
 
 @dataclass(frozen=True, slots=True)
 class _Metric:
-    """Each row of the query is the labels and then the value. A timestamp is reported as its age, and NULL as 0."""
+    """Each row of a query is the labels and then the value. A timestamp is reported as its age, and NULL as 0.
+
+    Rows with the same labels are combined: counts by their sum, and ages by the greatest.
+    """
 
     name: str
     description: str
-    query: str
+    query: str | None
     labels: tuple[str, ...] = ()
+    in_each_shard: str | None = None
 
 
 def _first_due_at_any_provider(table: str) -> str:
     """The index begins with the provider, so this is a skip scan over each provider's first row."""
     first = f"SELECT provider, due_at FROM {table} WHERE due_at IS NOT NULL {{}} ORDER BY provider, due_at LIMIT 1"
     return f"""
-        SELECT '{table}', (
+        SELECT '{table.removeprefix("shard.")}', (
             WITH RECURSIVE firsts AS (
                 ({first.format("")})
                 UNION ALL SELECT next.* FROM firsts, LATERAL ({first.format("AND provider > firsts.provider")}) next
@@ -71,13 +80,17 @@ def _first_due_at_any_provider(table: str) -> str:
 _METRICS = [
     _Metric(
         "ekbaar_payments_in_doubt",
-        f"Pending payments whose result the aggregator will not give, up to {_MAX_ROWS}.",
-        f"SELECT count(*) FROM (SELECT FROM payments WHERE {_IN_DOUBT} ORDER BY created_at LIMIT {_MAX_ROWS}) few",
+        f"Pending payments whose result the aggregator will not give, up to {_MAX_ROWS} for each shard.",
+        None,
+        in_each_shard=f"""
+        SELECT count(*) FROM (SELECT FROM shard.payments WHERE {_IN_DOUBT} ORDER BY created_at LIMIT {_MAX_ROWS}) few
+        """,
     ),
     _Metric(
         "ekbaar_payment_doubt_seconds",
         "Age of the oldest payment in doubt.",
-        f"SELECT min(created_at) FROM payments WHERE {_IN_DOUBT}",
+        None,
+        in_each_shard=f"SELECT min(created_at) FROM shard.payments WHERE {_IN_DOUBT}",
     ),
     _Metric(
         "ekbaar_webhook_wait_seconds",
@@ -87,13 +100,20 @@ _METRICS = [
     _Metric(
         "ekbaar_work_overdue_seconds",
         "How long the first row of each queue has been due and unclaimed.",
-        " UNION ALL ".join(
+        " UNION ALL ".join(map(_first_due_at_any_provider, ("bank_accounts", "payouts"))),
+        ("queue",),
+        in_each_shard=" UNION ALL ".join(
             [
-                "SELECT 'checkouts', (SELECT min(due_at) FROM checkouts WHERE due_at IS NOT NULL)",
-                *map(_first_due_at_any_provider, _PROVIDERS_QUEUES),
+                "SELECT 'checkouts', (SELECT min(due_at) FROM shard.checkouts WHERE due_at IS NOT NULL)",
+                *map(_first_due_at_any_provider, ("shard.payments", "shard.refunds", "shard.disputes")),
             ]
         ),
-        ("queue",),
+    ),
+    _Metric(
+        "ekbaar_drain_lag_seconds",
+        "Age of the oldest change in any shard that the books lack.",
+        None,
+        in_each_shard="SELECT (SELECT created_at FROM shard.pending_effects ORDER BY position LIMIT 1)",
     ),
     _Metric(
         "ekbaar_publish_lag_seconds",
@@ -185,8 +205,19 @@ class DatabaseMetrics:
         return _Collector([is_up, *gauges])
 
     async def _read(self, callers: list[None]) -> list[list[GaugeMetricFamily]]:
+        is_up = GaugeMetricFamily(
+            "ekbaar_shard_up", "1 if the shard answered this scrape.", labels=("shard",)
+        )
+        rows: dict[_Metric, list[Record]] = defaultdict(list)
+        for shard in await list_shards(self._database):
+            found = await self._read_shard(shard)
+            is_up.add_metric((str(shard.number),), found is not None)
+            for metric, its_rows in (found or {}).items():
+                rows[metric] += its_rows
         async with self._database.connection() as connection:
-            gauges = [await self._gauge(connection, metric) for metric in self._metrics]
+            for metric in self._metrics:
+                rows[metric] += await connection.fetch(metric.query) if metric.query else []
+            gauges = [is_up, *(self._gauge(metric, rows[metric]) for metric in self._metrics)]
             gauges += await self._relay(connection)
             is_frozen = await read_freeze(connection) is not None
         breakers, is_full = await self._health.read(_breakers), await is_disk_full(self._database)
@@ -197,10 +228,23 @@ class DatabaseMetrics:
         ]
         return [gauges] * len(callers)
 
-    async def _gauge(self, connection: Connection, metric: _Metric) -> GaugeMetricFamily:
+    async def _read_shard(self, shard: Shard) -> dict[_Metric, list[Record]] | None:
+        """None if it does not answer."""
+        with suppress(Unavailable, TimeoutError):
+            async with asyncio.timeout(_SHARD_SECONDS if shard.is_distributed else None):
+                fetch = InShard(shard, self._database).fetch
+                return {each: await fetch(each.in_each_shard) for each in self._metrics if each.in_each_shard}
+        return None
+
+    def _gauge(self, metric: _Metric, rows: list[Record]) -> GaugeMetricFamily:
+        values: dict[tuple[str, ...], float] = defaultdict(int)
+        for *labels, value in rows:
+            before = values[*labels,]
+            is_time = isinstance(value, datetime)
+            values[*labels,] = max(before, self._age_seconds(value)) if is_time else before + (value or 0)
         gauge = GaugeMetricFamily(metric.name, metric.description, labels=metric.labels)
-        for *labels, value in await connection.fetch(metric.query):
-            gauge.add_metric(labels, self._age_seconds(value) if isinstance(value, datetime) else value or 0)
+        for its_labels, total in values.items():
+            gauge.add_metric(its_labels, total)
         return gauge
 
     async def _relay(self, connection: Connection) -> list[GaugeMetricFamily]:

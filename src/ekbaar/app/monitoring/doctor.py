@@ -8,10 +8,12 @@ from importlib.util import find_spec
 
 import aiohttp
 import asyncpg
+from msgspec.structs import replace
 
 from ekbaar.app.monitoring.check_results import CheckResult
 from ekbaar.app.monitoring.database_checks import FULL_DISK, Check, DatabaseChecks
 from ekbaar.app.monitoring.provider_checks import check_provider, provider_probes
+from ekbaar.app.monitoring.shard_checks import check_citus_settings, check_node_answers
 from ekbaar.app.services import Services
 from ekbaar.core.clock import Clock
 from ekbaar.core.errors import SetupError, Unavailable
@@ -20,6 +22,8 @@ from ekbaar.core.settings import BANK_FILE, KafkaSettings, Settings, load_settin
 from ekbaar.core.vault import Vault
 from ekbaar.infra.db.embedded import cluster_folder
 from ekbaar.infra.db.pool import Database, DiskFull, StandbyMissing, open_database
+from ekbaar.infra.db.shards.citus import list_workers
+from ekbaar.infra.db.urls import with_host
 from ekbaar.payouts.bank_files.layouts import load_layout
 
 _SETTINGS_REMEDY = "Correct them in ekbaar.toml or the EKBAAR_ variables: see docs/settings.md."
@@ -100,7 +104,8 @@ async def _database(
     checks = DatabaseChecks(settings, clock).by_name()
     async with AsyncExitStack() as stack:
         try:
-            database = await stack.enter_async_context(open_database(stack.enter_context(database_url())))
+            url = stack.enter_context(database_url())
+            database = await stack.enter_async_context(open_database(url))
             await database.ping()
         except (SetupError, Unavailable) as error:
             found = {name: CheckResult(name, "skipped", "It needs the database.") for name in checks}
@@ -112,7 +117,20 @@ async def _database(
             )
             return [CheckResult("database", "failed", _describe_error(error), remedy), *found.values()]
         found = {name: await _run(database, name, check) for name, check in checks.items()}
-    return [CheckResult("database", "ok", "It answers."), *found.values()]
+        of_nodes = await _citus_nodes(database, url, DatabaseChecks(settings, clock))
+    return [CheckResult("database", "ok", "It answers."), *found.values(), *of_nodes]
+
+
+async def _citus_nodes(home: Database, url: str, checks: DatabaseChecks) -> list[CheckResult]:
+    """A worker node holds money's records as the coordinator does, so it gets the same checks of its server."""
+    workers = await list_workers(home)
+    results = [await _run(home, "citus", check_citus_settings)] if workers else []
+    for node in workers:
+        async with open_database(with_host(url, node.host, node.port)) as database:
+            results.append(answers := await check_node_answers(database, f"node {node}"))
+            for name, check in checks.of_a_worker_node().items() if answers.result == "ok" else ():
+                results.append(replace(await _run(database, name, check), check=f"{name} on {node}"))
+    return results
 
 
 def _is_embedded_disk_full(settings: Settings) -> bool:

@@ -32,6 +32,7 @@ from ekbaar.infra.access.audit_log import transaction_as
 from ekbaar.infra.access.operators import NotAllowed, Operator, Role, active_operator
 from ekbaar.infra.db.pool import Connection, Database, advisory_lock
 from ekbaar.infra.db.rows import Table, as_json
+from ekbaar.infra.db.shards.queries import fetch_all
 from ekbaar.payments.errors import KeyReused
 
 
@@ -66,9 +67,9 @@ _DECODER: msgspec.json.Decoder[tuple[str, AnyAction]] = msgspec.json.Decoder(tup
 # Not a calendar day, which would allow twice the cap around midnight.
 _CAP_PERIOD = timedelta(hours=24)
 _UNCHECKED_SINCE = """
-    SELECT coalesce(sum((SELECT amount_paise + store_credit_paise FROM refunds WHERE id = result_id)), 0)::bigint
-    FROM approvals WHERE status = 'UNCHECKED' AND maker_id = $1 AND decided_at > $2
+    SELECT ARRAY(SELECT result_id FROM approvals WHERE status = 'UNCHECKED' AND maker_id = $1 AND decided_at > $2)
 """
+_REFUNDED = "SELECT amount_paise + store_credit_paise FROM shard.refunds WHERE id = ANY($1)"
 
 
 @dataclass(frozen=True, slots=True)
@@ -210,7 +211,8 @@ class Approvals:
         if not isinstance(action, OperatorRefund):
             return False
         since = approval.created_at - _CAP_PERIOD
-        unchecked_paise = await connection.fetchval(_UNCHECKED_SINCE, approval.maker_id, since)
+        refund_ids = await connection.fetchval(_UNCHECKED_SINCE, approval.maker_id, since)
+        unchecked_paise = sum(paise for (paise,) in await fetch_all(connection, _REFUNDED, refund_ids))
         if unchecked_paise + action.amount_paise > self.settings.unchecked_refunds_a_day_paise:
             return False
         so_far_paise = await self.actions.refunds.refunded_by_operators(connection, action.payment_id)

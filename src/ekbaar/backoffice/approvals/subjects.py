@@ -7,8 +7,9 @@ from msgspec.structs import asdict
 
 from ekbaar.backoffice.approvals import requests
 from ekbaar.backoffice.approvals.requests import AnyAction
-from ekbaar.backoffice.queries.listing import fetch_records
+from ekbaar.backoffice.queries.listing import fetch_records, fetch_records_from_shards
 from ekbaar.infra.db.pool import Connection
+from ekbaar.infra.db.shards.queries import fetch_by_id
 from ekbaar.payments import store
 from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.records import Dispute, Payment, Refund, SellerOrder
@@ -23,15 +24,18 @@ class Subject(Struct, frozen=True):
     status: str | None
 
 
-_ORDER = "'Order ' || (SELECT order_id FROM checkouts WHERE id = checkout_id)"
+_ORDER = "'Order ' || (SELECT order_id FROM shard.checkouts WHERE id = checkout_id)"
 _SELLER = "(SELECT name FROM sellers WHERE id = seller_id)"
-_SUBJECTS = f"""
-    SELECT id, 'payment' AS kind, {_ORDER} AS name, amount_paise, status FROM payments WHERE id = ANY($1)
-    UNION ALL SELECT id, 'refund', {_ORDER}, amount_paise, status FROM refunds WHERE id = ANY($1)
-    UNION ALL SELECT id, 'dispute', {_ORDER}, amount_paise, status FROM disputes WHERE id = ANY($1)
-    UNION ALL SELECT id, 'line', concat_ws(', ', {_ORDER}, {_SELLER}, description), amount_paise, NULL
-        FROM seller_orders WHERE id = ANY($1)
-    UNION ALL SELECT id, 'seller', name, NULL, NULL FROM sellers WHERE id = ANY($1)
+_IN_SHARDS = f"""
+    SELECT id, 'payment' AS kind, {_ORDER} AS name, amount_paise, status FROM shard.payments WHERE id = ANY($1)
+    UNION ALL SELECT id, 'refund', {_ORDER}, amount_paise, status FROM shard.refunds WHERE id = ANY($1)
+    UNION ALL SELECT id, 'dispute', {_ORDER}, amount_paise, status FROM shard.disputes WHERE id = ANY($1)
+"""
+_LINES = (
+    f"SELECT id, {_ORDER}, seller_id, description, amount_paise FROM shard.seller_orders WHERE id = ANY($1)"
+)
+_AT_HOME = f"""
+    SELECT id, 'seller' AS kind, name, NULL::bigint AS amount_paise, NULL AS status FROM sellers WHERE id = ANY($1)
     UNION ALL SELECT id, 'bank_account', concat_ws(', ', {_SELLER}, masked_number || ' at ' || ifsc), NULL, status
         FROM bank_accounts WHERE id = ANY($1)
     UNION ALL SELECT id, 'payout', 'To ' || coalesce({_SELLER}, 'a buyer'), amount_paise, status
@@ -89,7 +93,13 @@ async def subjects_of(connection: Connection, approval_id: str) -> list[str]:
 
 
 async def describe(connection: Connection, ids: Collection[str]) -> list[Subject]:
-    return await fetch_records(connection, Subject, _SUBJECTS, list(ids))
+    subjects = await fetch_records_from_shards(connection, Subject, _IN_SHARDS, list(ids))
+    for line_id, order, seller_id, description, paise in await fetch_by_id(connection, _LINES, ids):
+        seller = await connection.fetchval("SELECT name FROM sellers WHERE id = $1", seller_id)
+        subjects.append(
+            Subject(line_id, "line", ", ".join(filter(None, (order, seller, description))), paise, None)
+        )
+    return subjects + await fetch_records(connection, Subject, _AT_HOME, list(ids))
 
 
 def ids_in(aggregate: CheckoutAggregate) -> list[str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from msgspec import Struct
 
 from ekbaar.backoffice.audit.subjects import Part, Subject
-from ekbaar.infra.db.pool import Connection
+from ekbaar.infra.db.pool import Source
 
 # Enough to see the pattern. The count is of all of them.
 _FAULTS_SHOWN = 20
@@ -15,6 +15,10 @@ class AuditResult(Struct, frozen=True):
     claim: str
     fault_count: int
     faults: list[str]
+
+    @staticmethod
+    def of(claim: str, faults: list[str]) -> "AuditResult":
+        return AuditResult(claim, len(faults), faults[:_FAULTS_SHOWN])
 
     def merged_with(self, other: "AuditResult") -> "AuditResult":
         """An incremental audit's parts may overlap. A fault that both show is counted once."""
@@ -33,8 +37,8 @@ class Invariant:
     # reads it by key in a subquery, since a join could be planned to scan the whole of its index.
     faults: str
 
-    async def check(self, connection: Connection, part: Part) -> AuditResult:
-        rows = await connection.fetch(
+    async def check(self, source: Source, part: Part) -> AuditResult:
+        rows = await source.fetch(
             f"""
             WITH arguments AS (SELECT $1::text, $2::text, $3::text[])  -- typed here, for SQL that uses none
             SELECT fault, count(*) OVER () FROM ({self.faults}) AS found (fault) ORDER BY 1 LIMIT {_FAULTS_SHOWN}

@@ -6,27 +6,29 @@ from ekbaar.backoffice.audit.tax import DEDUCTIONS
 
 _IN_PART = CHECKOUTS.in_part("checkout_id")
 _SOLD = """LATERAL (
-    SELECT checkout_id AS sold_in, seller_id AS sold_by FROM seller_orders WHERE id = seller_order_id OFFSET 0
+    SELECT checkout_id AS sold_in, seller_id AS sold_by FROM shard.seller_orders WHERE id = seller_order_id OFFSET 0
 )"""
 
 # What each checkout's records say that it has put into each account.
 _EXPECTED = f"""
-    SELECT checkout_id, account, paise FROM payments, LATERAL (VALUES
+    SELECT checkout_id, account, paise FROM shard.payments, LATERAL (VALUES
         ('provider_receivable:' || provider, amount_paise),
         ('buyer_payable', CASE WHEN status = 'SURPLUS' THEN -amount_paise ELSE 0 END)
     ) AS lines (account, paise) WHERE {_IN_PART} AND status IN ('SUCCEEDED', 'SURPLUS')
     UNION ALL
     SELECT checkout_id, account, paise
-    FROM seller_orders AS sold, LATERAL (VALUES
+    FROM shard.seller_orders AS sold, LATERAL (VALUES
         (coalesce('seller_held:' || seller_id, 'platform_revenue'), released_paise - sold.amount_paise),
         (coalesce('seller_payable:' || seller_id, 'platform_revenue'), -released_paise),
         ('promotions', discount_paise)
     ) AS lines (account, paise)
     -- IS TRUE makes it a look-up in a hash table, whatever the estimates.
     WHERE {_IN_PART}
-        AND (checkout_id IN (SELECT id FROM checkouts WHERE {CHECKOUTS.in_part("id")} AND status = 'PAID')) IS TRUE
+        AND (checkout_id IN (
+            SELECT id FROM shard.checkouts WHERE {CHECKOUTS.in_part("id")} AND status = 'PAID'
+        )) IS TRUE
     UNION ALL
-    SELECT id, 'store_credit', store_credit_paise FROM checkouts
+    SELECT id, 'store_credit', store_credit_paise FROM shard.checkouts
     WHERE {CHECKOUTS.in_part("id")} AND status = 'PAID' AND store_credit_paise > 0
     UNION ALL
     SELECT checkout_id, tax_account, -paise FROM {DEDUCTIONS} WHERE {_IN_PART} AND paise <> 0
@@ -36,7 +38,7 @@ _EXPECTED = f"""
     ) AS withheld, {_SOLD} AS sold
     UNION ALL
     SELECT back.checkout_id, account, paise
-    FROM reversals AS back, {_SOLD} AS sold, LATERAL (VALUES
+    FROM shard.reversals AS back, {_SOLD} AS sold, LATERAL (VALUES
         (
             coalesce('seller_held:' || sold_by, 'platform_revenue'),
             refunded_paise + back.discount_paise - back.fees_paise + charged_back_paise
@@ -46,20 +48,20 @@ _EXPECTED = f"""
         ('chargeback_losses', -charged_back_paise)
     ) AS lines (account, paise) WHERE {_IN_PART}
     UNION ALL
-    SELECT checkout_id, account, paise FROM refunds, LATERAL (VALUES
+    SELECT checkout_id, account, paise FROM shard.refunds, LATERAL (VALUES
         (CASE source WHEN 'unassigned' THEN 'suspense' ELSE 'refund_losses' END, amount_paise + store_credit_paise),
         ('store_credit', -store_credit_paise),
         ('buyer_payable', -amount_paise)
     ) AS lines (account, paise) WHERE {_IN_PART} AND status <> 'CANCELLED' AND source NOT IN ('surplus', 'dispute')
     UNION ALL
-    SELECT checkout_id, account, paise FROM refund_attempts, LATERAL (VALUES
+    SELECT checkout_id, account, paise FROM shard.refund_attempts, LATERAL (VALUES
         ('buyer_payable', amount_paise),
         ('provider_receivable:' || provider, -amount_paise)
     ) AS lines (account, paise)
     WHERE {_IN_PART} AND state = 'SUCCEEDED'
-        AND (SELECT source FROM refunds WHERE id = refund_id) IS DISTINCT FROM 'dispute'
+        AND (SELECT source FROM shard.refunds WHERE id = refund_id) IS DISTINCT FROM 'dispute'
     UNION ALL
-    SELECT checkout_id, account, paise FROM disputes, LATERAL (VALUES
+    SELECT checkout_id, account, paise FROM shard.disputes, LATERAL (VALUES
         ('chargeback_losses', taken_paise - from_surplus_paise),
         ('buyer_payable', from_surplus_paise),
         ('provider_receivable:' || provider, -taken_paise)
@@ -79,9 +81,9 @@ INVARIANTS = [
             id, min(status), min(amount_paise), count(paid_paise), coalesce(sum(paid_paise), 0)
         )
         FROM (
-            SELECT id, status, amount_paise, NULL AS paid_paise FROM checkouts WHERE {CHECKOUTS.in_part("id")}
+            SELECT id, status, amount_paise, NULL AS paid_paise FROM shard.checkouts WHERE {CHECKOUTS.in_part("id")}
             UNION ALL
-            SELECT checkout_id, NULL, NULL, amount_paise FROM payments WHERE {_IN_PART} AND status = 'SUCCEEDED'
+            SELECT checkout_id, NULL, NULL, amount_paise FROM shard.payments WHERE {_IN_PART} AND status = 'SUCCEEDED'
         ) AS each_side
         GROUP BY id HAVING CASE min(status)
             WHEN 'PAID' THEN (count(paid_paise), sum(paid_paise)) IS DISTINCT FROM (1, min(amount_paise))
@@ -95,9 +97,9 @@ INVARIANTS = [
         one_journal_each(
             # A cart of free items has nothing to book.
             f"""
-            SELECT id FROM payments WHERE {_IN_PART} AND status = 'SUCCEEDED' AND (
+            SELECT id FROM shard.payments WHERE {_IN_PART} AND status = 'SUCCEEDED' AND (
                 amount_paise > 0
-                OR (SELECT sum(amount_paise) FROM seller_orders WHERE checkout_id = payments.checkout_id) > 0
+                OR (SELECT sum(amount_paise) FROM shard.seller_orders WHERE checkout_id = payments.checkout_id) > 0
             )
             """,
             f"SELECT cause_id, 1 FROM journals WHERE {_IN_PART} AND kind = 'capture'",
@@ -107,7 +109,7 @@ INVARIANTS = [
         "Each surplus payment has one surplus journal, and each surplus journal its payment",
         CHECKOUTS,
         one_journal_each(
-            f"SELECT id FROM payments WHERE {_IN_PART} AND 'SURPLUS' IN (SELECT status FROM unnest(history))",
+            f"SELECT id FROM shard.payments WHERE {_IN_PART} AND 'SURPLUS' IN (SELECT status FROM unnest(history))",
             f"SELECT cause_id, 1 FROM journals WHERE {_IN_PART} AND kind = 'surplus'",
         ),
     ),
@@ -116,7 +118,8 @@ INVARIANTS = [
         CHECKOUTS,
         one_journal_each(
             f"""
-            SELECT id FROM refunds WHERE {_IN_PART} AND source NOT IN ('surplus', 'dispute') AND status <> 'CANCELLED'
+            SELECT id FROM shard.refunds
+            WHERE {_IN_PART} AND source NOT IN ('surplus', 'dispute') AND status <> 'CANCELLED'
             """,
             f"""
             SELECT cause_id, CASE kind WHEN 'refund_asked' THEN 1 ELSE -1 END
@@ -129,8 +132,8 @@ INVARIANTS = [
         CHECKOUTS,
         one_journal_each(
             f"""
-            SELECT refunds.id FROM refunds LEFT JOIN LATERAL (
-                SELECT state FROM refund_attempts
+            SELECT refunds.id FROM shard.refunds LEFT JOIN LATERAL (
+                SELECT state FROM shard.refund_attempts
                 WHERE checkout_id = refunds.checkout_id AND refund_id = refunds.id AND state = 'SUCCEEDED' OFFSET 0
             ) AS paid ON true
             WHERE {_IN_PART} AND source <> 'dispute' AND amount_paise > 0
@@ -178,7 +181,7 @@ INVARIANTS = [
         f"""
         SELECT format('checkout %s is %s, and said so %s times', id, min(status), sum(times))
         FROM (
-            SELECT id, status, paid_at, 0 AS times FROM checkouts WHERE {CHECKOUTS.in_part("id")}
+            SELECT id, status, paid_at, 0 AS times FROM shard.checkouts WHERE {CHECKOUTS.in_part("id")}
             UNION ALL SELECT checkout_id, NULL, NULL, 1 FROM events WHERE {_IN_PART} AND type = 'payment.succeeded'
         ) AS each_side
         GROUP BY id HAVING sum(times) <> (min(status) = 'PAID')::int AND (

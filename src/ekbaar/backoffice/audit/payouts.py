@@ -117,7 +117,7 @@ INVARIANTS = [
         "No order's money was released before it was delivered, or while it is held",
         CHECKOUTS,
         f"""
-        SELECT format('seller order %s has %s released', id, released_paise) FROM seller_orders
+        SELECT format('seller order %s has %s released', id, released_paise) FROM shard.seller_orders
         WHERE {CHECKOUTS.in_part("checkout_id")}
             AND released_paise <> 0 AND (delivered_at IS NULL OR hold_reason IS NOT NULL)
         """,
@@ -126,7 +126,7 @@ INVARIANTS = [
         _AGREES_WITH_PAYOUT,
         CHECKOUTS,
         f"""
-        SELECT format('refund %s does not agree with payout %s', id, payout_id) FROM refunds
+        SELECT format('refund %s does not agree with payout %s', id, payout_id) FROM shard.refunds
         WHERE {CHECKOUTS.in_part("checkout_id")} AND payout_id IS NOT NULL AND (
             SELECT (amount_paise, status = 'PAID') = (refunds.amount_paise, refunds.status = 'SUCCEEDED')
             FROM payouts WHERE id = payout_id AND refund_id IS NOT NULL AND status IN ('PENDING', 'PAID')
@@ -141,7 +141,7 @@ INVARIANTS = [
         WHERE {_IN_PART} AND refund_id IS NOT NULL AND status IN ('PENDING', 'PAID') AND coalesce(
             (
                 SELECT (amount_paise, status = 'SUCCEEDED') = (payouts.amount_paise, payouts.status = 'PAID')
-                FROM refunds WHERE id = refund_id AND payout_id = payouts.id
+                FROM shard.refunds WHERE id = refund_id AND payout_id = payouts.id
             ),
             -- A transfer that had failed and was paid after all can leave a refund with one too many.
             CASE status
@@ -160,6 +160,16 @@ INVARIANTS = [
         f"""
         SELECT format('%s has no such approval', id) FROM payouts
         WHERE {_IN_PART} AND run_id IS NULL AND NOT is_recovered AND {_approval("payouts.approval_id", "id")} IS NULL
+        """,
+    ),
+    Invariant(
+        _BY_TWO_PEOPLE,
+        CHECKOUTS,
+        f"""
+        SELECT format('checkout %s was changed under %s, which is no such approval', checkout_id, approval_id)
+        FROM shard.approval_copies AS copy WHERE {CHECKOUTS.in_part("checkout_id")} AND (
+            SELECT kind = copy.kind AND status IN ('APPROVED', 'UNCHECKED') FROM approvals WHERE id = approval_id
+        ) IS NOT TRUE
         """,
     ),
     Invariant(

@@ -8,11 +8,11 @@ from msgspec import Struct
 from ekbaar.backoffice.audit.invariant import AuditResult
 from ekbaar.backoffice.audit.payments import TOLD_ONCE
 from ekbaar.backoffice.audit.subjects import CHECKOUTS, Part
-from ekbaar.infra.db.pool import Connection
+from ekbaar.infra.db.pool import Source
 
 _COUNT = f"""
     SELECT events, (
-        SELECT count(*) FROM checkouts WHERE {CHECKOUTS.in_part("id")} AND paid_at <= newest_at AND (
+        SELECT count(*) FROM shard.checkouts WHERE {CHECKOUTS.in_part("id")} AND paid_at <= newest_at AND (
             SELECT true FROM events WHERE checkout_id = checkouts.id AND type = 'payment.succeeded' LIMIT 1
         ) IS NULL
     )
@@ -35,9 +35,9 @@ class PrunedCount(Struct, frozen=True):
         return AuditResult(TOLD_ONCE, 1, [fault])
 
 
-async def count_pruned(connection: Connection, part: Part, so_far: PrunedCount | None) -> PrunedCount | None:
+async def count_pruned(gathered: Source, part: Part, so_far: PrunedCount | None) -> PrunedCount | None:
     """Adds one part's checkouts. None if no such event has been pruned."""
-    for pruned, checkouts in await connection.fetch(_COUNT, *part.arguments):
+    for pruned, checkouts in await gathered.fetch(_COUNT, *part.arguments):
         so_far = so_far or PrunedCount(pruned, pruned, 0)
         return PrunedCount(so_far.pruned_at_first, pruned, so_far.checkouts + checkouts)
     return None

@@ -15,6 +15,8 @@ from ekbaar.backoffice.audit.tampering import contains_head
 from ekbaar.backoffice.audit.tasks import Checkpoint, Plan, Work, make_plan
 from ekbaar.core.runtime import Runtime
 from ekbaar.infra.db.pool import Database
+from ekbaar.infra.db.shards.queries import each_shard
+from ekbaar.payments.draining import drain
 
 # A part's rows are found by index, and may be joined by hashing, whichever kind of pool the connection is from.
 _PLANS = """
@@ -71,6 +73,8 @@ async def audit_incrementally(
 
 
 async def _finish(lease: Lease, column: Column, work: Work, on_step: OnStep) -> None:
+    for shard in (await each_shard(lease.database))[1:]:
+        await drain(lease.database, shard)
     while tasks := work.plan.tasks:
         await on_step(tasks[0].part.subject, tasks[0].done)
         async with lease.database.transaction() as connection:

@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ekbaar.infra.db.pool import Connection
+from ekbaar.infra.db.shards.queries import fetch_all
 from ekbaar.ledger.watermarks import final_through
 
 
@@ -54,6 +55,12 @@ class Subject:
 
     async def next_part(self, connection: Connection, rest: Part, at_most: int) -> tuple[Part, int]:
         """The start of `rest`, and its number of rows. With fewer than `at_most`, it is all of `rest`."""
+        if self.is_sharded:
+            query = f"SELECT id FROM {self.rows} WHERE {self.in_part('id')} ORDER BY 1 LIMIT $4"
+            ids = sorted(each for (each,) in await fetch_all(connection, query, *rest.arguments, at_most))
+            return (
+                (rest, len(ids)) if len(ids) < at_most else (replace(rest, through=ids[at_most - 1]), at_most)
+            )
         ((last_key, rows),) = await connection.fetch(
             f"""
             SELECT (array_agg(key::text ORDER BY key DESC))[1], count(*) FROM (
@@ -66,13 +73,17 @@ class Subject:
         return (rest if rows < at_most else replace(rest, through=last_key)), rows
 
     @property
+    def is_sharded(self) -> bool:
+        return self.rows.startswith("shard.")
+
+    @property
     def mark(self) -> str:
         """SQL for the key after which the next audit takes rows to be new."""
         highest = f"SELECT {self.key} FROM {self.rows} WHERE {self.key} IS NOT NULL ORDER BY 1 DESC LIMIT 1"
         return f"({self.final_key or highest})::text"
 
 
-CHECKOUTS = Subject(name="checkouts", rows="checkouts")
+CHECKOUTS = Subject(name="checkouts", rows="shard.checkouts")
 # What is booked outside a checkout: payouts and tax true-ups, among others.
 CAUSES = Subject(
     name="payouts and true-ups",

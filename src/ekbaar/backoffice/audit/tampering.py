@@ -8,9 +8,11 @@ from ekbaar.backoffice.audit.chain import (
     SealedTable,
     each_id,
 )
-from ekbaar.backoffice.audit.invariant import Invariant
+from ekbaar.backoffice.audit.invariant import AuditResult, Invariant
 from ekbaar.backoffice.audit.subjects import SEALS, SUBJECTS, WHOLE, Subject
-from ekbaar.infra.db.schema_fingerprints import ALTERED_GUARDS
+from ekbaar.infra.db.pool import Connection
+from ekbaar.infra.db.schema_fingerprints import find_altered_guards
+from ekbaar.infra.db.shards.guards import find_altered_shard_guards
 
 _UNCHANGED = "No sealed journal or trail entry has been changed or removed"
 _NOT_SLIPPED_IN = "No journal or trail entry has been slipped in"
@@ -114,12 +116,13 @@ INVARIANTS = [
         WHERE {SEALS.in_part("number")} AND (number <> number_before + 1 OR hash IS DISTINCT FROM {SEAL_HASH})
         """,
     ),
-    Invariant(
-        "Every guard is in place, as the migrations made it",
-        WHOLE,
-        f"SELECT fault FROM ({ALTERED_GUARDS}) AS altered",
-    ),
 ]
+GUARDS_IN_PLACE = "Every guard is in place, as the migrations made it"
+
+
+async def check_guards(connection: Connection) -> AuditResult:
+    faults = await find_altered_guards(connection) + await find_altered_shard_guards(connection)
+    return AuditResult.of(GUARDS_IN_PLACE, faults)
 
 
 def contains_head(head: ChainHead) -> Invariant:

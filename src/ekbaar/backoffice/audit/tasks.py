@@ -9,13 +9,16 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ekbaar.backoffice.audit import entry_sums, ledger, payments, payouts, recon, tampering, tax
+from ekbaar.backoffice.audit.gathering import gathered
 from ekbaar.backoffice.audit.invariant import AuditResult
 from ekbaar.backoffice.audit.pruned_events import PrunedCount, count_pruned
 from ekbaar.backoffice.audit.subjects import CHECKOUTS, JOURNALS, SUBJECTS, WHOLE, Part, Subject
 from ekbaar.infra.db.pool import Connection
 from ekbaar.infra.db.rows import as_json
+from ekbaar.infra.db.shards.queries import HOME, fetch_all
 
 INVARIANTS = [each for area in (ledger, payments, tax, payouts, recon, tampering) for each in area.INVARIANTS]
+CLAIMS = [*dict.fromkeys(each.claim for each in INVARIANTS), tampering.GUARDS_IN_PLACE]
 
 # A slice is at least this part of a step, which costs little, and rechecks a small ledger within days.
 _LEAST_SLICES_IN_A_STEP = 20
@@ -61,7 +64,11 @@ class Plan(Struct, kw_only=True):
 
 
 async def make_plan(connection: Connection, since: Checkpoint, recheck_days: int | None) -> Plan:
-    (marks,) = await connection.fetch(f"SELECT {', '.join(each.mark for each in _MARKED)}")
+    at_home = [each for each in _MARKED if not each.is_sharded]
+    (row,) = await connection.fetch(f"SELECT {', '.join(each.mark for each in at_home)}")
+    marks = {each.name: mark for each, mark in zip(at_home, row, strict=True)}
+    last_ids = [each for (each,) in await fetch_all(connection, f"SELECT {CHECKOUTS.mark}") if each]
+    marks[CHECKOUTS.name] = max(last_ids, default=None)
     tasks = [
         Task("check_new", Part(each.name, after=since.marks.get(each.name)))
         for each in _MARKED
@@ -78,9 +85,7 @@ async def make_plan(connection: Connection, since: Checkpoint, recheck_days: int
         await entry_sums.restart_recount(connection)
     if recheck_days is None or since.marks:
         tasks.append(Task("recount", Part(JOURNALS.name)))
-    reached = Checkpoint(
-        {each.name: mark for each, mark in zip(_MARKED, marks, strict=True)}, dict(since.rows)
-    )
+    reached = Checkpoint(marks, dict(since.rows))
     return Plan(since=since, reached=reached, recheck_days=recheck_days, tasks=tasks)
 
 
@@ -90,7 +95,7 @@ class Work:
 
     plan: Plan
     results: dict[str, AuditResult] = field(
-        default_factory=lambda: {each.claim: AuditResult(each.claim, 0, []) for each in INVARIANTS}
+        default_factory=lambda: {each: AuditResult(each, 0, []) for each in CLAIMS}
     )
     _last_changed: dict[tuple[Subject, Subject], set[str]] = field(default_factory=dict)
 
@@ -136,7 +141,11 @@ class Work:
 
     async def _count_pruned(self, connection: Connection, task: Task) -> float:
         part, rows = await CHECKOUTS.next_part(connection, task.part, CHECKOUTS.rows_at_once)
-        if (count := await count_pruned(connection, part, task.pruned)) is None:
+        if not await connection.fetchval("SELECT EXISTS (TABLE pruned_events)"):
+            return 0
+        async with gathered(connection, CHECKOUTS, part) as rows_of_part:
+            count = await count_pruned(rows_of_part, part, task.pruned)
+        if count is None:
             return 0
         if rows == CHECKOUTS.rows_at_once:
             self._do_next(Task(task.action, replace(task.part, after=part.through), task.done + rows, count))
@@ -154,9 +163,8 @@ class Work:
     async def _check(self, connection: Connection, subject: Subject, task: Task) -> float:
         at_most, is_last = self._limit(subject, task, subject.rows_at_once)
         part, rows = await subject.next_part(connection, task.part, at_most)
-        for invariant in INVARIANTS:
-            if invariant.subject is subject:
-                await self._record(connection, Task("check", part), await invariant.check(connection, part))
+        for result in await _check_part(connection, subject, part):
+            await self._record(connection, Task("check", part), result)
         if rows == at_most and not is_last:
             self._do_next(Task(task.action, replace(task.part, after=part.through), task.done + rows))
         if task.action == "check_slice":
@@ -208,3 +216,14 @@ class Work:
 
     def _do_next(self, *tasks: Task) -> None:
         self.plan.tasks[:0] = tasks
+
+
+async def _check_part(connection: Connection, subject: Subject, part: Part) -> list[AuditResult]:
+    """A transfer's end changes its payout at home and its refund in a shard, and two nodes do not show a commit at
+    the same instant. So a fault in what was gathered counts only if it is there the second time."""
+    for _ in range(2):
+        async with gathered(connection, subject, part) as rows:
+            results = [await each.check(rows, part) for each in INVARIANTS if each.subject is subject]
+        if rows.shard is HOME or not any(each.faults for each in results):
+            break
+    return [*results, await tampering.check_guards(connection)] if subject is WHOLE else results

@@ -87,7 +87,7 @@ INVARIANTS = [
         FROM deductions, LATERAL (
             SELECT amount_paise - taxable_paise - exempt_paise AS in_price,
                    coalesce(igst_paise, cgst_paise + sgst_paise) AS taken
-            FROM seller_orders WHERE id = seller_order_id AND supply = 'operator_taxed'
+            FROM shard.seller_orders WHERE id = seller_order_id AND supply = 'operator_taxed'
             UNION ALL SELECT NULL, NULL LIMIT 1
         ) AS line
         WHERE {_IN_PART} AND kind = 'sale' AND operator_gst_bps IS NOT NULL AND (taken - in_price IN (0, 1)) IS NOT TRUE
@@ -99,14 +99,14 @@ INVARIANTS = [
         f"""
         SELECT format('seller order %s is left with %s of %s', seller_order_id, left_paise, head)
         FROM (
-            SELECT checkout_id, seller_order_id, sum(refunded_paise + discount_paise) AS returned FROM reversals
+            SELECT checkout_id, seller_order_id, sum(refunded_paise + discount_paise) AS returned FROM shard.reversals
             WHERE {_IN_PART} GROUP BY 1, 2
         ) AS back, LATERAL (
             SELECT head, sum(paise) AS left_paise FROM {DEDUCTIONS}
             WHERE checkout_id = back.checkout_id AND seller_order_id = back.seller_order_id GROUP BY 1
         ) AS withheld
         WHERE left_paise < 0
-           OR (left_paise > 0 AND returned = (SELECT amount_paise FROM seller_orders WHERE id = seller_order_id))
+           OR (left_paise > 0 AND returned = (SELECT amount_paise FROM shard.seller_orders WHERE id = seller_order_id))
         """,
     ),
     Invariant(

@@ -16,6 +16,7 @@ from ekbaar.infra.access.audit_log import transaction_as
 from ekbaar.infra.db.pool import Database, advisory_lock
 from ekbaar.infra.jobs.definitions import Progress, no_progress
 from ekbaar.ledger.months import MonthLock, find_covering_lock, lock_month
+from ekbaar.payments.draining import Drainer
 from ekbaar.tax.true_up import bring_months_up_to_date, close_months
 
 # Longer than any transaction that began in the month, and than the wait for its tax true-up.
@@ -47,6 +48,7 @@ class MonthLocker:
     runtime: Runtime
     settings: Settings
     invoices: InvoiceIssuer
+    drainer: Drainer
 
     async def lock(self, actor: str, request: LockRequest, progress: Progress = no_progress) -> MonthLock:
         """If the month is locked already, this only issues the invoices that were waiting."""
@@ -58,6 +60,7 @@ class MonthLocker:
         month, now = MONTH.parse(request.month), self.runtime.now()
         if now < start_of_day(next_month(month)) + _GRACE_PERIOD:
             raise MonthNotOver(f"{month:%Y-%m} can be locked from 01:00 IST on {next_month(month)}.")
+        await self.drainer.drain_all()
         # Its drafts say whose details are needed, and must outlast a refusal.
         await bring_months_up_to_date(self.database, self.runtime, progress)
         async with transaction_as(self.database, actor, now) as connection:

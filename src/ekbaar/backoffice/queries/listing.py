@@ -1,13 +1,15 @@
 """Keyset pagination for the console's lists. A page costs the same however large its table is."""
 
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Generic, Literal, TypeVar
 
 import msgspec
 
 from ekbaar.core.errors import NotFound
 from ekbaar.core.paging import Page, parse_cursor, to_page
-from ekbaar.infra.db.pool import Connection
+from ekbaar.infra.db.pool import Source
+from ekbaar.infra.db.shards.queries import each_shard, merge_descending
 
 T = TypeVar("T")
 Where = str | tuple[str, ...]  # a condition, or alternatives that no row meets more than one of
@@ -29,10 +31,18 @@ class PartialPage(Page[T], frozen=True):
     is_cut_short: bool = True
 
 
-async def fetch_records(connection: Connection, record: type[T], query: str, *arguments: object) -> list[T]:
+async def fetch_records(source: Source, record: type[T], query: str, *arguments: object) -> list[T]:
     """The query's columns are named as the record's fields."""
-    rows = await connection.fetch(f"SELECT to_json(found) FROM ({query}) AS found", *arguments)
+    rows = await source.fetch(f"SELECT to_json(found) FROM ({query}) AS found", *arguments)
     return [msgspec.json.decode(row[0], type=record) for row in rows]
+
+
+async def fetch_records_from_shards(home: Source, record: type[T], query: str, *arguments: object) -> list[T]:
+    return [
+        each
+        for shard in await each_shard(home)
+        for each in await fetch_records(shard, record, query, *arguments)
+    ]
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +56,7 @@ class Listing(Generic[T]):
     key_type: Literal["text", "bigint"] = "text"
     columns: str = "*"
 
-    async def get(self, connection: Connection, key: str | int) -> T:
+    async def get(self, connection: Source, key: str | int) -> T:
         query = f"SELECT {self.columns} FROM {self.table} WHERE {self.key} = $1::{self.key_type}"
         for found in await fetch_records(connection, self.record, query, key):
             return found
@@ -54,7 +64,7 @@ class Listing(Generic[T]):
 
     async def page(
         self,
-        connection: Connection,
+        connection: Source,
         cursor: str | None,
         where: Where = "true",
         *values: object,
@@ -77,7 +87,7 @@ class Listing(Generic[T]):
         return to_page(items, PAGE_ROWS, lambda item: getattr(item, key))
 
     async def count(
-        self, connection: Connection, cursor: str | None, where: Where, *values: object, **filters: object
+        self, connection: Source, cursor: str | None, where: Where, *values: object, **filters: object
     ) -> int:
         """How many rows `page` would list before it has to look further back, up to `MAX_COUNT`."""
         matching, arguments = self._matching(where, values, filters)
@@ -108,5 +118,33 @@ class Listing(Generic[T]):
             for n, name in enumerate(given, start=len(values) + 2)
         ]
         scanned = self._in_order("*", where, MAX_SCAN_ROWS)
-        query = f"FROM ({scanned}) AS {self.table} WHERE {' AND '.join(conditions) or 'true'}"
+        query = f"FROM ({scanned}) AS {self.table.removeprefix('shard.')} WHERE {' AND '.join(conditions) or 'true'}"
         return query, [*values, *given.values()]
+
+
+@dataclass(frozen=True, slots=True)
+class ShardedListing(Generic[T]):
+    """The same for a table that each shard has, in descending order of id."""
+
+    of_one_shard: Listing[T]
+
+    async def page(
+        self, home: Source, cursor: str | None, where: Where = "true", *values: object, **filters: object
+    ) -> Page[T]:
+        listing = self.of_one_shard
+        pages = [
+            await listing.page(each, cursor, where, *values, **filters) for each in await each_shard(home)
+        ]
+        items, end = merge_descending(
+            [(each.items, each.next_cursor) for each in pages], PAGE_ROWS, attrgetter("id")
+        )
+        return PartialPage(items, end) if end and len(items) < PAGE_ROWS else Page(items, end)
+
+    async def count(
+        self, home: Source, cursor: str | None, where: Where, *values: object, **filters: object
+    ) -> int:
+        listing = self.of_one_shard
+        counts = [
+            await listing.count(each, cursor, where, *values, **filters) for each in await each_shard(home)
+        ]
+        return min(sum(counts), MAX_COUNT)

@@ -12,6 +12,7 @@ from ekbaar.backoffice.queries.reconciliation import BankLine, list_matched_bank
 from ekbaar.backoffice.recon.matching_settlements.batches import Batch
 from ekbaar.infra.cases.queue import Case
 from ekbaar.infra.db.pool import Connection
+from ekbaar.infra.db.shards.queries import shard_named_by
 from ekbaar.ledger.posted_journals import PostedJournal, find_journals
 from ekbaar.payments.aggregate import CheckoutAggregate
 from ekbaar.payments.records import Refund, SellerOrder
@@ -23,7 +24,9 @@ _MAX_FAILED_PAYOUTS = 5
 # A payout with an approval pays a chosen amount. One from a run, or recovered after a restore, pays the whole balance.
 _WHOLE_BALANCE_PAYOUTS = "seller_id = $1 AND created_at >= $2 AND approval_id IS NULL"
 
-_WEBHOOKS = "SELECT id, channel, received_at, outcome, event_type AS name FROM inbox WHERE subject_id = $1"
+_WEBHOOKS = (
+    "SELECT id, channel, received_at, outcome, event_type AS name FROM shard.inbox WHERE subject_id = $1"
+)
 _EVENTS = "SELECT id, type, created_at FROM events WHERE checkout_id = $1"
 _WRITTEN_OFF = "SELECT journal_id FROM written_off WHERE journal_id = ANY($1)"
 _SETTLEMENTS = """
@@ -98,7 +101,9 @@ async def load_trace(connection: Connection, aggregate: CheckoutAggregate) -> Mo
     return MoneyTrace(
         aggregate=aggregate,
         journals=journals,
-        webhooks=await fetch_records(connection, WebhookRow, _WEBHOOKS, checkout_id),
+        webhooks=await fetch_records(
+            await shard_named_by(connection, checkout_id), WebhookRow, _WEBHOOKS, checkout_id
+        ),
         events=await fetch_records(connection, EventRow, _EVENTS, checkout_id),
         cases=await fetch_records(
             connection, Case, "SELECT * FROM cases WHERE checkout_id = $1", checkout_id

@@ -4,7 +4,7 @@ from datetime import date, datetime, timedelta
 
 from msgspec import Struct
 
-from ekbaar.backoffice.queries.listing import Listing, Where
+from ekbaar.backoffice.queries.listing import Listing, ShardedListing, Where
 from ekbaar.core.clock import end_of_day
 from ekbaar.core.errors import NotFound
 from ekbaar.core.methods import Method
@@ -17,7 +17,7 @@ from ekbaar.payments.records import Payment, Refund
 from ekbaar.risk.refusal_log import RiskRefusal
 from ekbaar.risk.verdicts import Rule
 
-WITH_ORDER = "*, (SELECT order_id FROM checkouts WHERE id = checkout_id) AS order_id"
+WITH_ORDER = "*, (SELECT order_id FROM shard.checkouts WHERE id = checkout_id) AS order_id"
 # An id is made a moment after its row's `created_at`.
 _ID_SLACK = timedelta(seconds=10)
 
@@ -50,8 +50,8 @@ class RefundRow(Refund, frozen=True, kw_only=True):
     order_id: str
 
 
-_PAYMENTS = Listing(PaymentRow, "payments", columns=WITH_ORDER)
-_REFUNDS = Listing(RefundRow, "refunds", columns=WITH_ORDER)
+_PAYMENTS = ShardedListing(Listing(PaymentRow, "shard.payments", columns=WITH_ORDER))
+_REFUNDS = ShardedListing(Listing(RefundRow, "shard.refunds", columns=WITH_ORDER))
 _REFUSALS = Listing(RiskRefusal, "risk_refusals")
 
 

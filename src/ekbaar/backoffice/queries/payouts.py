@@ -5,7 +5,7 @@ from datetime import date, datetime
 from msgspec import Struct
 
 from ekbaar.backoffice.queries import listing
-from ekbaar.backoffice.queries.listing import PAGE_ROWS, Listing, fetch_records
+from ekbaar.backoffice.queries.listing import PAGE_ROWS, Listing, ShardedListing, fetch_records
 from ekbaar.backoffice.queries.search import name_query
 from ekbaar.core.clock import end_of_day
 from ekbaar.core.errors import NotFound
@@ -50,7 +50,7 @@ class RunResults(Struct, frozen=True):
 RUNS = Listing(Run, "payout_runs", "payout run")
 _PAYOUTS = Listing(PayoutRow, "payouts", key="serial", key_type="bigint", columns=_WITH_NAME)
 _PAYOUTS_BY_SELLER = Listing(PayoutRow, "payouts", key="seller_id", columns=_WITH_NAME)
-_ORDERS = Listing(SellerOrder, "seller_orders")
+_ORDERS = ShardedListing(Listing(SellerOrder, "shard.seller_orders"))
 
 
 async def list_sellers(

@@ -7,6 +7,8 @@ from ekbaar.backoffice.queries.listing import Listing, fetch_records
 from ekbaar.core.paging import Page
 from ekbaar.infra.cases.queue import Case
 from ekbaar.infra.db.pool import Connection
+from ekbaar.infra.db.shards.queries import InShard
+from ekbaar.infra.db.shards.router import ShardRouter
 
 
 class WorkCounts(Struct, frozen=True):
@@ -22,7 +24,8 @@ _CASES = Listing(Case, "cases")
 _OWNER = "coalesce(owner_id, '')"
 
 
-async def count_work(connection: Connection, operator_id: str) -> WorkCounts:
+async def count_work(connection: Connection, shards: ShardRouter, operator_id: str) -> WorkCounts:
+    """Every page shows these, so a shard that is down is left out."""
     cap = listing.MAX_COUNT
     query = f"""
         SELECT * FROM (
@@ -31,14 +34,16 @@ async def count_work(connection: Connection, operator_id: str) -> WorkCounts:
             FROM (SELECT maker_id FROM approvals WHERE decided_at IS NULL ORDER BY id LIMIT {cap}) AS pending
         ) AS approvals, (
             SELECT count(*) AS cases FROM (SELECT FROM cases WHERE resolution IS NULL ORDER BY id LIMIT {cap}) AS open
-        ) AS cases, (
-            SELECT count(*) AS disputes FROM (
-                SELECT FROM disputes WHERE status = 'OPEN' ORDER BY coalesce(respond_by, 'infinity') LIMIT {cap}
-            ) AS open
-        ) AS disputes
+        ) AS cases
     """
-    (found,) = await fetch_records(connection, WorkCounts, query, operator_id)
-    return found
+    (at_home,) = await connection.fetch(query, operator_id)
+    query = f"""
+        SELECT count(*) FROM (
+            SELECT FROM shard.disputes WHERE status = 'OPEN' ORDER BY coalesce(respond_by, 'infinity') LIMIT {cap}
+        ) AS open
+    """
+    disputes = sum([await InShard(each.shard, connection).fetchval(query) for each in shards.available()])
+    return WorkCounts(**at_home, disputes=min(disputes, cap))
 
 
 async def list_cases(

@@ -3,6 +3,7 @@
 Sales and deductions are read from orders and tax postings, not entries, so the report's tie-out is a real check.
 """
 
+from collections import defaultdict
 from datetime import UTC, date, datetime
 
 import msgspec
@@ -11,6 +12,7 @@ from msgspec import Struct
 from ekbaar.core.fields import Metadata
 from ekbaar.core.paging import InvalidCursor, Page, parse_cursor
 from ekbaar.infra.db.pool import Connection
+from ekbaar.infra.db.shards.queries import fetch_by_id
 from ekbaar.ledger.accounts import seller_accounts
 from ekbaar.ledger.positions import JOURNAL_GROUP, Position
 from ekbaar.ledger.statements import Period, balance_before
@@ -49,26 +51,10 @@ _MOVEMENTS = f"""
         ) AS next GROUP BY 1, 2 ORDER BY 2, 1 LIMIT $6
     ) AS moves LEFT JOIN LATERAL (
         SELECT ist_day(moves.posted_at), ist_day(occurred_at), kind, cause_id,
-               coalesce(
-                   (SELECT order_id FROM checkouts WHERE id = journal.checkout_id),
-                   (SELECT order_id FROM seller_fees WHERE id = cause_id)
-               ),
+               journal.checkout_id, (SELECT order_id FROM seller_fees WHERE id = cause_id),
                (SELECT utr FROM payouts WHERE id = cause_id),
                (SELECT initcap(kind) || ': ' || description FROM seller_fees WHERE id = cause_id),
-               (
-                   SELECT json_agg(json_build_object(
-                       'seller_order_id', id, 'reference', reference, 'description', description, 'metadata', metadata
-                   ) ORDER BY id) FROM seller_orders
-                   WHERE checkout_id = journal.checkout_id AND seller_id || '' = $1
-                   AND (journal.kind = 'capture' OR id IN (
-                       SELECT seller_order_id FROM reversals
-                       WHERE checkout_id = journal.checkout_id AND cause_id = journal.cause_id
-                   ))
-               ),
-               CASE kind WHEN 'capture' THEN (
-                   SELECT sum(amount_paise) FROM seller_orders
-                   WHERE checkout_id = journal.checkout_id AND seller_id || '' = $1
-               ) WHEN 'tax_true_up' THEN 0 ELSE moved - commission - gst - tcs - tds END::bigint,
+               CASE kind WHEN 'tax_true_up' THEN 0 ELSE moved - commission - gst - tcs - tds END::bigint,
                commission, gst, tcs, tds
         FROM (
             SELECT * FROM journals WHERE id = journal_id AND posted_at = moves.posted_at AND moved <> 0 LIMIT 1
@@ -87,6 +73,15 @@ _MOVEMENTS = f"""
     ) AS shown ON true ORDER BY posted_at, journal_id
 """
 _JOURNALS_AT_ONCE = 500
+# The seller's ($2) lines in some checkouts ($1).
+_SOLD = """
+    SELECT json_build_object(
+        'seller_order_id', id, 'reference', reference, 'description', description, 'metadata', metadata
+    ) AS line, checkout_id, (SELECT order_id FROM shard.checkouts WHERE id = checkout_id), amount_paise, ARRAY(
+        SELECT cause_id FROM shard.reversals WHERE checkout_id = sold.checkout_id AND seller_order_id = sold.id
+    ) AS reversed_by
+    FROM shard.seller_orders AS sold WHERE checkout_id = ANY($1) AND seller_id || '' = $2 ORDER BY id
+"""
 
 
 class CartLine(Struct, frozen=True):
@@ -137,11 +132,33 @@ async def statement_page(
     while rows := await connection.fetch(
         _MOVEMENTS, seller_id, seller_accounts(seller_id), posted_at, journal_id, end, at_once
     ):
-        for journal_id, posted_at, day, own_day, kind, cause_id, order_id, utr, reason, sold, *paise in rows:
+        sold = defaultdict(list)
+        for each in await fetch_by_id(
+            connection, _SOLD, {row["checkout_id"] for row in rows} - {None}, seller_id
+        ):
+            sold[each["checkout_id"]].append(each)
+        for (
+            journal_id,
+            posted_at,
+            day,
+            own_day,
+            kind,
+            cause_id,
+            checkout_id,
+            order_id,
+            utr,
+            reason,
+            *paise,
+        ) in rows:
             if kind is None:
                 continue
             if len(lines) == limit:
                 return Page(lines, cursor)
+            its_lines = [
+                each for each in sold[checkout_id] if kind == "capture" or cause_id in each["reversed_by"]
+            ]
+            if kind == "capture":
+                paise[0] = sum(each["amount_paise"] for each in its_lines)
             owed_paise += sum(paise)
             what = _LABELS.get(kind, kind.replace("_", " ").capitalize())
             names = ("gross_paise", "commission_paise", "gst_paise", "tcs_paise", "tds_paise")
@@ -153,8 +170,8 @@ async def statement_page(
                     description=what if own_day == day else f"{what}, dated {own_day}",
                     reason=reason,
                     cause_id=cause_id,
-                    order_id=order_id,
-                    seller_orders=msgspec.json.decode(sold or "[]", type=list[CartLine]),
+                    order_id=sold[checkout_id][0]["order_id"] if sold[checkout_id] else order_id,
+                    seller_orders=[msgspec.json.decode(each["line"], type=CartLine) for each in its_lines],
                     utr=utr,
                     **dict(zip(names, paise, strict=True)),
                     net_paise=sum(paise),

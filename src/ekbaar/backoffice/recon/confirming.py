@@ -4,9 +4,10 @@ The answer is applied like any status check's, so a confirmed payment pays its o
 """
 
 import asyncio
+from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from asyncpg import Record
 
@@ -14,9 +15,10 @@ from ekbaar.backoffice.recon.locks import recon_transaction
 from ekbaar.backoffice.recon.matching_bank.bank_files import BankFileConfirmer
 from ekbaar.backoffice.recon.matching_bank.lines import IS_OPEN, PAYOUT_OF_LINE
 from ekbaar.backoffice.recon.matching_settlements import lines
-from ekbaar.backoffice.recon.matching_settlements.lines import ATTEMPT_OF_LINE, IS_CAPTURED, NEW_LINES
+from ekbaar.backoffice.recon.matching_settlements.lines import NEW_LINES
+from ekbaar.backoffice.recon.matching_settlements.lookups import with_attempts
 from ekbaar.core.runtime import Runtime
-from ekbaar.infra.db.pool import Database
+from ekbaar.infra.db.pool import Connection, Database
 from ekbaar.infra.jobs.definitions import Progress
 from ekbaar.payments.status_checks import StatusChecks
 from ekbaar.payouts.rules import results
@@ -33,29 +35,19 @@ _CHECK_PERIOD = timedelta(days=14)
 
 # `handle` is the aggregator's id for a line's order, or else for its payment.
 _COLUMNS = "provider, kind, reference, handle, amount_paise"
-_UNCONFIRMED_ATTEMPTS = f"""
-    WITH unmatched AS MATERIALIZED (
-        SELECT {_COLUMNS} FROM (
-            SELECT {_COLUMNS} FROM {NEW_LINES} AS new
-            UNION ALL SELECT {_COLUMNS} FROM breaks WHERE verdict IN ('unconfirmed', 'early') AND found_at > $2
-        ) AS line
-        WHERE kind <> 'adjustment' AND NOT EXISTS (
-            SELECT FROM receivables AS ours
-            WHERE (ours.provider, ours.kind, ours.reference) = (line.provider, line.kind, line.reference)
-        )
-    ), named AS MATERIALIZED (
-        SELECT *, {ATTEMPT_OF_LINE} AS attempt_id FROM unmatched AS line WHERE kind <> 'payment' OR NOT {IS_CAPTURED}
-    ), known AS MATERIALIZED (
-        SELECT *, (SELECT checkout_id FROM payments WHERE id = named.attempt_id) AS checkout_id FROM named
-        WHERE attempt_id IS NOT NULL
+_UNMATCHED = f"""
+    SELECT {_COLUMNS} FROM (
+        SELECT {_COLUMNS} FROM {NEW_LINES} AS new
+        UNION ALL SELECT {_COLUMNS} FROM breaks WHERE verdict IN ('unconfirmed', 'early') AND found_at > $2
+    ) AS line
+    WHERE kind <> 'adjustment' AND NOT EXISTS (
+        SELECT FROM receivables AS ours
+        WHERE (ours.provider, ours.kind, ours.reference) = (line.provider, line.kind, line.reference)
     )
-    SELECT DISTINCT attempt_id FROM (
-        SELECT attempt_id, checkout_id, kind, amount_paise, count(*) AS lines FROM known GROUP BY 1, 2, 3, 4
-    ) AS theirs LEFT JOIN (
-        SELECT checkout_id, kind, amount_paise, count(*) AS journals FROM receivables WHERE kind <> 'payment'
-        GROUP BY 1, 2, 3
-    ) AS ours USING (checkout_id, kind, amount_paise)
-    WHERE lines > coalesce(journals, 0)
+"""
+_BOOKED = """
+    SELECT checkout_id, kind, amount_paise FROM receivables
+    WHERE kind <> 'payment' AND checkout_id IN (SELECT unnest($1::text[]))
 """
 
 # Payouts with statement lines that their journals do not explain: the first debit and last credit of the amount.
@@ -94,9 +86,9 @@ class Confirmer:
         async with recon_transaction(self.database) as connection:
             last_line_id = await lines.last_matched_line(connection)
             since = self.runtime.now() - _CHECK_PERIOD
-            rows = await connection.fetch(_UNCONFIRMED_ATTEMPTS, last_line_id, since)
+            attempt_ids = await _unconfirmed_attempts(connection, last_line_id, since)
         unchecked = await _check_each(
-            [row[0] for row in rows], self.status_checks.check_now, "Confirming payments", progress
+            attempt_ids, self.status_checks.check_now, "Confirming payments", progress
         )
         for start in range(0, len(unchecked), _CHANGES_AT_ONCE):
             await asyncio.gather(
@@ -127,6 +119,20 @@ class Confirmer:
         if update is not None:
             await self.unit_of_work.apply(payout_id, results.apply_update, update, asked_at=asked_at)
         return True
+
+
+async def _unconfirmed_attempts(connection: Connection, last_line_id: int, since: datetime) -> list[str]:
+    """Those with more unmatched lines of some kind and amount than their checkout has journals waiting for."""
+    theirs = Counter[tuple[str, tuple[str, str, int]]]()
+    async for found in with_attempts(connection, _UNMATCHED, last_line_id, since):
+        theirs.update(
+            (attempt.id, (attempt.checkout_id, line["kind"], line["amount_paise"]))
+            for line, attempt in found
+            if line["kind"] != "payment" or not attempt.has_lines_charge
+        )
+    booked = await connection.fetch(_BOOKED, [alike[0] for _, alike in theirs]) if theirs else []
+    ours = Counter(map(tuple, booked))
+    return sorted({attempt_id for (attempt_id, alike), count in theirs.items() if count > ours[alike]})
 
 
 async def _check_each(

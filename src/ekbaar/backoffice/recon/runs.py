@@ -25,6 +25,7 @@ from ekbaar.infra.db.rows import Table
 from ekbaar.infra.jobs.daily import daily_job
 from ekbaar.infra.jobs.definitions import Job, Progress, no_progress
 from ekbaar.infra.jobs.queues import Scheduler
+from ekbaar.payments.draining import Drainer
 
 # A large day takes over an hour to fetch at an aggregator's rate limits. A second run would only wait for the lock.
 _LEASE = timedelta(hours=3)
@@ -67,6 +68,7 @@ class ReconRuns:
     pulls: SettlementPuller
     confirming: Confirmer
     overdue: OverdueCaptures
+    drainer: Drainer
 
     async def run_now(self, progress: Progress = no_progress) -> ReconRun:
         return await self._execute(self._new_run(), progress)
@@ -101,8 +103,10 @@ class ReconRuns:
     async def _execute(self, run: ReconRun, progress: Progress) -> ReconRun:
         is_fetched = await self.pulls.pull(progress)
         progress("Confirming with providers", 0, None)
+        await self.drainer.drain_all()
         await self.confirming.payments(progress)
         await self.confirming.payouts(progress)
+        await self.drainer.drain_all()
         async with recon_transaction(self.database) as connection:
             await self._match(connection, progress)
             await self._check(connection)

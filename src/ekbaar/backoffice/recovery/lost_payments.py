@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from asyncpg import Record
 from msgspec.structs import replace
@@ -15,6 +15,7 @@ from ekbaar.core.runtime import Runtime
 from ekbaar.infra.access.audit_log import SYSTEM_ACTOR, transaction_as
 from ekbaar.infra.cases import queue
 from ekbaar.infra.db.pool import Connection, Database
+from ekbaar.infra.db.shards.queries import fetch_all
 from ekbaar.infra.events.outbox import EventType
 from ekbaar.payments.attempt_lookup import attempt_id_sql
 from ekbaar.payments.change import CaseType, CheckoutChange, ReceivedUpdate
@@ -40,17 +41,19 @@ _DEFERRED = "others_first"
 _DEFERRED_SECONDS = 2
 
 _ATTEMPT = f"""
-    SELECT id, provider_order_id FROM payments
+    SELECT id, provider_order_id FROM shard.payments
     WHERE id = {attempt_id_sql("$1", order_id="$2", charge_ids=["$3"], reference="$4")}
 """
 _BOOKED = """
-    SELECT ARRAY(SELECT charge_id FROM payments WHERE provider = $1 AND charge_id = ANY($2)),
-           ARRAY(SELECT reference FROM refund_attempts WHERE reference = ANY($3) AND provider_refund_id IS NOT NULL),
-           ARRAY(SELECT reference FROM refund_attempts WHERE reference = ANY($3))
+    SELECT ARRAY(SELECT charge_id FROM shard.payments WHERE provider = $1 AND charge_id = ANY($2)),
+           ARRAY(
+               SELECT reference FROM shard.refund_attempts WHERE reference = ANY($3) AND provider_refund_id IS NOT NULL
+           ),
+           ARRAY(SELECT reference FROM shard.refund_attempts WHERE reference = ANY($3))
 """
 _ABOUT_TO_EXPIRE = """
-    SELECT DISTINCT provider_order_id FROM payments
-    WHERE checkout_id = ANY(ARRAY(SELECT id FROM checkouts WHERE due_at <= $2 AND status = 'OPEN'))
+    SELECT DISTINCT provider_order_id FROM shard.payments
+    WHERE checkout_id = ANY(ARRAY(SELECT id FROM shard.checkouts WHERE due_at <= $2 AND status = 'OPEN'))
       AND provider = $1 AND provider_order_id IS NOT NULL AND handover IS NOT NULL AND charge_id IS NULL
 """
 _HAS_OTHERS = f"""
@@ -64,10 +67,12 @@ _AS_ORPHAN = """
     ON CONFLICT (id) DO UPDATE SET evidence = excluded.evidence, is_orphan = true, order_id = excluded.order_id,
         amount_paise = excluded.amount_paise, errors = 0, error = NULL, due_at = NULL
 """
-# Orphans whose checkout the shop has opened again.
-RETRY_ORPHANS = """
-    UPDATE recovery_items SET due_at = $1 WHERE due_at IS NULL
-      AND amount_paise = (SELECT amount_paise FROM checkouts WHERE order_id = recovery_items.order_id)
+_ORPHANS_ORDERS = (
+    "SELECT ARRAY(SELECT order_id FROM recovery_items WHERE due_at IS NULL AND order_id IS NOT NULL)"
+)
+_RETRY_ORPHANS = """
+    UPDATE recovery_items SET due_at = $1
+    WHERE due_at IS NULL AND (order_id, amount_paise) IN (SELECT * FROM unnest($2::text[], $3::bigint[]))
 """
 
 
@@ -87,7 +92,7 @@ class PaymentRecovery:
             transactions = await self._not_booked(connection, page.items)
             if search.cursor is None:
                 # Razorpay lists a payment by when it began, which for these may be before the search's period.
-                rows = await connection.fetch(_ABOUT_TO_EXPIRE, name, search.until)
+                rows = await fetch_all(connection, _ABOUT_TO_EXPIRE, name, search.until)
                 transactions += [ListedTransaction(order_id=order_id) for (order_id,) in rows]
             items = [
                 records.new_item(name, each.order_id or each.charge_id, Evidence(transaction=each), later)
@@ -133,9 +138,14 @@ class PaymentRecovery:
         references = {
             each.refund_reference for each in transactions if parse_reference(each.refund_reference)
         }
-        ((charges, refunds, planned),) = await connection.fetch(
-            _BOOKED, self.connector.name, [each.charge_id for each in transactions], list(references)
+        booked = await fetch_all(
+            connection,
+            _BOOKED,
+            self.connector.name,
+            [each.charge_id for each in transactions],
+            list(references),
         )
+        charges, refunds, planned = (set().union(*each) for each in zip(*booked, strict=True))
         if references.difference(planned):
             await records.record_loss(connection)
         return [
@@ -147,7 +157,7 @@ class PaymentRecovery:
     async def _find_attempt(self, listed: ListedTransaction, reference: str | None) -> Record | None:
         """Its id, and the id of its order at the gateway."""
         ids = listed.order_id, listed.charge_id, reference
-        return next(iter(await self.database.fetch(_ATTEMPT, self.connector.name, *ids)), None)
+        return next(iter(await fetch_all(self.database, _ATTEMPT, self.connector.name, *ids)), None)
 
     async def _recover_attempt(self, current_id: str, metadata: OrderMetadata, *, in_full: bool) -> None:
         name, reference, asked_at = self.connector.name, metadata.reference or "", self.runtime.now()
@@ -159,19 +169,20 @@ class PaymentRecovery:
         async with transaction_as(self.database, SYSTEM_ACTOR, self.runtime.now()) as connection:
             await records.record_loss(connection)
             # One that was opened after the payment is the same order again, unless its total says otherwise.
-            checkout_id = await connection.fetchval(
-                "SELECT id FROM checkouts WHERE order_id = $1 AND (id < $2 OR amount_paise = $3)",
+            checkouts = await fetch_all(
+                connection,
+                "SELECT id FROM shard.checkouts WHERE order_id = $1 AND (id < $2 OR amount_paise = $3)",
                 metadata.shop_order_id,
                 reference.replace("pmt_", "chk_"),
                 amount_paise,
             )
-            if checkout_id is None:
+            if not checkouts:
                 await self._store_orphan(connection, metadata, amount_paise)
                 return
         await self._defer_if_surplus(current_id, update)
         received = ReceivedUpdate(update, asked_at)
         await self.unit_of_work.apply(
-            Checkout, checkout_id, Cause.RECONCILIATION, _recreate_attempt, name, metadata, received
+            Checkout, checkouts[0]["id"], Cause.RECONCILIATION, _recreate_attempt, name, metadata, received
         )
 
     async def _defer_if_surplus(self, current_id: str, update: OrderUpdate) -> None:
@@ -199,6 +210,15 @@ class PaymentRecovery:
             ours={"order_id": order_id},
             theirs={"order_id": metadata.order_id},
         )
+
+
+async def retry_orphans(database: Database, now: datetime) -> bool:
+    """Those whose checkout the shop has opened again. True if there are any."""
+    query = "SELECT order_id, amount_paise FROM shard.checkouts WHERE order_id = ANY($1)"
+    opened = await fetch_all(database, query, await database.fetchval(_ORPHANS_ORDERS))
+    return (
+        bool(opened) and await database.execute(_RETRY_ORPHANS, now, *zip(*opened, strict=True)) != "UPDATE 0"
+    )
 
 
 def defer_late_refunds(change: CheckoutChange, _: Payment) -> None:

@@ -26,6 +26,7 @@ from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
 from ekbaar.core.vault import Vault
 from ekbaar.infra.db.pool import Connection, Database, advisory_lock
+from ekbaar.infra.db.shards.queries import fetch_all
 from ekbaar.infra.jobs.definitions import LEASE, Job, PeriodicTask
 from ekbaar.infra.jobs.queues import Queue, Scheduler
 from ekbaar.ledger.journals import Journal
@@ -144,9 +145,11 @@ class RecoveryService:
             "SELECT EXISTS (SELECT FROM recovery_items WHERE is_orphan), "
             "EXISTS (SELECT FROM recoveries WHERE lifted_at IS NULL)"
         )
-        retries = (lost_payments.RETRY_ORPHANS, lost_payouts.RETRY_ORPHANS) if has_orphans else ()
-        retried = [await self._database.execute(each, self._runtime.now()) != "UPDATE 0" for each in retries]
-        return int(has_begun + sum(retried) + (is_frozen and await self._review()))
+        now, retried = self._runtime.now(), 0
+        if has_orphans:
+            retried += await lost_payments.retry_orphans(self._database, now)
+            retried += await self._database.execute(lost_payouts.RETRY_ORPHANS, now) != "UPDATE 0"
+        return int(has_begun + retried + (is_frozen and await self._review()))
 
     async def _review(self) -> bool:
         searched = await self.freezes.find_searched()
@@ -155,8 +158,9 @@ class RecoveryService:
         return await self.freezes.review(searched)
 
     async def _defer_late_refunds(self) -> None:
-        rows = await self._database.fetch(
-            "SELECT id FROM payments WHERE surplus_reason IS NOT NULL AND decide_by IS NOT NULL"
+        rows = await fetch_all(
+            self._database,
+            "SELECT id FROM shard.payments WHERE surplus_reason IS NOT NULL AND decide_by IS NOT NULL",
         )
         for start in range(0, len(rows), _CHANGES_AT_ONCE):
             await asyncio.gather(

@@ -13,6 +13,7 @@ from ekbaar.backoffice.reports.tie_out import read_adjusted_paise, tie_to_balanc
 from ekbaar.backoffice.reports.unsettled import read_other_adjustments_paise
 from ekbaar.core.clock import IST, day_of, end_of_day, start_of_day
 from ekbaar.core.money import format_paise
+from ekbaar.infra.db.shards.queries import fetch_all
 from ekbaar.ledger import accounts
 
 # Long enough to gather evidence over a weekend.
@@ -198,6 +199,11 @@ async def _payouts(ctx: ReportContext, day: date) -> AsyncIterator[Item]:
 
 
 async def _waiting(ctx: ReportContext) -> AsyncIterator[Item]:
+    disputes = await fetch_all(
+        ctx.connection,
+        "SELECT amount_paise FROM shard.disputes WHERE status = 'OPEN' AND respond_by < $1",
+        ctx.now + _DISPUTE_WARNING,
+    )
     for label, count, paise in await ctx.connection.fetch(
         """
         SELECT 'All payouts are paused', count(*), NULL::bigint FROM payout_pauses WHERE id = '*'
@@ -207,10 +213,10 @@ async def _waiting(ctx: ReportContext) -> AsyncIterator[Item]:
         UNION ALL SELECT 'Bank files with no result yet', count(DISTINCT bank_file_id), sum(amount_paise)::bigint
                   FROM payouts WHERE status = 'PENDING' AND bank_file_id IS NOT NULL AND sent_at IS NOT NULL
         UNION ALL SELECT 'Approvals', count(*), NULL FROM approvals WHERE decided_at IS NULL
-        UNION ALL SELECT 'Disputes near their deadline', count(*), sum(amount_paise)::bigint FROM disputes
-                  WHERE status = 'OPEN' AND respond_by < $1
+        UNION ALL SELECT 'Disputes near their deadline', $1::bigint, $2::bigint
         """,
-        ctx.now + _DISPUTE_WARNING,
+        len(disputes),
+        sum(paise for (paise,) in disputes),
     ):
         if count:
             yield Item("Waiting for a person", label, count, paise, needs_attention=True)

@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from ekbaar.core.vault import Vault
 from ekbaar.infra.db.pool import Connection
+from ekbaar.infra.db.shards.queries import fetch_all, fetch_by_id
 from ekbaar.payments.contacts import hash_email, hash_phone
 from ekbaar.payments.requests import normalize_phone
 
@@ -28,7 +29,7 @@ INDEXED = {KnownBy.PHONE: "phone_hash = $1", KnownBy.ORDER_ID: "order_id = $1"}
 _SCAN = """
     SELECT count(*), max(id),
            array_agg((id, buyer_id, email_hash)) FILTER (WHERE buyer_id = ANY($3) OR email_hash = ANY($4))
-    FROM (SELECT id, buyer_id, email_hash FROM checkouts WHERE id > $1 ORDER BY id LIMIT $2) AS batch
+    FROM (SELECT id, buyer_id, email_hash FROM shard.checkouts WHERE id > $1 ORDER BY id LIMIT $2) AS batch
 """
 
 
@@ -54,24 +55,26 @@ class ScanBatch:
 
 
 async def find_by_index(connection: Connection, key: BuyerKey) -> list[str]:
-    query = f"SELECT id FROM checkouts WHERE {INDEXED[key.known_by]} LIMIT $2"
-    return [row["id"] for row in await connection.fetch(query, key.value, MAX_CHECKOUTS + 1)]
+    query = f"SELECT id FROM shard.checkouts WHERE {INDEXED[key.known_by]} LIMIT $2"
+    return [row["id"] for row in await fetch_all(connection, query, key.value, MAX_CHECKOUTS + 1)]
 
 
 async def scan_batch(connection: Connection, after: str, keys: Collection[BuyerKey]) -> ScanBatch:
     """Scan the next batch of checkouts, once for all the keys."""
     buyer_ids = [each.value for each in keys if each.known_by is KnownBy.BUYER_ID]
     emails = [each.value for each in keys if each.known_by is KnownBy.EMAIL]
-    ((count, last_id, hits),) = await connection.fetch(_SCAN, after, _SCAN_ROWS, buyer_ids, emails)
+    scans = await fetch_all(connection, _SCAN, after, _SCAN_ROWS, buyer_ids, emails)
+    through = min((last_id for count, last_id, _ in scans if count == _SCAN_ROWS), default=None)
+    hits = [hit for *_, its_hits in scans for hit in its_hits or () if through is None or hit[0] <= through]
     found: dict[BuyerKey, list[str]] = {each: [] for each in keys}
-    for checkout_id, buyer_id, email in hits or ():
+    for checkout_id, buyer_id, email in hits:
         for each in {BuyerKey(KnownBy.BUYER_ID, buyer_id), BuyerKey(KnownBy.EMAIL, email)} & found.keys():
             found[each].append(checkout_id)
-    return ScanBatch(last_id if count == _SCAN_ROWS else None, found)
+    return ScanBatch(through, found)
 
 
 async def matches_too_many(connection: Connection, checkout_ids: list[str]) -> bool:
     if len(checkout_ids) > MAX_CHECKOUTS:
         return True
-    query = "SELECT count(DISTINCT (phone_hash, email_hash)) FROM checkouts WHERE id = ANY($1)"
-    return bool(await connection.fetchval(query, checkout_ids) > MAX_CONTACTS)
+    query = "SELECT DISTINCT phone_hash, email_hash FROM shard.checkouts WHERE id = ANY($1)"
+    return len(set(map(tuple, await fetch_by_id(connection, query, checkout_ids)))) > MAX_CONTACTS

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from ekbaar.core.runtime import Runtime
 from ekbaar.infra.db.pool import Connection
+from ekbaar.infra.db.shards.queries import fetch_by_id
 from ekbaar.payments.customers import CUSTOMERS, Customer
 from ekbaar.payments.rules.erasure import ERASED
 from ekbaar.providers.interface.gateway import CardVault
@@ -12,15 +13,14 @@ from ekbaar.providers.interface.gateway import CardVault
 _MARK = (
     f"UPDATE customers SET buyer_id = '{ERASED}', account_created_at = NULL, is_cleared = false, due_at = $2"
 )
-_OF_CHECKOUTS = """
-    id = ANY(ARRAY(
-        SELECT customers.id FROM checkouts JOIN customers USING (buyer_id)
-        WHERE checkouts.id = ANY($1) AND phone_hash IS NOT NULL
-          AND (customers.account_created_at = checkouts.account_created_at OR customers.account_created_at IS NULL)
-    ))
-"""
+_BUYERS = (
+    "SELECT buyer_id, account_created_at FROM shard.checkouts WHERE id = ANY($1) AND phone_hash IS NOT NULL"
+)
+_OF_BUYER = (
+    "SELECT id FROM customers WHERE buyer_id = $1 AND (account_created_at = $2 OR account_created_at IS NULL)"
+)
 _CARD_ATTEMPTS = """
-    SELECT id, provider FROM payments
+    SELECT id, provider FROM shard.payments
     WHERE checkout_id = ANY($1) AND method = 'card' AND handover IS NOT NULL AND provider = ANY($2)
 """
 
@@ -37,11 +37,13 @@ class CardEraser:
 
     async def mark_buyers_of(self, connection: Connection, checkout_ids: list[str]) -> list[str]:
         """Call it before the buyers are erased from those checkouts."""
-        return await self._mark(connection, _OF_CHECKOUTS, checkout_ids)
+        buyers = await fetch_by_id(connection, _BUYERS, checkout_ids)
+        customer_ids = [row["id"] for buyer in buyers for row in await connection.fetch(_OF_BUYER, *buyer)]
+        return await self.mark_again(connection, customer_ids)
 
     async def mark_guests_of(self, connection: Connection, checkout_ids: list[str]) -> list[str]:
         """An aggregator's page may have saved a card under the guest customer that was created for one attempt."""
-        attempts = await connection.fetch(_CARD_ATTEMPTS, checkout_ids, list(self.vaults))
+        attempts = await fetch_by_id(connection, _CARD_ATTEMPTS, checkout_ids, list(self.vaults))
         guests = [
             Customer(
                 id=f"cus_{attempt_id}",  # so that a second erasure finds the same row

@@ -18,7 +18,9 @@ from ekbaar.core.vault import Vault
 from ekbaar.infra.access.audit_log import SYSTEM_ACTOR, transaction_as
 from ekbaar.infra.db.pool import Connection, Database, advisory_lock
 from ekbaar.infra.db.rows import Table
+from ekbaar.infra.db.shards.queries import fetch_by_id
 from ekbaar.infra.jobs.definitions import PeriodicTask
+from ekbaar.payments.draining import Drainer
 from ekbaar.payments.records import Checkout
 from ekbaar.payments.requests import Email, Phone
 from ekbaar.payments.rules.erasure import ERASED, erase_buyer
@@ -33,10 +35,12 @@ _RETRY_AFTER = timedelta(minutes=15)
 
 # Buyer data outside the checkout's own rows: in events, and in dispute evidence (address, signature, messages).
 _IN_EVENTS = r"""("buyer":\{"id":|"action":"contest","summary":)"(?:[^"\\]|\\.)*["]"""
-_ERASE_COPIES = rf"""
-    WITH evidence AS (
-        DELETE FROM dispute_evidence WHERE dispute_id = ANY(ARRAY(SELECT id FROM disputes WHERE checkout_id = ANY($1)))
-    )
+_ERASE_EVIDENCE = """
+    DELETE FROM shard.dispute_evidence
+    WHERE dispute_id = ANY(ARRAY(SELECT id FROM shard.disputes WHERE checkout_id = ANY($1)))
+"""
+_UNDRAINED = "SELECT true FROM shard.pending_effects WHERE checkout_ids && $1"
+_ERASE_IN_EVENTS = rf"""
     UPDATE events SET body = regexp_replace(body::text, $2, '\1"{ERASED}"', 'g')::json
     WHERE checkout_id = ANY($1) AND body::text ~ $2
 """
@@ -112,6 +116,7 @@ class ErasureService:
     vault: Vault
     unit_of_work: CheckoutUnitOfWork
     cards: SavedCards
+    drainer: Drainer
 
     async def create(self, actor: str, request: ErasureRequest) -> ErasureView:
         given = [(KnownBy(name), value) for name, value in asdict(request).items() if value]
@@ -154,6 +159,7 @@ class ErasureService:
         now = self.runtime.now()
         if not await self.database.fetchval(f"SELECT true FROM erasures WHERE {_IS_DUE} LIMIT 1", now):
             return 0
+        await self.drainer.catch_up()
         async with transaction_as(self.database, SYSTEM_ACTOR, now) as connection:
             await advisory_lock(connection, "erase")
             due = await _ERASURES.select(connection, f"WHERE {_IS_DUE} ORDER BY due_at", now)
@@ -185,12 +191,9 @@ class ErasureService:
         customer_ids = set(erasure.customer_ids)
         if erasure.known_by is not KnownBy.ORDER_ID:
             customer_ids.update(await cards.mark_buyers_of(connection, these))
-        erased = [
-            checkout_id
-            for checkout_id in these
-            if (await self.unit_of_work.apply_within(connection, Checkout, checkout_id, erase_buyer))[0]
-        ]
-        await connection.execute(_ERASE_COPIES, erased, _IN_EVENTS)
+        erased = [checkout_id for checkout_id in these if await self._erase_checkout(connection, checkout_id)]
+        await fetch_by_id(connection, _ERASE_EVIDENCE, erased)
+        await connection.execute(_ERASE_IN_EVENTS, erased, _IN_EVENTS)
         await redact_messages_about(connection, self.vault, erased)
         if erased:  # Until it closed, a checkout could save another card.
             await cards.mark_again(connection, list(customer_ids))
@@ -207,6 +210,12 @@ class ErasureService:
         if ahead[_CHECKOUTS_AT_ONCE:]:
             return replace(erasure, done_through=ahead[_CHECKOUTS_AT_ONCE - 1])
         return replace(erasure, done_through="", due_at=now + _RETRY_AFTER)
+
+    async def _erase_checkout(self, connection: Connection, checkout_id: str) -> bool:
+        """It is not done while its shard has an event to drain, which may name the buyer. The next pass erases that."""
+        is_erased, _ = await self.unit_of_work.apply_within(connection, Checkout, checkout_id, erase_buyer)
+        undrained = await fetch_by_id(connection, _UNDRAINED, [checkout_id])
+        return is_erased and not undrained
 
     def _buyer_key(self, erasure: _Erasure) -> BuyerKey:
         return BuyerKey.of(self.vault, erasure.known_by, self.vault.decrypt(erasure.encrypted_value or ""))

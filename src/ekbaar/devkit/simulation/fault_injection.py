@@ -19,6 +19,7 @@ from ekbaar.devkit.simulation.fault_rates import Fault, FaultRates
 from ekbaar.devkit.simulation.loop import SteppedLoop
 from ekbaar.devkit.simulation.webhooks import Message, MessageSink
 from ekbaar.infra.db.pool import Connection, Database, DatabaseUnavailable
+from ekbaar.infra.db.shards.queries import Shard
 from ekbaar.sandbox import Sandbox
 
 _STALLS_SECONDS = (90, 6 * MINUTE, 4 * HOUR)  # one for each length of lease
@@ -41,6 +42,7 @@ class SimulatedIO:
     fault_rates: FaultRates
     database: Database
     bulk: Database
+    shards: list[Shard]
     session: aiohttp.ClientSession
     sandbox: Sandbox
     sink: MessageSink

@@ -22,6 +22,7 @@ from ekbaar.core.settings import Settings
 from ekbaar.core.vault import Vault
 from ekbaar.devkit.simulation.environment import HOUR, MINUTE, Reply
 from ekbaar.devkit.simulation.fault_injection import FaultyDatabase, FaultySession, SimulatedIO
+from ekbaar.infra.db.shards.router import ShardRouter
 from ekbaar.infra.jobs.worker import Worker
 
 T = TypeVar("T")
@@ -63,13 +64,15 @@ class Host:
         self._loop = io.loop
         self._wakeup = asyncio.Event()
         self._woken_at = io.loop.time()
+        database = FaultyDatabase(io.database, io, self)
         self.services = Services(
-            FaultyDatabase(io.database, io, self),
+            database,
             FaultyDatabase(io.bulk, io, self),
             Runtime(self.clock, io.fault_rates.random_for(name)),
             settings,
             vault,
             cast(aiohttp.ClientSession, FaultySession(io, self)),
+            shards=ShardRouter(database, io.shards),
         )
         prompt = [each for each in self.services.periodic_tasks if not each.interval_seconds]
         housekeeping = [each for each in self.services.periodic_tasks if each.interval_seconds]

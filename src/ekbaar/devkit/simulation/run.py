@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import AsyncExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from dataclasses import replace as with_fields
 from datetime import UTC, timedelta
@@ -42,6 +42,7 @@ from ekbaar.infra.db.key_checks import require_keys
 from ekbaar.infra.db.migrate import migrate
 from ekbaar.infra.db.pool import Database, open_database
 from ekbaar.infra.db.roles import service_url
+from ekbaar.infra.db.shards.queries import list_shards
 from ekbaar.infra.jobs.definitions import Progress, no_progress
 from ekbaar.sandbox import Sandbox
 
@@ -56,19 +57,29 @@ class _Finished(Exception):
     """Ends the tasks that would go on for ever."""
 
 
-def simulate(seed: int, buyers: int, progress: Progress = no_progress) -> SimulationReport:
-    """On a PostgreSQL server of its own, which is then deleted."""
+def simulate(
+    seed: int, buyers: int, progress: Progress = no_progress, *, shards: int = 1, url: str | None = None
+) -> SimulationReport:
+    """On a PostgreSQL server of its own, which is then deleted, or else in the empty embedded database at `url`."""
     fault_rates = FaultRates(seed)
     start = start_of_day(first_day(_YEAR, 1 + seed % 12)).astimezone(UTC)
     loop = SteppedLoop(fault_rates.random_for("turns"), start)
     loop.set_task_factory(task_factory)
     with (
-        TemporaryDirectory(prefix="ekbaar-simulation-") as folder,
-        EmbeddedCluster(Path(folder) / "postgres", fsync=False) as server,
+        nullcontext(url) if url else _throwaway_database() as database_url,
         _errors_logged() as errors,
         asyncio.Runner(loop_factory=lambda: loop) as runner,
     ):
-        return runner.run(_Simulation(loop, fault_rates, buyers, errors, progress).run(server.url))
+        return runner.run(_Simulation(loop, fault_rates, buyers, errors, progress, shards).run(database_url))
+
+
+@contextmanager
+def _throwaway_database() -> Iterator[str]:
+    with (
+        TemporaryDirectory(prefix="ekbaar-simulation-") as folder,
+        EmbeddedCluster(Path(folder) / "postgres", fsync=False) as server,
+    ):
+        yield server.url
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +89,7 @@ class _Simulation:
     buyers: int
     errors: list[Violation]
     progress: Progress
+    shards: int
 
     async def run(self, url: str) -> SimulationReport:
         stack = AsyncExitStack()
@@ -95,9 +107,12 @@ class _Simulation:
 
         async with loop.io_slot():
             owner = await stack.enter_async_context(open_database(url, bulk=True))
-            await _prepare(owner)
-            database = await stack.enter_async_context(open_database(service_url(url)))
-            bulk = await stack.enter_async_context(open_database(service_url(url), bulk=True))
+            await _prepare(owner, self.shards)
+            shards = await list_shards(owner)
+            database = await stack.enter_async_context(open_database(service_url(url), is_service=True))
+            bulk = await stack.enter_async_context(
+                open_database(service_url(url), bulk=True, is_service=True)
+            )
             _, api_key = await ApiKeys(database, runtime("key")).create(SYSTEM_ACTOR, "shop", [Scope.ADMIN])
             approver_keys = await create_approvers(database, runtime("staff"))
             sink = await stack.enter_async_context(open_sink())
@@ -114,7 +129,7 @@ class _Simulation:
         cases: list[Json] = []
         try:
             async with asyncio.TaskGroup() as tasks:
-                io = SimulatedIO(loop, fault_rates, database, bulk, session, sandbox, sink, tasks)
+                io = SimulatedIO(loop, fault_rates, database, bulk, shards, session, sandbox, sink, tasks)
                 cluster = Cluster(io, vault)
                 client, approvers = ApiClient(cluster, api_key), Approvers(cluster, approver_keys)
                 admin = AdminAccess(loop, bulk, runtime("backstage"))
@@ -151,12 +166,12 @@ class _Simulation:
                 await connection.execute("VACUUM")
 
 
-async def _prepare(database: Database) -> None:
+async def _prepare(database: Database, shards: int) -> None:
     async with database.connection() as connection:
         for setting in _SERVER_SETTINGS:
             await connection.execute(f"ALTER SYSTEM SET {setting}")
         await connection.execute("SELECT pg_reload_conf()")
-    await migrate(database)
+    await migrate(database, shards=shards)
 
 
 @contextmanager

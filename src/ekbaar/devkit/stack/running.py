@@ -67,7 +67,9 @@ async def dev_stack(settings: Settings, port: int, behind: timedelta = timedelta
     ):
         async with open_database(cluster.url, bulk=True) as database:
             state = folder.read_state()
-            await migrate(database, keys=[SecretStr(state.encryption_key)] if state else [])
+            await migrate(
+                database, keys=[SecretStr(state.encryption_key)] if state else [], shards=settings.shards
+            )
         async with running_stack(
             folder, cluster.url, with_notifier(settings), port, with_logins=True, catching_up=True
         ) as stack:

@@ -15,7 +15,7 @@ from ekbaar.core.errors import Conflict, NotFound
 from ekbaar.core.fields import Note, Request
 from ekbaar.core.paging import Page
 from ekbaar.core.runtime import Runtime
-from ekbaar.infra.db.pool import Connection, Database
+from ekbaar.infra.db.pool import Connection, Source
 from ekbaar.infra.db.rows import Table, as_json
 
 
@@ -117,10 +117,19 @@ async def revise(connection: Connection, cases: Sequence[Case]) -> None:
         )
 
 
-async def get_case(source: Connection | Database, case_id: str) -> Case:
+async def get_case(source: Source, case_id: str) -> Case:
     if case := await _CASES.first(source, "WHERE id = $1", case_id):
         return case
     raise NotFound("case", case_id)
+
+
+async def with_open_cases(source: Source, checkout_ids: Sequence[str]) -> list[str]:
+    # An aggregate, since with `closed_at IS NULL` as a filter the planner may scan the index of all open cases.
+    query = """
+        SELECT its_id FROM unnest($1::text[]) AS its_id
+        WHERE (SELECT bool_or(closed_at IS NULL) FROM cases WHERE checkout_id = its_id)
+    """
+    return [each for (each,) in await source.fetch(query, checkout_ids)]
 
 
 async def close_by_hand(connection: Connection, case_id: str, note: str, now: datetime) -> Case:

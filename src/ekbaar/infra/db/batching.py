@@ -20,8 +20,10 @@ Result = TypeVar("Result")
 _MAX_BATCH = 256
 # Several seconds of work at the sale peak. Past it, a 503 serves the caller better than a longer queue.
 _MAX_WAITING = 10_000
-# The loser of a race to insert finds the winner's row when it retries.
-_LOST_RACE = (asyncpg.UniqueViolationError, asyncpg.DeadlockDetectedError)
+# The loser of a race to insert finds the winner's row when it retries. When Citus forwards a bulk insert to another
+# node, as it does just after a move, the violation comes back without its code.
+LOST_INSERT = (asyncpg.UniqueViolationError, asyncpg.InternalServerError)
+_LOST_RACE = (*LOST_INSERT, asyncpg.DeadlockDetectedError)
 _RACE_RETRIES = 2
 
 

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import asyncpg
 
+from ekbaar.infra.db.shards.tables import require_shard_named
+
 if TYPE_CHECKING:
     Connection: TypeAlias = asyncpg.Connection[asyncpg.Record]
 else:
@@ -15,16 +17,28 @@ else:
 # Plans are cached, and a sequential scan chosen while a table was small would still be used once it is large.
 # Our statements find a few rows by key, so these plans are disabled, except in bulk work. For the same reason,
 # no statement joins a list to a large table: the planner might scan the table's whole index.
-WHOLE_TABLE_PLANS = ("enable_seqscan", "enable_hashjoin", "enable_mergejoin")
+_WHOLE_TABLE_PLANS = {
+    **dict.fromkeys(("enable_seqscan", "enable_hashjoin", "enable_mergejoin"), "'off'"),
+    # Beside the cost of a disabled scan, even of one row, starting workers looks free to the planner. It takes 10 ms.
+    "max_parallel_workers_per_gather": "'0'",
+}
+ALLOW_WHOLE_TABLE_PLANS = (
+    "SET LOCAL enable_seqscan = on; SET LOCAL enable_hashjoin = on; SET LOCAL enable_mergejoin = on; "
+    "SET LOCAL max_parallel_workers_per_gather TO DEFAULT"
+)
 
 # These override the server's, the database's and the role's settings.
 _SETTINGS = {
-    **dict.fromkeys(WHOLE_TABLE_PLANS, "'off'"),
+    **_WHOLE_TABLE_PLANS,
     # Not `jit` itself, which asyncpg sets for the whole session to whatever value it finds.
     "jit_above_cost": "'-1'",
     "synchronous_commit": "CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' "
     "ELSE 'on' END",
     "client_min_messages": "'warning'",  # for CancelledWaitListener
+    # Without Citus these do nothing.
+    "citus.override_table_visibility": "'off'",  # or asyncpg's look-up of a type takes half a second
+    "citus.propagate_set_commands": "'none'",  # It would run all of a query that has a SET LOCAL on the worker nodes.
+    "citus.enable_ddl_propagation": "'off'",  # Home's schema is the coordinator's alone.
 }
 
 # A write, so that the commit waits until the synchronous standby, if one is configured, has all earlier WAL.
@@ -55,7 +69,14 @@ def _settings_query(*, is_local: bool) -> str:
 class DirectConnection(Connection):
     """Has a server session of its own, which keeps its settings and prepared statements."""
 
+    is_service = False  # Its statements must say which shard they are for.
     _no_standby_until = 0.0
+
+    def _get_statement(self, query: str, *arguments: Any, **options: Any) -> Any:
+        """asyncpg passes every statement through this, except one that `execute` is given with no arguments."""
+        if self.is_service:
+            require_shard_named(query)
+        return super()._get_statement(query, *arguments, **options)  # type: ignore[misc]
 
     async def has_own_session(self) -> bool:
         """False through a pooler, which makes up the process id that it gives a client."""

@@ -74,7 +74,7 @@ class HostSelector:
         self._started_at: WeakKeyDictionary[DirectConnection, datetime] = WeakKeyDictionary()
         self._tasks: set[asyncio.Task[Any]] = set()
 
-    async def connect(self, *_: object, **__: object) -> DirectConnection:
+    async def connect(self) -> DirectConnection:
         """All hosts are probed concurrently, so that a hung one does not hide the others."""
         probes = [self._track(asyncio.create_task(self._probe(url))) for url in self._urls]
         best, pending = None, set(probes)

@@ -16,12 +16,15 @@ from pydantic import SecretStr
 from ekbaar.core.errors import SetupError
 from ekbaar.core.settings import SERVICE_ROLE
 from ekbaar.core.vault import Vault, new_encryption_key
-from ekbaar.infra.db.connections import WHOLE_TABLE_PLANS, DirectConnection
+from ekbaar.infra.db.connections import ALLOW_WHOLE_TABLE_PLANS, DirectConnection
 from ekbaar.infra.db.key_checks import can_decrypt
 from ekbaar.infra.db.migration_steps import AS_OWNER, Kind, Step, read_schema_state
 from ekbaar.infra.db.pool import Connection, Database, DatabaseBusy
 from ekbaar.infra.db.roles import grant_service
 from ekbaar.infra.db.schema_fingerprints import recording_fingerprints, require_intact_guards
+from ekbaar.infra.db.shards import citus, guards
+from ekbaar.infra.db.shards.queries import list_shards
+from ekbaar.infra.db.shards.schema import change_each_shard, start_with_shards
 
 # Payments queue behind a step that waits for a table's lock, so an online step waits only this long.
 _ONLINE_LOCK_TIMEOUT = "100ms"
@@ -33,7 +36,6 @@ _GIVE_UP_SECONDS = 600
 _REPORT_EVERY_SECONDS = 5
 
 _NO_IDLE_TIMEOUT = "SET LOCAL idle_in_transaction_session_timeout = 0"
-_ALLOW_WHOLE_TABLE_PLANS = "; ".join(f"SET LOCAL {name} = on" for name in WHOLE_TABLE_PLANS)
 _CREATE_TABLE = """
     CREATE TABLE IF NOT EXISTS migrations (
         name text PRIMARY KEY, checksum text NOT NULL, applied_at timestamptz NOT NULL DEFAULT now()
@@ -73,18 +75,21 @@ async def migrate(
     service_role: str = SERVICE_ROLE,
     *,
     keys: Sequence[SecretStr] = (),
+    shards: int = 1,
     report: Callable[[str], None] = lambda line: None,
 ) -> list[str]:
     """Apply the pending migrations, and return their names. A second caller waits for the first.
 
     `service_role`, if it exists, is granted what the service needs. `keys` are needed only to encrypt stored rows.
-    `report` is given each line of progress.
+    `report` is given each line of progress. A database that has had no order yet is given that many `shards`.
     """
     try:
         if await database.fetchval("SELECT current_user") == service_role:
             raise SetupError(f"{service_role} is the service's role. {AS_OWNER}")
         async with _only_migrator(database, report):
-            return await _Run(database, service_role, keys, report).migrate()
+            applied = await _Run(database, service_role, keys, report).migrate()
+            await start_with_shards(database, service_role, shards)
+            return applied
     except asyncpg.InsufficientPrivilegeError as error:
         raise SetupError(f"This role cannot migrate: {error}. {AS_OWNER}") from None
     except asyncpg.RaiseError as error:  # A step that needs something done first says what.
@@ -144,6 +149,9 @@ class _Run:
             await self._take(step)
         async with self.database.migration_transaction() as connection:
             await grant_service(connection, self.service_role)
+            await guards.grant_service_in_shards(connection, self.service_role)
+            if any(each.is_distributed for each in await list_shards(connection)):
+                await citus.prepare_workers(connection)
         return _migrations(state.pending)
 
     async def _require_keys(self, connection: Connection) -> None:
@@ -218,7 +226,9 @@ class _Run:
         cursor, rows = None, 0
         match step.kind:
             case Kind.TRANSACTION:
-                await connection.execute(f"{_ALLOW_WHOLE_TABLE_PLANS}; {step.source}")
+                await connection.execute(f"{ALLOW_WHOLE_TABLE_PLANS}; {step.source}")
+            case Kind.EACH_SHARD:
+                await change_each_shard(connection, step.source)
             case Kind.SQL_BACKFILL:
                 ((cursor, rows),) = await connection.fetch(step.source, after)
             case Kind.PYTHON_BACKFILL:

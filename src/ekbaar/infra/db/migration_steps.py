@@ -33,6 +33,7 @@ class Kind(StrEnum):
     SQL_BACKFILL = "backfill.sql"
     PYTHON_BACKFILL = "backfill.py"
     CONCURRENT = "concurrently.sql"
+    EACH_SHARD = "each_shard.sql"
 
 
 @dataclass(frozen=True, slots=True)

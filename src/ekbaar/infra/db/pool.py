@@ -2,17 +2,17 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, nullcontext, suppress
-from typing import Any, cast
+from typing import Any, Protocol, cast
 
 import asyncpg
 import structlog
 
 from ekbaar.core.errors import SetupError, Unavailable
 from ekbaar.infra.db.connections import (
+    ALLOW_WHOLE_TABLE_PLANS,
     AWAIT_STANDBY,
-    WHOLE_TABLE_PLANS,
     CancelledWaitListener,
     DirectConnection,
 )
@@ -33,8 +33,7 @@ _SNAPSHOT = "ISOLATION LEVEL REPEATABLE READ READ ONLY"
 # No transaction waits on anything but the database, so a lock held this long belongs to a frozen process,
 # and the server ends that process's session soon afterwards.
 _TIMEOUTS = "SET LOCAL lock_timeout = '3s'; SET LOCAL idle_in_transaction_session_timeout = '15s'"
-_ALLOW_WHOLE_TABLE_PLANS = "; ".join(f"SET LOCAL {name} = on" for name in WHOLE_TABLE_PLANS)
-_BULK_SETTINGS = f"SET LOCAL idle_in_transaction_session_timeout = '10min'; {_ALLOW_WHOLE_TABLE_PLANS}"
+_BULK_SETTINGS = f"SET LOCAL idle_in_transaction_session_timeout = '10min'; {ALLOW_WHOLE_TABLE_PLANS}"
 # A replayed request writes nothing, yet reports success, so even its commit must wait for the standby.
 _DURABLE_COMMIT = f"{AWAIT_STANDBY}; COMMIT"
 
@@ -67,6 +66,16 @@ class DiskFull(DatabaseUnavailable):
 class DatabaseBusy(Unavailable):
     code = "database_busy"
     message = "The database is busy. Send the same request again shortly."
+
+
+class Source(Protocol):
+    """A connection, a pool, or either of them in one shard."""
+
+    def execute(self, statement: str, /, *arguments: Any) -> Awaitable[str]: ...
+
+    def fetch(self, statement: str, /, *arguments: Any) -> Awaitable[list[asyncpg.Record]]: ...
+
+    def fetchval(self, statement: str, /, *arguments: Any) -> Awaitable[Any]: ...
 
 
 class Database:
@@ -126,7 +135,7 @@ class Database:
 
     def snapshot(self) -> AbstractAsyncContextManager[Connection]:
         """A read-only snapshot, for queries that may scan whole tables."""
-        return self._transaction(_SNAPSHOT, _ALLOW_WHOLE_TABLE_PLANS)
+        return self._transaction(_SNAPSHOT, ALLOW_WHOLE_TABLE_PLANS)
 
     async def execute(self, statement: str, *arguments: object) -> str:
         """One autocommit statement, on a connection of its own. So are `fetch` and `fetchval`."""
@@ -171,17 +180,22 @@ class Database:
 
 @asynccontextmanager
 async def open_database(
-    url: str, *, connections: int = 10, bulk: bool = False, for_writing: bool = True
+    url: str, *, connections: int = 10, bulk: bool = False, for_writing: bool = True, is_service: bool = False
 ) -> AsyncIterator[Database]:
     """Connections are made on demand, so the pool outlives any outage.
 
     A `bulk` pool has no statement or lock timeout, and its transactions may scan whole tables. Unless it is
-    `for_writing`, any of the URL's hosts will do: a standby, or a primary that has lost its standby.
+    `for_writing`, any of the URL's hosts will do: a standby, or a primary that has lost its standby. If it
+    `is_service`, it refuses a statement that would see only shard 0.
     """
     hosts = HostSelector(url, statement_seconds=None if bulk else _STATEMENT_SECONDS, for_writing=for_writing)
-    pool = await asyncpg.create_pool(
-        min_size=0, max_size=connections, connect=hosts.connect, reset=_skip_reset
-    )
+
+    async def connect(*_: object, **__: object) -> DirectConnection:
+        connection = await hosts.connect()
+        connection.is_service = is_service
+        return connection
+
+    pool = await asyncpg.create_pool(min_size=0, max_size=connections, connect=connect, reset=_skip_reset)
     try:
         yield Database(pool, hosts, bulk=bulk)
     finally:
@@ -218,6 +232,14 @@ async def require_prompt_notices(database: Database) -> None:
 async def advisory_lock(connection: Connection, name: str) -> None:
     """Wait for the lock of this name, and hold it until the transaction ends."""
     await connection.execute("SELECT pg_advisory_xact_lock(hashtext($1))", f"ekbaar.{name}")
+
+
+@asynccontextmanager
+async def rolled_back(connection: Connection) -> AsyncIterator[None]:
+    """Call it in a transaction. What the block writes is undone, and the locks that it takes are released."""
+    await connection.execute("SAVEPOINT rolled_back")
+    yield
+    await connection.execute("ROLLBACK TO rolled_back; RELEASE rolled_back")
 
 
 @contextmanager

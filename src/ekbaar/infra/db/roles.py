@@ -27,7 +27,7 @@ _GRANTS = """
         ), '')
         || string_agg(format('GRANT %s ON %s TO %I', CASE
             WHEN relkind = 'v' OR relname IN (
-                'migrations', 'guards', 'partitioned_tables', 'trail', 'closing_balances',
+                'migrations', 'guards', 'shards', 'shard_guards', 'partitioned_tables', 'trail', 'closing_balances',
                 'journal_keys', 'checkpoints', 'entries_after_checkpoint', 'entry_sums', 'entry_sums_progress'
             ) THEN 'SELECT'
             WHEN EXISTS (SELECT FROM pg_trigger WHERE tgrelid = pg_class.oid AND tgname = 'append_only')

@@ -3,14 +3,15 @@
 A batch is sent as one JSON array, so any number of rows is one statement with one plan.
 """
 
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Collection, Iterable
 from typing import Any, Generic, TypeVar
 
+import asyncpg
 import msgspec
 
 from ekbaar.core.errors import NotFound
 from ekbaar.core.paging import Page, to_page
-from ekbaar.infra.db.pool import Connection, Database
+from ekbaar.infra.db.pool import Connection, Source
 
 Record = TypeVar("Record", bound=msgspec.Struct)
 
@@ -25,6 +26,11 @@ def as_json(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
 
+def as_dict(rows: Iterable[asyncpg.Record]) -> dict[Any, Any]:
+    """The second column, by the first."""
+    return {row[0]: row[1] for row in rows}
+
+
 async def in_batches(connection: Connection, query: str, *arguments: object) -> AsyncIterator[list[Any]]:
     """Call it in a transaction, which may write between batches. The query does not see those writes."""
     rows = await connection.cursor(query, *arguments)
@@ -36,6 +42,7 @@ class Table(Generic[Record]):
     def __init__(self, name: str, record: type[Record], *, key: tuple[str, ...] = ("id",)) -> None:
         self.name = name
         self.key = key
+        self._alias = name.rpartition(".")[2]
         self._decoder = msgspec.json.Decoder(record)
         fields = record.__struct_encode_fields__  # so `field(name=...)` maps a field to a column
         self._columns = ", ".join(fields)
@@ -49,9 +56,7 @@ class Table(Generic[Record]):
         source = f"json_populate_recordset(NULL::{self.name}, {parameter}) AS given"
         return f"INSERT INTO {self.name} ({self._columns}) SELECT {self._columns} FROM {source}"
 
-    async def insert(
-        self, connection: Connection, records: Collection[Record], on_conflict: str = ""
-    ) -> None:
+    async def insert(self, connection: Source, records: Collection[Record], on_conflict: str = "") -> None:
         if records:
             await connection.execute(f"{self._insert} {on_conflict}", as_json(list(records)))
 
@@ -60,19 +65,17 @@ class Table(Generic[Record]):
         if records:
             await connection.execute(self._save, as_json(list(records)))
 
-    async def select(self, source: Connection | Database, clauses: str, *arguments: object) -> list[Record]:
-        rows = await source.fetch(f"SELECT to_json({self.name}) FROM {self.name} {clauses}", *arguments)
+    async def select(self, source: Source, clauses: str, *arguments: object) -> list[Record]:
+        rows = await source.fetch(f"SELECT to_json({self._alias}) FROM {self.name} {clauses}", *arguments)
         return [self._decoder.decode(row[0]) for row in rows]
 
     def decode(self, row_as_json: str) -> Record:
         return self._decoder.decode(row_as_json)
 
-    async def first(self, source: Connection | Database, clauses: str, *arguments: object) -> Record | None:
+    async def first(self, source: Source, clauses: str, *arguments: object) -> Record | None:
         return next(iter(await self.select(source, clauses, *arguments)), None)
 
-    async def get(
-        self, source: Connection | Database, what: str, record_id: str, locking: str = ""
-    ) -> Record:
+    async def get(self, source: Source, what: str, record_id: str, locking: str = "") -> Record:
         """Raises `NotFound`, which calls the record a `what`."""
         if record := await self.first(source, f"WHERE id = $1 {locking}", record_id):
             return record
@@ -80,7 +83,7 @@ class Table(Generic[Record]):
 
     async def page(
         self,
-        source: Connection | Database,
+        source: Source,
         cursor: str | int | None,
         limit: int,
         *,

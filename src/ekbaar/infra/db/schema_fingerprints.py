@@ -3,11 +3,12 @@
 Migrations record them in the table `guards`, and the audit compares those with the live schema.
 """
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import asynccontextmanager
 
 from ekbaar.core.errors import SetupError
 from ekbaar.infra.db.pool import Connection
+from ekbaar.infra.db.rows import as_dict
 
 # Each object's name and state. A constraint's or index's definition is not hashed, since PostgreSQL versions print
 # it differently. For the same reason, function bodies are written as strings. We create no rewrite rule or row
@@ -65,20 +66,6 @@ CURRENT_FINGERPRINTS = rf"""
     FROM pg_class WHERE relnamespace = current_schema()::regnamespace AND relrowsecurity
 """
 
-# Each guard that is not as the migrations left it. An extra constraint can only refuse a write, so it is let be.
-# A trigger or a rule can change a write, and row security can hide one.
-ALTERED_GUARDS = f"""
-    SELECT name, guards.state AS recorded, format('%s %s', name, CASE
-        WHEN present.state IS NULL THEN 'is missing'
-        WHEN guards.state IS NULL THEN 'is not one of ours'
-        WHEN present.state = 'disabled' THEN 'is disabled'
-        ELSE 'has been altered'
-    END) AS fault
-    FROM guards FULL JOIN ({CURRENT_FINGERPRINTS}) AS present USING (name)
-    WHERE guards.state IS DISTINCT FROM present.state
-        AND (guards.state IS NOT NULL OR name ~ '^(trigger|rule|row security) ')
-"""
-
 # A temporary table shadows a real one of the same name, unless pg_temp comes last. Without this, any session could
 # make a trigger, or a function that runs as the owner, read a fake `approvals`, or write to a fake audit log (`trail`).
 _PIN_SEARCH_PATHS = """
@@ -91,25 +78,52 @@ _PIN_SEARCH_PATHS = """
 
 async def require_intact_guards(connection: Connection) -> None:
     """Before a migration, which would record a guard that it renames as its own, and erase one that it replaces."""
-    # A trigger is recorded as 'on' only while a migration has it disabled, between two steps.
-    faults = await connection.fetch(
-        f"SELECT fault FROM ({ALTERED_GUARDS}) AS altered WHERE (name ^@ 'trigger ' AND recorded = 'on') IS NOT TRUE"
-    )
-    if faults:
+    if faults := await find_altered_guards(connection, mid_migration=True):
         raise SetupError(
-            f"The schema is not as the migrations left it: {'; '.join(sorted(row[0] for row in faults))}. "
+            f"The schema is not as the migrations left it: {'; '.join(faults)}. "
             "Migrating would hide that. Find out who changed it, put it back, and run `ekbaar migrate` again."
         )
+
+
+def _describe_change(name: str, recorded: str | None, present: str | None) -> str | None:
+    """None if the guard is as the migrations left it.
+
+    An extra constraint can only refuse a write, so it is let be. A trigger or a rule can change a write, and row
+    security can hide one.
+    """
+    if recorded == present:
+        return None
+    if recorded is None:
+        return "is not one of ours" if name.startswith(("trigger ", "rule ", "row security ")) else None
+    return {None: "is missing", "disabled": "is disabled"}.get(present, "has been altered")
+
+
+async def find_altered_guards(connection: Connection, *, mid_migration: bool = False) -> list[str]:
+    """A sentence for each."""
+    recorded = as_dict(await connection.fetch("SELECT name, state FROM guards"))
+    present = await load_fingerprints(connection)
+    # A trigger is recorded as 'on' only while a migration has it disabled, between two steps.
+    excused = {name for name, state in recorded.items() if name.startswith("trigger ") and state == "on"}
+    return compare_fingerprints(recorded, present, excused if mid_migration else ())
+
+
+def compare_fingerprints(
+    recorded: Mapping[str, str], present: Mapping[str, str], excused: Collection[str] = ()
+) -> list[str]:
+    changes = {
+        name: _describe_change(name, recorded.get(name), present.get(name)) for name in {*recorded, *present}
+    }
+    return sorted(f"{name} {change}" for name, change in changes.items() if change and name not in excused)
 
 
 @asynccontextmanager
 async def recording_fingerprints(connection: Connection) -> AsyncIterator[None]:
     """Wraps a migration's step. Only what it changes is recorded."""
-    before = await _load_current(connection)
+    before = await load_fingerprints(connection)
     yield
     for (statement,) in await connection.fetch(_PIN_SEARCH_PATHS):
         await connection.execute(statement)
-    after = await _load_current(connection)
+    after = await load_fingerprints(connection)
     changed = [name for name in before | after if before.get(name) != after.get(name)]
     await connection.execute("DELETE FROM guards WHERE name = ANY($1)", changed)
     # No trigger is ever expected to be disabled, even one that a migration has only renamed.
@@ -122,5 +136,5 @@ async def recording_fingerprints(connection: Connection) -> AsyncIterator[None]:
     )
 
 
-async def _load_current(connection: Connection) -> dict[str, str]:
+async def load_fingerprints(connection: Connection) -> dict[str, str]:
     return {row[0]: row[1] for row in await connection.fetch(CURRENT_FINGERPRINTS)}

@@ -52,6 +52,14 @@ def url_for_each_host(url: str) -> list[str]:
     return urls or [start + end]
 
 
+def with_host(url: str, host: str, port: int) -> str:
+    """The same user, database and options, at another server."""
+    parts = _URL.fullmatch(url_for_each_host(url)[0])
+    assert parts is not None  # It was parsed just now.
+    start, _, path, query = parts.groups("")
+    return f"{start}{_as_in_a_url(host)}:{port}{path}{'?' * bool(query)}{query}"
+
+
 def with_tls_verification(url: str) -> str:
     """One host's URL, with `sslmode=verify-full` if the host is remote and the URL sets no `sslmode`."""
     start, _, query = url.partition("?")

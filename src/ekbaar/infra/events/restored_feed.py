@@ -28,7 +28,8 @@ _RECENT_RESTORES = """
         UNION ALL
         SELECT consistent_at, began_at, lifted_at FROM recoveries WHERE is_held AND check_before_send_until > $1
         UNION ALL
-        SELECT consistent_at, consistent_at, NULL FROM restore_signals WHERE cause <> 'pulse_missed'
+        SELECT consistent_at, consistent_at, NULL FROM restore_signals
+        WHERE cause NOT IN ('pulse_missed', 'node_restarted')
     ) AS restores
 """
 # A lost payment can still be booked after the freeze, when the shop opens its checkout again.

@@ -13,7 +13,7 @@ from asyncpg import Record
 
 from ekbaar.core.runtime import Runtime
 from ekbaar.infra.db.batching import Batcher
-from ekbaar.infra.db.pool import Database
+from ekbaar.infra.db.pool import Source
 from ekbaar.infra.jobs.definitions import LEASE, Job
 
 
@@ -30,7 +30,7 @@ class Poller:
 class Scheduler:
     """Finds when each queue is next due. One statement answers for all pollers, so an idle worker costs little."""
 
-    def __init__(self, database: Database, runtime: Runtime) -> None:
+    def __init__(self, database: Source, runtime: Runtime) -> None:
         self.runtime = runtime
         self._database = database
         self._queries: list[str] = []
@@ -74,7 +74,7 @@ def claim_statement(
 class Queue:
     def __init__(
         self,
-        database: Database,
+        database: Source,
         scheduler: Scheduler,
         table: str,
         *,
@@ -116,10 +116,12 @@ class Queue:
     async def claim_keys(self, at_most: int) -> list[Any]:
         return [row[0] for row in await self.claim(at_most)]
 
-    async def claim_now(self, at_most: int) -> list[Record]:
-        """For a caller that has polled already."""
+    async def claim_now(self, at_most: int, *more: object) -> list[Record]:
+        """For a caller that has polled already. `more` are the last arguments of `where`."""
         now = self._runtime.now()
-        return await self._database.fetch(self._claim, now, now + self._lease, at_most, *self._arguments)
+        return await self._database.fetch(
+            self._claim, now, now + self._lease, at_most, *self._arguments, *more
+        )
 
     async def end_lease(self, key: object) -> None:
         """Make a claimed row due at once. One whose work has finished is left alone."""

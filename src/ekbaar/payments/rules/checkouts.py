@@ -47,6 +47,7 @@ def draft(
     runtime: Runtime,
     settings: Settings,
     vault: Vault,
+    shard: int = 0,
 ) -> CheckoutAggregate:
     """The checkout that this request opens, unless its order has one already."""
     require_current_state("ship_to_state", request.ship_to_state)
@@ -76,6 +77,7 @@ def draft(
         runtime,
         settings,
         vault,
+        shard,
     )
     checkout = replace(
         checkout,
@@ -101,12 +103,12 @@ def draft(
 
 
 def draft_own_goods(
-    request: DirectPayRequest, runtime: Runtime, settings: Settings, vault: Vault
+    request: DirectPayRequest, runtime: Runtime, settings: Settings, vault: Vault, shard: int = 0
 ) -> CheckoutAggregate:
     _require_payable_total("amount_paise", request.amount_paise)
     # Without the method, so that the buyer can try another for the same order.
     details = fingerprint(request.amount_paise, request.return_url)
-    checkout = _checkout(request, details, request.amount_paise, None, runtime, settings, vault)
+    checkout = _checkout(request, details, request.amount_paise, None, runtime, settings, vault, shard)
     order = SellerOrder(
         id=runtime.new_id("sor", shard_of(checkout.id)),
         checkout_id=checkout.id,
@@ -195,8 +197,9 @@ def _checkout(
     runtime: Runtime,
     settings: Settings,
     vault: Vault,
+    shard: int,
 ) -> Checkout:
-    now, checkout_id = runtime.now(), runtime.new_id("chk")
+    now, checkout_id = runtime.now(), runtime.new_id("chk", shard)
     contacts = Contacts(normalize_phone(request.buyer.phone, "buyer.phone"), request.buyer.email or "")
     scheme = (request.return_url or "https:").partition(":")[0]
     if scheme not in ("http", "https", *settings.return_url_schemes):

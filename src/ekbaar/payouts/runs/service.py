@@ -56,6 +56,7 @@ class Runs:
     settings: Settings
     payout_providers: PayoutProviders
     first_timer: Callable[[], Awaitable[datetime | None]]  # the earliest timer that ends a return window
+    drain_shards: Callable[[], Awaitable[None]]
     _delayed_run_at: datetime | None = None
 
     async def dry_run(self, show: Callable[[DryRunLine], None] = lambda line: None) -> DryRun:
@@ -105,6 +106,7 @@ class Runs:
 
     async def _prepare(self, run: Run) -> Run:
         """A run that cannot be funded pays nobody, since paying some would favour those early in the alphabet."""
+        await self.drain_shards()
         async with self.database.transaction() as connection:
             await true_up(connection, self.runtime)
         provider = self.payout_providers.first
@@ -137,6 +139,7 @@ class Runs:
 
     async def _step(self, run_id: str, *, was_frozen: bool) -> Run:
         """A run that `was_frozen` has not been prepared, so it waits even if the freeze has just ended."""
+        await self.drain_shards()
         async with self.database.transaction() as connection:
             run, effects = await _lock(connection, run_id), PayoutEffects(self.runtime, self.runtime.now())
             if run.status in _STOPPED:

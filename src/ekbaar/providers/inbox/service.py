@@ -21,9 +21,10 @@ from ekbaar.core.tracing import trace
 from ekbaar.core.vault import Vault
 from ekbaar.infra.cases import queue
 from ekbaar.infra.cases.queue import Case, CaseClosure
-from ekbaar.infra.db import partitions
 from ekbaar.infra.db.batching import Batcher
-from ekbaar.infra.db.pool import Database, DatabaseBusy
+from ekbaar.infra.db.pool import DatabaseBusy
+from ekbaar.infra.db.shards.queries import HOME, InShard, each_shard
+from ekbaar.infra.db.shards.router import ShardRouter, ShardUnavailable
 from ekbaar.infra.jobs.definitions import Job, PeriodicTask
 from ekbaar.infra.jobs.queues import Queue, Scheduler
 from ekbaar.providers.inbox import store
@@ -79,18 +80,20 @@ class _Outcome(Struct, frozen=True):
     unsaved: MessageRow | None
     due_at: datetime | None = None  # of the next
     case: Case | CaseClosure | None = None
+    is_in_another_shard: bool = False
 
 
 class Inbox:
     def __init__(
         self,
-        database: Database,
+        shards: ShardRouter,
         runtime: Runtime,
         scheduler: Scheduler,
         vault: Vault,
         channels: Mapping[str, Channel],
     ) -> None:
-        self._database = database
+        self._shards = shards
+        self._database = database = shards.home
         self._runtime = runtime
         self._vault = vault
         self._queue = Queue(
@@ -98,7 +101,7 @@ class Inbox:
         )
         self._channels = channels
         self._applying = 0
-        self._repeats = Batcher(partial(store.are_repeats, database))
+        self._copies = Batcher(partial(store.find_copies, shards))
         self._arrivals = Batcher(self._store_arrivals)
         self._tries = Batcher(self._record_tries)
 
@@ -114,9 +117,11 @@ class Inbox:
             try:
                 async with asyncio.timeout(_APPLY_AT_ONCE_SECONDS):
                     # Applied again, an old failure could undo the success that has come since.
-                    if not await self._repeats.submit(row):
+                    if not (copies := await self._copies.submit(row)):
                         unsaved = await self._apply(Message(row, verified.body, self._vault))
-            except (Deferred, WebhookParseError, DatabaseBusy, TimeoutError):
+                    elif 0 not in copies:
+                        unsaved = None
+            except (Deferred, WebhookParseError, DatabaseBusy, ShardUnavailable, TimeoutError):
                 pass
             except Unavailable:
                 raise
@@ -161,7 +166,7 @@ class Inbox:
 
     def periodic_task(self) -> PeriodicTask:
         async def prune() -> int:
-            return await partitions.prune(self._database, "inbox", self._runtime.now() - _KEPT)
+            return await store.prune(self._shards, self._runtime.now() - _KEPT)
 
         return PeriodicTask("prune webhooks", prune, interval_seconds=60)
 
@@ -184,13 +189,12 @@ class Inbox:
 
     async def _claim(self, at_most: int) -> list[MessageRow]:
         tries = {row["id"]: row["tries"] for row in await self._queue.claim(at_most)}
-        rows = await store.load(self._database, tries) if tries else []
+        rows = await store.load(InShard(HOME, self._database), tries) if tries else []
         return sorted((replace(row, tries=tries[row.id]) for row in rows), key=lambda row: row.id)
 
     async def _handle(self, row: MessageRow) -> None:
         try:
-            message = Message(row, content_of(self._vault, row).body, self._vault)
-            outcome = self._done(row, await self._apply(message))
+            outcome = await self._try(row)
         except WebhookParseError as error:
             outcome = self._give_up(row, str(error))
         except Deferred as error:
@@ -204,6 +208,17 @@ class Inbox:
             log.exception("message not handled", message_id=row.id)
             outcome = self._try_again(row, f"Ekbaar failed with {type(error).__name__}")
         await self._tries.submit(outcome)
+
+    async def _try(self, row: MessageRow) -> _Outcome:
+        """A shard stores what it applies. The copy that waited at home is then deleted, and never applied again."""
+        if not await self._is_in_another_shard(row):
+            unsaved = await self._apply(Message(row, content_of(self._vault, row).body, self._vault))
+            if unsaved or not await self._is_in_another_shard(row):
+                return self._done(row, unsaved)
+        return replace(self._done(row, None), is_in_another_shard=True)
+
+    async def _is_in_another_shard(self, row: MessageRow) -> bool:
+        return self._shards.is_sharded and bool(await self._copies.submit(row) - {0})
 
     def _done(self, row: MessageRow, unsaved: MessageRow | None) -> _Outcome:
         closure = None
@@ -238,20 +253,23 @@ class Inbox:
     async def _store_arrivals(self, rows: list[MessageRow]) -> list[None]:
         # A repeat writes nothing, and a transaction's commit still waits until the standby has the first copy.
         async with self._database.transaction() as connection:
-            await store.save(connection, rows)
-            await store.enqueue(connection, [each.id for each in rows if each.outcome is None])
+            await store.save_arrivals(connection, rows)
         return [None] * len(rows)
 
     async def _record_tries(self, outcomes: list[_Outcome]) -> list[None]:
         async with self._database.transaction() as connection:
             await queue.record(connection, [each.case for each in outcomes if each.case])
-            await store.save(connection, [each.unsaved for each in outcomes if each.unsaved])
+            await store.save(InShard(HOME, connection), [each.unsaved for each in outcomes if each.unsaved])
+            await store.delete_at_home(
+                connection, [each.message_id for each in outcomes if each.is_in_another_shard]
+            )
             await store.reschedule(connection, {each.message_id: each.due_at for each in outcomes})
         return [None] * len(outcomes)
 
     async def _load(self, message_id: str) -> MessageRow:
-        if rows := await store.load(self._database, [message_id]):
-            return rows[0]
+        for shard in await each_shard(self._database):
+            if rows := await store.load(shard, [message_id]):
+                return rows[0]
         raise NotFound("message", message_id)
 
     def _verify_again(self, channel: str, content: Content) -> Signature:

@@ -14,6 +14,7 @@ from ekbaar.backoffice.recon.provider_bills import MAX_FEE_PERCENT
 from ekbaar.core.money import format_paise
 from ekbaar.core.settings import Settings
 from ekbaar.infra.db.pool import Connection
+from ekbaar.infra.db.shards.queries import fetch_all
 from ekbaar.ledger import accounts
 from ekbaar.ledger.balances import read_balances
 from ekbaar.providers.interface.settlements import BatchesUnlisted
@@ -124,10 +125,13 @@ _NET_MISMATCHES = """
 
 # A refund that turns out to have paid a dispute is reversed, and the two journals leave nothing to settle, unless the
 # aggregator has debited both the refund and the dispute.
+_REVERSED_REFUNDS = "SELECT ARRAY(SELECT cause_id FROM receivables WHERE kind = 'refund_reversal')"
+_PAID_DISPUTES = (
+    "SELECT id FROM shard.refunds WHERE id = ANY($1) AND source = 'dispute' AND status <> 'CANCELLED'"
+)
 _OVERDUE = """
-    SELECT CASE WHEN kind = 'refund_reversal' AND (
-               SELECT source = 'dispute' AND status <> 'CANCELLED' FROM refunds WHERE id = cause_id
-           ) THEN 'settlement_line_beside_dispute' ELSE 'not_settled' END AS kind,
+    SELECT CASE WHEN kind = 'refund_reversal' AND cause_id = ANY($4) THEN 'settlement_line_beside_dispute'
+           ELSE 'not_settled' END AS kind,
            cause_id || ':' || journal_id AS subject, provider || ':' || day AS group_key,
            checkout_id, amount_paise, 0 AS suspense_paise, '{}' AS theirs,
            json_build_object(
@@ -156,6 +160,8 @@ async def check(connection: Connection, settings: Settings, today: date) -> list
     findings = await query_findings(connection, _SUMMARIZERS, _BREAKS) + await query_findings(
         connection, _SUMMARIZERS, _NET_MISMATCHES
     )
+    rows = await fetch_all(connection, _PAID_DISPUTES, await connection.fetchval(_REVERSED_REFUNDS))
+    paid_disputes = [refund_id for (refund_id,) in rows]
     for provider in settings.providers:
         cutoff = await last_overdue_day(connection, settings, provider, today)
         excused = await _due_on_missed_days(connection, settings, provider, today)
@@ -164,7 +170,9 @@ async def check(connection: Connection, settings: Settings, today: date) -> list
         )
         not_settled = partial(_not_settled, is_fetched=bool(is_fetched))
         summarizers = _SUMMARIZERS | {ReconCaseType.NOT_SETTLED: not_settled}
-        findings += await query_findings(connection, summarizers, _OVERDUE, provider, cutoff, excused)
+        findings += await query_findings(
+            connection, summarizers, _OVERDUE, provider, cutoff, excused, paid_disputes
+        )
     for batch in await connection.fetch(_BATCHES):
         findings += _check_batch(batch)
     return findings + await _check_aggregators(connection, settings, today)

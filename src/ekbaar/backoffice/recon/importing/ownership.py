@@ -1,9 +1,10 @@
 """Check that a file which does not name its account can be ours, before any of it is stored."""
 
 from collections.abc import Sequence
+from contextlib import aclosing
 
 from ekbaar.backoffice.recon.importing.booked_days import WITH_BOOKED_DAYS, net_movement
-from ekbaar.backoffice.recon.matching_settlements.lines import ATTEMPT_OF_LINE
+from ekbaar.backoffice.recon.matching_settlements.lookups import with_attempts
 from ekbaar.backoffice.recon.statements.model import Statement
 from ekbaar.core.money import format_paise
 from ekbaar.infra.db.pool import Connection
@@ -43,12 +44,11 @@ _LAST_CLOSING = """
     ORDER BY last_day DESC, source_file_id DESC LIMIT 1
 """
 
-_HAS_ANYTHING_OF_OURS = f"""
+_HAS_BATCH_OF_OURS = """
     SELECT EXISTS (SELECT FROM batches WHERE provider = $1 AND id = ANY($2))
         OR EXISTS (SELECT FROM bank_lines WHERE utr = ANY($3))
-        OR EXISTS (SELECT FROM (SELECT *, $1::text AS provider FROM incoming) AS line
-                   WHERE {ATTEMPT_OF_LINE} IS NOT NULL)
 """
+_INCOMING = "SELECT $1::text AS provider, handle, reference FROM incoming"
 
 # Only batches settled since the opening day count. Earlier ones book nothing.
 _SINCE_OPENING_DAY = """
@@ -96,8 +96,12 @@ async def require_something_of_ours(
 ) -> None:
     """For a report whose lines are in `incoming`. Sales before the opening day are known only by their total."""
     ids, utrs = [each.id for each in batches], [each.utr.upper() for each in batches if each.utr]
-    if not batches or await connection.fetchval(_HAS_ANYTHING_OF_OURS, provider, ids, utrs):
+    if not batches or await connection.fetchval(_HAS_BATCH_OF_OURS, provider, ids, utrs):
         return
+    async with aclosing(with_attempts(connection, _INCOMING, provider)) as batches_of_lines:
+        async for found in batches_of_lines:
+            if found:
+                return
     why = "If it is from before you began with Ekbaar, move in first."
     if await connection.fetchval("SELECT EXISTS (SELECT FROM opening_day)"):
         ((count, is_earned_before, net_paise, is_fetched),) = await connection.fetch(

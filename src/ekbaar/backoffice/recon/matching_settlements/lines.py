@@ -10,23 +10,15 @@ Our side is `receivables`, which the trigger `post_entries` on `entries` fills. 
 from datetime import datetime
 
 from ekbaar.backoffice.recon.matching_settlements.fees import check_fees
+from ekbaar.backoffice.recon.matching_settlements.lookups import BreakFacts, facts_of_breaks, with_attempts
 from ekbaar.backoffice.recon.provider_bills import match_adjustments
 from ekbaar.core.settings import Settings
 from ekbaar.infra.db.pool import Connection
-from ekbaar.payments.attempt_lookup import attempt_id_sql
 
 NEW_LINES = """(
     SELECT line.*, provider FROM settlement_lines AS line JOIN batches ON number = batch
     WHERE line.id > $1 AND NOT (is_reversed OR is_history)
 )"""
-
-# An aggregator may use our reference as its order's id, and a report may name only the payment.
-ATTEMPT_OF_LINE = attempt_id_sql(
-    "line.provider", order_id="handle", reference="handle", charge_ids=["handle", "line.reference"]
-)
-IS_CAPTURED = (
-    "(SELECT id FROM payments WHERE provider = line.provider AND charge_id = line.reference) IS NOT NULL"
-)
 
 # A payment that is listed twice is settled by its first line. OFFSET keeps the join order, so that the day's lines are
 # hashed, and not the several days of receivables.
@@ -47,13 +39,11 @@ _MATCH_PAYMENTS = f"""
     FROM {NEW_LINES} AS line WHERE NOT EXISTS (SELECT FROM matched WHERE line_id = line.id)
 """
 
-_FIND_CHECKOUTS = f"""
-    UPDATE breaks SET checkout_id = found.checkout_id FROM (
-        SELECT line_id, (SELECT checkout_id FROM payments WHERE id = attempt_id_of_line) AS checkout_id FROM (
-            SELECT line_id, {ATTEMPT_OF_LINE} AS attempt_id_of_line FROM breaks AS line
-            WHERE checkout_id IS NULL
-        ) AS named
-    ) AS found WHERE breaks.line_id = found.line_id AND found.checkout_id IS NOT NULL
+_WITHOUT_CHECKOUTS = "SELECT line_id, provider, handle, reference FROM breaks WHERE checkout_id IS NULL"
+_SET_CHECKOUTS = """
+    UPDATE breaks SET checkout_id = found.checkout_id
+    FROM unnest($1::bigint[], $2::text[]) AS found (line_id, checkout_id)
+    WHERE breaks.line_id = ANY($1) AND breaks.line_id = found.line_id
 """
 
 _CLEAR_OPENING = """
@@ -76,40 +66,33 @@ _IS_READ_SINCE = """(
 ) > 0"""
 
 # An aggregator that pays a dispute by a refund may settle it under either name, or move it from one to the other.
-_OF_DISPUTED_CHECKOUT = """(
-    left(kind, 6) IN ('refund', 'charge') AND (SELECT true FROM disputes WHERE checkout_id = line.checkout_id LIMIT 1)
-) IS TRUE"""
+_REFUND_OR_CHARGEBACK = "left(kind, 6) IN ('refund', 'charge')"
 
 # A refund can be taken from a batch while it is still pending, and given back in a later one if it then fails.
 _CLASSIFY = f"""
     UPDATE breaks SET verdict = classified.verdict FROM (
         SELECT line_id, CASE
-            WHEN {_OF_DISPUTED_CHECKOUT} AND sum(amount_paise) OVER of_sale = 0 AND sum(ours_paise) OVER of_sale = 0
-                THEN 'undone'
+            WHEN is_disputed AND {_REFUND_OR_CHARGEBACK}
+                AND sum(amount_paise) OVER of_sale = 0 AND sum(ours_paise) OVER of_sale = 0 THEN 'undone'
             WHEN ours_paise <> 0 THEN 'amount_differs'
             WHEN kind = 'adjustment' THEN 'adjustment'
             WHEN kind = 'unreadable' THEN CASE WHEN {_IS_READ_SINCE} THEN 'undone' ELSE 'unreadable' END
             WHEN checkout_id IS NULL THEN 'unknown'
-            WHEN kind = 'payment' THEN CASE WHEN {IS_CAPTURED} THEN 'duplicate' ELSE 'unconfirmed' END
+            WHEN kind = 'payment' THEN CASE WHEN is_captured THEN 'duplicate' ELSE 'unconfirmed' END
             WHEN sum(amount_paise) OVER alike = 0 THEN 'undone'
-            WHEN kind = 'refund' AND -sum(amount_paise) OVER alike <= (
-                SELECT sum(amount_paise) FROM refund_attempts
-                WHERE checkout_id = line.checkout_id AND state = 'PENDING' AND sent_at IS NOT NULL
-                  AND amount_paise = -line.amount_paise
-            ) THEN 'early'
-            WHEN (
-                SELECT count(*) FROM refunds
-                WHERE checkout_id = line.checkout_id AND source = 'dispute' AND amount_paise = -line.amount_paise
-            ) > 0 THEN 'beside_dispute'
+            WHEN kind = 'refund' AND -sum(amount_paise) OVER alike <= pending_paise THEN 'early'
+            WHEN pays_dispute THEN 'beside_dispute'
             WHEN (
                 SELECT count(*) FROM journals
                 WHERE checkout_id = line.checkout_id AND line_kind_of(kind) = line.kind AND reference = line.reference
             ) > 0 THEN 'duplicate'
             ELSE 'unconfirmed'
         END AS verdict
-        FROM breaks AS line WINDOW
+        FROM breaks AS line LEFT JOIN unnest($1::bigint[], $2::bool[], $3::bool[], $4::bigint[], $5::bool[])
+            AS facts ({", ".join(BreakFacts._fields)}) USING (line_id)
+        WINDOW
             alike AS (PARTITION BY checkout_id, left(kind, 6), reference, abs(amount_paise)),
-            of_sale AS (PARTITION BY checkout_id, left(kind, 6) IN ('refund', 'charge'), abs(amount_paise))
+            of_sale AS (PARTITION BY checkout_id, {_REFUND_OR_CHARGEBACK}, abs(amount_paise))
     ) AS classified WHERE breaks.line_id = classified.line_id AND breaks.verdict IS DISTINCT FROM classified.verdict
 """
 # Verdicts that open no case.
@@ -132,9 +115,17 @@ async def match_lines(connection: Connection, settings: Settings, now: datetime)
     if not await connection.fetchval("SELECT EXISTS (SELECT FROM breaks)"):
         return
     await connection.execute(_pair_off("kind, reference, amount_paise"))
-    await connection.execute(_FIND_CHECKOUTS)
+    async for found in with_attempts(connection, _WITHOUT_CHECKOUTS):
+        line_ids, checkout_ids = (
+            [line["line_id"] for line, _ in found],
+            [each.checkout_id for _, each in found],
+        )
+        await connection.execute(_SET_CHECKOUTS, line_ids, checkout_ids)
     await connection.execute(_pair_off("kind, checkout_id, amount_paise", only="reference IS NULL"))
-    await connection.execute(_pair_off("checkout_id, amount_paise", only=_OF_DISPUTED_CHECKOUT))
+    await connection.execute(
+        _pair_off("checkout_id, amount_paise", only=f"{_REFUND_OR_CHARGEBACK} AND line_id = ANY($1)"),
+        [each.line_id for each in await facts_of_breaks(connection) if each.is_disputed],
+    )
     await connection.execute(_pair_off("kind, reference"))
     # Cashfree names no dispute, and may debit one for more than its amount.
     await connection.execute(
@@ -142,7 +133,10 @@ async def match_lines(connection: Connection, settings: Settings, now: datetime)
     )
     await connection.execute(_CLEAR_OPENING)
     await match_adjustments(connection, settings)
-    await connection.execute(_CLASSIFY)
+    facts = await facts_of_breaks(connection)
+    await connection.execute(
+        _CLASSIFY, *([getattr(each, name) for each in facts] for name in BreakFacts._fields)
+    )
 
 
 def _pair_off(shared: str, only: str = "true") -> str:
