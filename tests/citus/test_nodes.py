@@ -8,7 +8,9 @@ from collections import Counter
 import pytest
 
 from bench.citus_cluster import port_of, run_sql
+from ekbaar.backoffice.audit.tampering import check_guards
 from ekbaar.core.runtime import shard_of
+from ekbaar.infra.db.pool import DatabaseUnavailable
 from ekbaar.infra.db.roles import service_url
 from ekbaar.infra.db.shards.queries import fetch_all
 from tests.citus.conftest import node_of, start, until_available
@@ -128,6 +130,11 @@ async def test_with_a_node_down_the_other_shards_sell_and_payouts_wait(citus, op
     with pytest.raises(Exception, match="cannot be reached"):
         await services.runs.run_now()
     assert await market.payouts() == []
+    async with market.database.transaction() as connection:
+        with pytest.raises(
+            DatabaseUnavailable
+        ):  # A failed audit would stop payouts until two people resumed them.
+            await check_guards(connection)
     status = await ekbaar("shards", "status")
     assert (status.returncode, status.stdout.count(" down ")) == (1, 1)
 

@@ -1,10 +1,12 @@
 """Here a market has three shards, on plain PostgreSQL or, with `--citus`, on Citus."""
 
 from contextlib import contextmanager
+from unittest.mock import AsyncMock
 
 import pytest
 
 from ekbaar.core.runtime import shard_of
+from ekbaar.infra.db.shards.router import ShardUnavailable
 from ekbaar.payments import draining
 from tests.schema_pool import SchemaPool
 
@@ -46,4 +48,14 @@ def undrained(shard):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(draining, "drain", drain)
+        yield
+
+
+@contextmanager
+def down(market, shard):
+    """As the router sees a shard whose node does not answer."""
+    router = market.stack.services.shards
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(router, "_refresh", AsyncMock())
+        patch.setattr(router, "_unavailable", {shard: ShardUnavailable})
         yield

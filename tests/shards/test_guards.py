@@ -1,6 +1,6 @@
 """A shard's rules are held by the database, and the audit and the doctor know when they are not."""
 
-from unittest.mock import AsyncMock, Mock
+from unittest.mock import patch
 
 import asyncpg
 import pytest
@@ -51,8 +51,7 @@ async def test_the_doctor_tries_every_trigger_that_refuses_and_finds_one_that_do
 
 async def test_the_audit_compares_each_shard_with_the_books_drained_or_not(market):
     payments = [await paid_in(market, shard) for shard in (0, 1, 2)]
-    with undrained(1), pytest.MonkeyPatch.context() as patch:
-        patch.setattr("ekbaar.backoffice.audit.run.drain", lambda *_: market.database.ping())
+    with undrained(1), patch("ekbaar.backoffice.audit.run.drain"):
         await market.refund(payments[1], 10_00)
         assert "refund_asked" not in await market.journals(payments[1])
         assert await market.audit_faults() == []
@@ -131,13 +130,14 @@ async def test_a_migrations_step_reaches_every_shard_and_a_later_one(market):
 async def test_adding_a_shard_can_be_tried_again_and_never_replaces_one_that_has_checkouts(market):
     await paid_in(market, 2)
     await market.stop()
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(RuntimeError):
-        patch.setattr(guards, "record_fingerprints", Mock(side_effect=RuntimeError))
+    with patch.object(guards, "record_fingerprints", side_effect=RuntimeError), pytest.raises(RuntimeError):
         await add_shard(market.database, SERVICE_ROLE)
     assert (await add_shard(market.database, SERVICE_ROLE)).number == 3
 
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(SetupError, match="shard_2 has checkouts"):
-        patch.setattr(schema, "list_shards", AsyncMock(return_value=[0, 1]))
+    with (
+        patch.object(schema, "list_shards", return_value=[0, 1]),
+        pytest.raises(SetupError, match="shard_2 has"),
+    ):
         await add_shard(market.database, SERVICE_ROLE)
 
 

@@ -72,6 +72,29 @@ async def test_a_key_does_one_thing_across_shards_and_a_refused_request_does_not
         assert min(each.status for each in replies) < 300
 
 
+async def test_a_key_is_claimed_for_as_long_as_its_shard_keeps_it(open_market):
+    market = await open_market(undelivered_after_days=365)
+    disputed, plain, other = [await paid_in(market, shard) for shard in (1, 1, 2)]
+    await market.refund(disputed, 1_00, key="kept")
+    await market.refund(plain, 1_00, key="pruned")
+    await market.wait()
+    await market.control("disputes", reference=disputed["id"], status="open", amount_paise=10_00)
+    await market.skip(31 * DAY)
+    path = f"/payments/{other['id']}/refunds"
+    assert (await market.refused("POST", path, {"amount_paise": 1_00}, key="kept"))["status"] == 409
+    await market.refund(other, 1_00, key="pruned")
+
+
+async def test_a_webhook_is_handled_again_on_request_in_whichever_shard_has_it(market):
+    payment = await paid_in(market, 1)
+    await market.wait()
+    ((message_id, tries), *_) = await fetch_all(market.database, "SELECT id, tries FROM shard.inbox")
+    await market.post(f"/inbox/{message_id}/retry")
+    await market.wait()
+    assert (await market.get(f"/inbox/{message_id}"))["tries"] == tries + 1
+    assert await market.events(payment) == ["payment.succeeded"]
+
+
 async def test_a_dispute_that_another_shard_has_is_not_booked_again(open_market):
     market = await open_market(only="razorpay")
     disputed, other = await paid_in(market, 1), await paid_in(market, 2)

@@ -20,7 +20,7 @@ from ekbaar.payments.rules import captures, checkouts, timers
 from ekbaar.payments.unit_of_work import CheckoutUnitOfWork
 from ekbaar.payments.views import CheckoutView, checkout_view
 from ekbaar.payments.waiting_room import WaitingRoom
-from ekbaar.providers.inbox.store import OLDEST_UNREAD
+from ekbaar.providers.inbox.store import OLDEST_UNREAD_BY_SHARD
 from ekbaar.sellers.directory import Sellers
 
 _TIMERS_AT_ONCE = 256
@@ -103,9 +103,8 @@ class Checkouts:
     async def _claim_timers(self, at_most: int) -> list[str]:
         if not await self._timers.poller.is_due():
             return []
-        return [
-            row[0] for row in await self._timers.claim_now(at_most, await self._home.fetchval(OLDEST_UNREAD))
-        ]
+        oldest_unread = partial(self._home.fetchval, OLDEST_UNREAD_BY_SHARD)
+        return [row[0] for row in await self._timers.claim_now(at_most, oldest_unread)]
 
     async def _run_timers(self, checkout_id: str) -> None:
         await self._unit_of_work.apply(Checkout, checkout_id, Cause.TIMER, timers.run_timers)

@@ -27,7 +27,9 @@ _CLAIM_KEYS = HOME.sql("""
         SELECT 0 FROM shard.idempotency_keys WHERE key = wanted.key AND application = wanted.application
     ), $3), $4
     FROM unnest($1::text[], $2::text[]) AS wanted (key, application) ORDER BY key, application
-    ON CONFLICT (key, application) DO UPDATE SET created_at = claim.created_at RETURNING shard
+    ON CONFLICT (key, application) DO UPDATE
+    SET created_at = CASE claim.shard WHEN $3 THEN $4 ELSE claim.created_at END  -- so that it is not pruned just now
+    RETURNING shard
 """)
 
 

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from ekbaar.core.clock import day_of, next_month, start_of_day
 from ekbaar.core.runtime import Runtime
 from ekbaar.infra.db.pool import Connection, Database, advisory_lock
+from ekbaar.infra.db.shards.drain_locks import require_drained
 from ekbaar.infra.jobs.definitions import PeriodicTask, Progress, no_progress
 from ekbaar.ledger import accounts
 from ekbaar.ledger.journals import Journal, credit, debit, net_lines, post
@@ -54,6 +55,7 @@ async def close_months(
     Closing a month again books only what has changed.
     """
     await advisory_lock(connection, "tax")
+    await require_drained(connection, before=start_of_day(open_month(runtime.now())))
     await update_totals(connection)
     if (first := await connection.fetchval(_FIRST_UNLOCKED)) is None:
         return 0

@@ -109,7 +109,7 @@ class Database:
             _terminate(connection)
             raise
         except Exception as error:
-            if isinstance(error, _OUT_OF_SERVICE) or _is_lost(connection):
+            if isinstance(error, _OUT_OF_SERVICE) or _is_lost(connection) or _has_lost_a_node(error):
                 _terminate(connection)
                 raise self._unavailable(error) from error
             raise
@@ -262,6 +262,14 @@ def _checking_for_failover(hosts: HostSelector) -> Iterator[None]:
 
 async def _skip_reset(connection: Connection) -> None:
     """asyncpg's default reset would cost a round trip, and undo our settings."""
+
+
+def _has_lost_a_node(error: Exception) -> bool:
+    """Citus gives no code of its own to a worker node's connection that breaks while a transaction uses it."""
+    return isinstance(error, asyncpg.InternalServerError) and (
+        getattr(error, "server_source_filename", None) == "remote_transaction.c"
+        or "server closed the connection unexpectedly" in str(error)
+    )
 
 
 def _is_lost(connection: Connection) -> bool:

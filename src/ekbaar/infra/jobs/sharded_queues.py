@@ -1,5 +1,6 @@
 """A work queue whose rows are in the shards. One job claims from each in turn."""
 
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from datetime import datetime
 from typing import Any
@@ -37,11 +38,17 @@ class ShardedQueue:
         self._due_at: dict[ShardPool, datetime] = {}
         self.poller = Poller(self._next_due, schedulers.runtime)
 
-    async def claim_now(self, at_most: int, *arguments: object) -> list[Record]:
-        """From the shards that the last poll found to be due, beginning with the one that has waited longest."""
+    async def claim_now(
+        self, at_most: int, argument_for: Callable[[int], Awaitable[object]] | None = None
+    ) -> list[Record]:
+        """From the shards that the last poll found to be due, beginning with the one that has waited longest.
+
+        `argument_for` is given a shard's number, and returns the last argument of `where`.
+        """
         now, claimed = self.poller.runtime.now(), list[Record]()
         for pool, due_at in sorted(self._due_at.items(), key=lambda each: each[1]):
             if due_at <= now and len(claimed) < at_most:
+                arguments = [await argument_for(pool.shard.number)] if argument_for else []
                 with _unless_its_node_is_down(pool):
                     claimed += await self._queues[pool].claim_now(at_most - len(claimed), *arguments)
         return claimed

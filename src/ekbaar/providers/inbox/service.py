@@ -5,7 +5,7 @@ queued instead, and a worker gives it to the same channel until it is applied or
 """
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 from enum import StrEnum
@@ -48,6 +48,7 @@ _BACKLOG_AGE = timedelta(seconds=1)
 _MAX_TRIES = 14
 _FIRST_RETRY_SECONDS = 0.5
 _MAX_RETRY_SECONDS = 20 * 60
+_STALL = timedelta(seconds=30)  # between the tries of a message whose shard is down
 # For support to trace a payment by.
 _KEPT = timedelta(days=90)
 
@@ -81,6 +82,7 @@ class _Outcome(Struct, frozen=True):
     due_at: datetime | None = None  # of the next
     case: Case | CaseClosure | None = None
     is_in_another_shard: bool = False
+    stalls: Sequence[store.Stall] = ()
 
 
 class Inbox:
@@ -154,7 +156,12 @@ class Inbox:
 
     async def retry(self, message_id: str) -> MessageView:
         """For when the cause has been fixed. Handling a message is idempotent."""
-        await store.retry(self._database, message_id, self._runtime.now())
+        if not await store.retry(self._database, message_id, self._runtime.now()):
+            # Another shard has it, and has no queue.
+            row = await self._load(message_id)
+            row = replace(row, tries=row.tries + 1)
+            with suppress(Deferred, WebhookParseError):  # It was applied once, and that stands.
+                await self._apply(Message(row, content_of(self._vault, row).body, self._vault))
         return await self.get(message_id)
 
     async def is_behind(self) -> bool:
@@ -202,6 +209,8 @@ class Inbox:
                 outcome = self._done(row, self._not_applied(row, "ignored"))
             else:
                 outcome = self._try_again(row, str(error))
+        except ShardUnavailable:
+            outcome = self._stall(row)
         except Unavailable:
             raise
         except Exception as error:
@@ -238,6 +247,12 @@ class Inbox:
             row.id, replace(row, outcome=f"waiting: {problem}"), due_at=self._runtime.now() + pause
         )
 
+    def _stall(self, row: MessageRow) -> _Outcome:
+        """If the shard has come back this instant, it is not known which it was, so they all wait."""
+        shards = self._shards.unavailable() or [each.shard.number for each in self._shards.every()]
+        stalls = [store.Stall(row.id, shard, row.received_at) for shard in shards]
+        return _Outcome(row.id, None, due_at=self._runtime.now() + _STALL, stalls=stalls)
+
     def _give_up(self, row: MessageRow, problem: str) -> _Outcome:
         case = Case(
             id=self._runtime.new_id("case"),
@@ -264,6 +279,9 @@ class Inbox:
                 connection, [each.message_id for each in outcomes if each.is_in_another_shard]
             )
             await store.reschedule(connection, {each.message_id: each.due_at for each in outcomes})
+            if self._shards.is_sharded:
+                stalls = [stall for each in outcomes for stall in each.stalls]
+                await store.record_stalls(connection, [each.message_id for each in outcomes], stalls)
         return [None] * len(outcomes)
 
     async def _load(self, message_id: str) -> MessageRow:

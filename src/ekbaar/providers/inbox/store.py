@@ -6,6 +6,7 @@ A message that was applied to a checkout is in that checkout's shard. Any other 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from msgspec.structs import astuple
 
@@ -21,6 +22,12 @@ from ekbaar.providers.inbox.messages import MessageRow, redacted
 # When the oldest queued message that no worker has read arrived. One that keeps crashing its workers stops counting.
 OLDEST_UNREAD = """
     SELECT unread_since FROM inbox_queue WHERE unread_since IS NOT NULL AND tries < 4 ORDER BY unread_since LIMIT 1
+"""
+# The same, with those that wait for shard $1 to come back.
+OLDEST_UNREAD_BY_SHARD = f"""
+    SELECT least(({OLDEST_UNREAD}), (
+        SELECT received_at FROM stalled_messages WHERE shard = $1 ORDER BY received_at LIMIT 1
+    ))
 """
 
 _COLUMNS = ", ".join(MessageRow.__struct_fields__)
@@ -59,9 +66,14 @@ _RESCHEDULE = """
     UPDATE inbox_queue SET unread_since = NULL, due_at = ($3::timestamptz[])[array_position($2::text[], id)]
     WHERE id = ANY($2)
 """
+_STALL = """
+    WITH uncounted AS (UPDATE inbox_queue SET tries = tries - 1 WHERE id = ANY($1))
+    INSERT INTO stalled_messages SELECT * FROM unnest($1::text[], $2::smallint[], $3::timestamptz[])
+    ON CONFLICT DO NOTHING
+"""
 _RETRY = """
     INSERT INTO inbox_queue (id, tries, due_at) SELECT id, tries, $2 FROM shard.inbox WHERE id = $1
-    ON CONFLICT (id) DO UPDATE SET due_at = excluded.due_at
+    ON CONFLICT (id) DO UPDATE SET due_at = excluded.due_at RETURNING true
 """
 # Another shard's `inbox` has no partitions to drop. Its ids sort by age, and each subject is a checkout.
 _OLDEST = "SELECT id, subject_id FROM shard.inbox WHERE id > $1 AND id < $2 ORDER BY id LIMIT 5000"
@@ -69,6 +81,12 @@ _DELETE = "DELETE FROM shard.inbox WHERE id = ANY($1)"
 _BACKLOG = """
     SELECT true FROM inbox_queue WHERE unread_since <= $1 AND due_at <= $1 ORDER BY unread_since OFFSET $2 LIMIT 1
 """
+
+
+class Stall(NamedTuple):
+    message_id: str
+    shard: int
+    received_at: datetime
 
 
 async def save(shard: Source, rows: list[MessageRow]) -> None:
@@ -127,8 +145,16 @@ async def reschedule(connection: Connection, due: dict[str, datetime | None]) ->
         )
 
 
-async def retry(database: Database, message_id: str, now: datetime) -> None:
-    await database.execute(HOME.sql(_RETRY), message_id, now)
+async def record_stalls(connection: Connection, tried: list[str], stalls: list[Stall]) -> None:
+    """A stalled try does not count. It replaces the message's earlier stalls, as any other try ends them."""
+    await connection.execute("DELETE FROM stalled_messages WHERE id = ANY($1)", tried)
+    if stalls:
+        await connection.execute(_STALL, *zip(*stalls, strict=True))
+
+
+async def retry(database: Database, message_id: str, now: datetime) -> bool:
+    """False if home does not have it."""
+    return bool(await database.fetchval(HOME.sql(_RETRY), message_id, now))
 
 
 async def load(shard: Source, ids: Collection[str]) -> list[MessageRow]:

@@ -2,15 +2,27 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from datetime import datetime
 
-from ekbaar.infra.db.pool import Connection, rolled_back
-from ekbaar.infra.db.shards.queries import Shard
+from ekbaar.infra.db.pool import Connection, DatabaseBusy, rolled_back
+from ekbaar.infra.db.shards.queries import Shard, each_shard
 
 _LOCKS = "hashtext('ekbaar.drain')"
 
 
 async def lock_drain(connection: Connection, shard: Shard) -> None:
     await connection.execute(f"SELECT pg_advisory_xact_lock({_LOCKS}, $1)", shard.number)
+
+
+async def require_drained(connection: Connection, *, before: datetime) -> None:
+    """For work that closes a period, whoever asks for it."""
+    for shard in (await each_shard(connection))[1:]:
+        if await shard.fetchval(
+            "SELECT true FROM shard.pending_effects WHERE created_at < $1 LIMIT 1", before
+        ):
+            raise DatabaseBusy(
+                f"Shard {shard.shard.number} has changes that the books still lack. See `ekbaar shards status`."
+            )
 
 
 @asynccontextmanager

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from ekbaar.infra.db.pool import Connection
+from ekbaar.infra.db.pool import Connection, DatabaseUnavailable
 from ekbaar.infra.db.roles import grant_service
 from ekbaar.infra.db.rows import as_dict
 from ekbaar.infra.db.schema_fingerprints import compare_fingerprints, load_fingerprints
@@ -67,10 +67,10 @@ async def find_altered_shard_guards(connection: Connection) -> list[str]:
         faults += [f"in shard {shard.number}, {each}" for each in altered]
     if any(each.is_distributed for each in shards):
         for host, port, is_answered, result in await connection.fetch(_MISSING_ON_WORKERS):
+            if not is_answered:
+                raise DatabaseUnavailable(f"The worker node {host}:{port} cannot be reached: {result}")
             if result:
-                faults.append(
-                    f"node {host}:{port} {'does not fire' if is_answered else 'was not checked:'} {result}"
-                )
+                faults.append(f"node {host}:{port} does not fire {result}")
     return faults
 
 

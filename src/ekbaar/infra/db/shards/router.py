@@ -69,6 +69,9 @@ class ShardRouter:
         """Leaves out a shard whose node is down, or that has diverged from home."""
         return [pool for number, pool in self._pools.items() if number not in self._unavailable]
 
+    def unavailable(self) -> list[int]:
+        return list(self._unavailable)
+
     def reachable(self) -> list[ShardPool]:
         return [
             pool

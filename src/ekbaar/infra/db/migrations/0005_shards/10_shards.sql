@@ -21,7 +21,7 @@ CREATE TABLE key_claims (
     created_at timestamptz NOT NULL,
     PRIMARY KEY (key, application)
 );
-CREATE INDEX key_claims_by_age ON key_claims (created_at);
+CREATE INDEX key_claims_by_age ON key_claims (shard, created_at);
 
 -- The triggers that call these three are made with the second shard. The first two hold the rule above against a
 -- process that has yet to learn of that shard, and so claims nothing.
@@ -74,6 +74,15 @@ CREATE TABLE drains (
     count bigint NOT NULL DEFAULT 0,
     has_diverged boolean NOT NULL DEFAULT false
 ) WITH (fillfactor = 20);
+
+-- A queued webhook that may be for a shard that could not be asked. That shard's timers wait for it, and no other's.
+CREATE TABLE stalled_messages (
+    id text COLLATE "C",
+    shard smallint,
+    received_at timestamptz NOT NULL,
+    PRIMARY KEY (id, shard)
+);
+CREATE INDEX stalled_messages_unread ON stalled_messages (shard, received_at);
 
 -- A shard's triggers cannot read `approvals`. So an approval's transaction first copies it to the shard, and the audit
 -- proves each copy. A transaction's id is its node's own, and may recur on another, so its time is kept too.
