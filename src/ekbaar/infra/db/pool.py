@@ -265,10 +265,10 @@ async def _skip_reset(connection: Connection) -> None:
 
 
 def _has_lost_a_node(error: Exception) -> bool:
-    """Citus gives no code of its own to a worker node's connection that breaks while a transaction uses it."""
+    """Citus gives no code of its own to the death of a node that it is waiting for, or of the coordinator."""
     return isinstance(error, asyncpg.InternalServerError) and (
         getattr(error, "server_source_filename", None) == "remote_transaction.c"
-        or "server closed the connection unexpectedly" in str(error)
+        or any(each in str(error) for each in ("server closed the connection", "postmaster was shut down"))
     )
 
 
