@@ -43,13 +43,15 @@ _SAVE_SLOTS = """
     )
     UPDATE waiting_room SET next_slot_at = $4, as_of = $3 WHERE id = 'checkouts'
 """
-# For the next rows after the cursor ($3, $4), multiplies the wait that remains at $1 by $2.
+# For the next rows after the cursor ($3, $4), multiplies the wait that remains at $1 by $2. The sum is in UTC, since
+# Citus refuses an update that depends on the session's time zone.
 _SHORTEN_WAITS = """
     WITH next AS (
         SELECT id, admit_at FROM {table} WHERE (admit_at, id) > ($3, $4) AND admit_at > $1 AND created_at <= $1
         ORDER BY admit_at, id LIMIT $5
     ), moved AS (
-        UPDATE {table} SET admit_at = $1 + (admit_at - $1) * $2::float8 WHERE id = ANY(ARRAY(
+        UPDATE {table} SET admit_at = timezone('UTC', timezone('UTC', $1) + (admit_at - $1) * $2::float8)
+        WHERE id = ANY(ARRAY(
             SELECT id FROM {table} WHERE id = ANY(ARRAY(SELECT id FROM next)) ORDER BY id FOR NO KEY UPDATE
         ))
     )

@@ -1,4 +1,5 @@
 import json
+from datetime import timedelta
 
 from ekbaar.backoffice.retention import pruning
 from tests.backoffice.recon.conftest import Finance
@@ -47,7 +48,9 @@ async def test_old_keys_and_webhooks_are_pruned_unless_a_case_or_a_refund_is_ope
     await market.sql(
         "UPDATE cases SET closed_at = now(), resolution = '' WHERE checkout_id = $1", owed["checkout_id"]
     )
-    await market.sql("UPDATE refunds SET due_at = due_at + interval '9 days'")
+    await market.sql(
+        "UPDATE refunds SET due_at = $1 WHERE due_at IS NOT NULL", market.now() + timedelta(days=9)
+    )
     await market.skip(2 * DAY)
     assert await kept(market) == ({"disputed", "pending"}, subjects)
 

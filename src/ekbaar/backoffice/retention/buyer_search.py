@@ -1,5 +1,6 @@
 """Finding a buyer's checkouts without locking them, and without an index that would slow every payment."""
 
+import json
 from collections.abc import Collection
 from dataclasses import dataclass
 from enum import StrEnum
@@ -26,9 +27,12 @@ class KnownBy(StrEnum):
 
 INDEXED = {KnownBy.PHONE: "phone_hash = $1", KnownBy.ORDER_ID: "order_id = $1"}
 
+# The hits are JSON, since Citus cannot bring an array of rows from a worker node.
 _SCAN = """
-    SELECT count(*), max(id),
-           array_agg((id, buyer_id, email_hash)) FILTER (WHERE buyer_id = ANY($3) OR email_hash = ANY($4))
+    SELECT count(*), max(id), coalesce(
+        json_agg(json_build_array(id, buyer_id, email_hash)) FILTER (WHERE buyer_id = ANY($3) OR email_hash = ANY($4)),
+        '[]'
+    )::text
     FROM (SELECT id, buyer_id, email_hash FROM shard.checkouts WHERE id > $1 ORDER BY id LIMIT $2) AS batch
 """
 
@@ -65,7 +69,9 @@ async def scan_batch(connection: Connection, after: str, keys: Collection[BuyerK
     emails = [each.value for each in keys if each.known_by is KnownBy.EMAIL]
     scans = await fetch_all(connection, _SCAN, after, _SCAN_ROWS, buyer_ids, emails)
     through = min((last_id for count, last_id, _ in scans if count == _SCAN_ROWS), default=None)
-    hits = [hit for *_, its_hits in scans for hit in its_hits or () if through is None or hit[0] <= through]
+    hits = [
+        hit for *_, its_hits in scans for hit in json.loads(its_hits) if through is None or hit[0] <= through
+    ]
     found: dict[BuyerKey, list[str]] = {each: [] for each in keys}
     for checkout_id, buyer_id, email in hits:
         for each in {BuyerKey(KnownBy.BUYER_ID, buyer_id), BuyerKey(KnownBy.EMAIL, email)} & found.keys():
