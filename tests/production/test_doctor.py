@@ -113,7 +113,7 @@ async def test_each_check_passes_and_fails_and_no_failure_hides_another(market, 
         assert found["schema"] == "skipped"
     unmigrated = url.removesuffix("ekbaar") + "postgres"
     assert await problems(unmigrated) == failed("schema") | dict.fromkeys(
-        ["role", "partitions", "encryption keys", "freeze"], "skipped"
+        ["role", "partitions", "shards", "encryption keys", "freeze"], "skipped"
     )
 
     # The library's own mock broker, on loopback. It lives as long as this client does.
@@ -150,7 +150,7 @@ async def test_each_check_passes_and_fails_and_no_failure_hides_another(market, 
         assert "ALTER SYSTEM SET full_page_writes = on" in result.stdout
         await asyncio.to_thread(change, primary, full_page_writes="on")
         report = json.loads(await asyncio.to_thread(installation.output, "doctor", "--json"))
-        assert (report["is_fit"], len(report["checks"])) == (True, 23)
+        assert (report["is_fit"], len(report["checks"])) == (True, 24)
         result = await asyncio.to_thread(installation.run, "doctor", "--json", EKBAAR_HOME_STATE="Goa")
         assert (result.returncode, "home_state" in json.loads(result.stdout)["checks"][0]["detail"]) == (
             1,
