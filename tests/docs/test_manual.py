@@ -1,4 +1,4 @@
-"""The manual agrees with the product. Its commands are run by tests/long/test_examples.py."""
+"""The manual agrees with the product. Its commands are run by tests/long/manual."""
 
 import json
 import re
