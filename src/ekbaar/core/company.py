@@ -45,28 +45,44 @@ class _Section(BaseModel):
 
 
 class ServiceCodes(_Section):
-    commission: _ServiceCode = "998599"  # other support services
-    advertising: _ServiceCode = "998365"  # internet advertising space
-    logistics: _ServiceCode = "996812"  # courier
+    commission: _ServiceCode = "998599"
+    """The default is the code for other support services."""
+    advertising: _ServiceCode = "998365"
+    """The default is the code for internet advertising space."""
+    logistics: _ServiceCode = "996812"
+    """The default is the code for courier services."""
     subscription: _ServiceCode = "998599"
-    delivery: _ServiceCode = "996813"  # local delivery
+    """The default is the code for other support services."""
+    delivery: _ServiceCode = "996813"
+    """The default is the code for local delivery."""
     convenience: _ServiceCode = "998599"
+    """The default is the code for other support services."""
 
 
 class CompanyAddress(_Section):
     street: Annotated[str, _printable(200)]
+    """The building and street, in up to 200 characters."""
     city: Annotated[str, _printable(50)]
+    """The city, in up to 50 characters."""
     pin: Annotated[str, _matching(PIN_CODE, "must be six digits")]
+    """The PIN code, which must be in the state of `gstin`."""
 
 
 class Company(_Section):
     legal_name: Annotated[str, _printable(100)]
+    """The company's name, as its invoices show it."""
     gstin: Annotated[str, _gstin("Z")]
+    """The GSTIN from which you invoice. It must be in `home_state`."""
     address: CompanyAddress
-    tcs_gstins: tuple[Annotated[str, _gstin("C")], ...] = ()  # one for each state in which you have sellers
+    """The company's address, as its invoices show it."""
+    tcs_gstins: tuple[Annotated[str, _gstin("C")], ...] = ()
+    """Your registrations as a collector of TCS, one for each state in which you have sellers."""
     service_codes: ServiceCodes = ServiceCodes()
-    # Earlier months are invoiced elsewhere. It has no default, since an invoice cannot be taken back.
+    """The service code (SAC) under which each kind of charge is invoiced."""
     invoices_from: Annotated[str, _matching(MONTH_PATTERN, "must be a month, such as 2027-03")]
+    """The first month that Ekbaar invoices, such as `"2027-04"`. Earlier months are invoiced elsewhere. It has
+    no default, since an invoice cannot be taken back.
+    """
 
     @property
     def state(self) -> str:
@@ -87,5 +103,9 @@ class Company(_Section):
 
 
 class TallySettings(_Section):
-    company: _LedgerName | None = None  # whichever is open in Tally, when absent
-    ledgers: dict[str, _LedgerName] = {}  # by our account, or by its family
+    company: _LedgerName | None = None
+    """The company's name in Tally. Without it, vouchers go to whichever company is open."""
+    ledgers: dict[str, _LedgerName] = {}
+    """Ledgers that you already have, by Ekbaar's account or its family, such as `{ "bank:main" = "HDFC Current
+    Account", gst_payable = "Output GST" }`. The export creates a ledger for each other account.
+    """

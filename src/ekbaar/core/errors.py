@@ -19,7 +19,7 @@ class ApiError(Exception):
 
 
 class Invalid(ApiError):
-    """The request is malformed, so repeating it cannot help."""
+    """The request is malformed, so repeating it cannot help. Correct what `field` names."""
 
     code = "invalid_field"
 
@@ -28,6 +28,8 @@ class Invalid(ApiError):
 
 
 class NotFound(ApiError):
+    """There is no such object or path. A seller's key also gets this for another seller's objects."""
+
     code = "not_found"
 
     def __init__(self, kind: str, object_id: str) -> None:

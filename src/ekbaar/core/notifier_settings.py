@@ -12,10 +12,18 @@ MessageKind = Literal[
 class NotifierSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
-    url: SecretStr  # Apprise's, with placeholders
-    templates: dict[str, dict[MessageKind, str]] = {}  # the gateway's ids for them, by language
-    # Apprise drops the + for some gateways, and Singapore's +65 9123 4567 then looks like an Indian mobile.
+    url: SecretStr
+    """The gateway's Apprise URL. It holds a secret, so in production give it as a variable.
+
+    It must have `{phone}`. Ekbaar also fills in `{template}`, `{language}`, `{amount}`, `{order}` and
+    `{reference}`.
+    """
+    templates: dict[str, dict[MessageKind, str]] = {}
+    """The gateway's id for each message, by language. Leave it out for a gateway that needs none."""
     foreign_numbers: bool = False
+    """Whether numbers outside India get messages. Set it only if your gateway reads them rightly. Apprise drops
+    the + for some gateways, and Singapore's +65 9123 4567 then looks like an Indian mobile.
+    """
 
     @model_validator(mode="after")
     def _check_combination(self) -> Self:

@@ -67,61 +67,117 @@ class _Section(BaseModel):
 
 class ProviderSettings(_Section):
     key_id: str
+    """Razorpay's key id, or Cashfree's client id (its app id). Cashfree's gateway and Cashfree Payouts each
+    have their own.
+    """
     key_secret: SecretStr
-    # Every secret that a webhook may be signed with: during a rotation, the old and the new.
+    """The secret that goes with `key_id`. Cashfree also signs its webhooks with it."""
     webhook_secrets: list[SecretStr] = []
-    base_url: Url | None = None  # the aggregator's live host when absent
-    checkout_script_url: Url | None = None  # in place of its own, if its page is opened by a script
-    # Long enough for a slow bank, and short enough that a buyer will wait through it and a failover too.
+    """Every secret that a webhook may be signed with. During a rotation, give the old and the new.
+
+    Razorpay requires the secret that you entered with the webhook, which is not the key secret. RazorpayX's
+    webhook has its own. For Cashfree, list only older client secrets that may still sign webhooks.
+    """
+    base_url: Url | None = None
+    """The provider's host alone, without `/v1` or `/pg`. Leave it out to use the live host.
+
+    Cashfree's test host is `https://sandbox.cashfree.com`. Razorpay needs no other host, since its key picks
+    test or live mode.
+    """
+    checkout_script_url: Url | None = None
+    """The script that opens a gateway's own checkout page. Leave it out.
+
+    Razorpay then uses Standard Checkout's script, or the sandbox's under another `base_url`. A dev stack points
+    Cashfree's at the sandbox's stand-in for the JavaScript SDK.
+    """
     timeout_seconds: float = Field(default=5, gt=0, le=20)
-    # By endpoint, or "all" for their sum. The connector has defaults.
+    """How long Ekbaar waits for the provider to answer a call. An upload of evidence gets 60 seconds.
+
+    The default is long enough for a slow bank, and short enough that a buyer will wait through it and a
+    failover too.
+    """
     calls_per_minute: dict[str, Positive] = {}
-    bank_account: str = "main"  # the one of `bank_accounts` that it settles into, or pays out from
-    fee_gst_bps: int = Field(default=1800, ge=0, le=5000)  # what it adds to its fees
-    # The connector's own settings, which its plugin checks. Any of them may be a secret.
+    """The limits that the provider has granted you, by kind of call, or under `all` for their sum.
+
+    By default, Razorpay has no limit and Cashfree has its published ones. A gateway's kinds of call are in
+    docs/providers.md. A payout provider's are `payee`, `penny_drop`, `payout` and `payout_status`.
+    """
+    bank_account: str = "main"
+    """The one of `bank_accounts` that the provider settles into, or pays out from."""
+    fee_gst_bps: int = Field(default=1800, ge=0, le=5000)
+    """The GST that the provider adds to its fees. Reconciliation allows no more than this."""
     options: dict[str, object] = Field(default={}, repr=False)
+    """An installed connector's own settings, which its plugin checks. Any of them may be a secret. Razorpay and
+    Cashfree have none.
+    """
 
 
 class Price(_Section):
-    """What the contract charges for a payment, without GST."""
-
     bps: int = Field(default=0, ge=0, le=5000)
+    """The share of the payment that is charged."""
     fixed_paise: int = Field(default=0, ge=0, le=1000_00)
+    """The amount that is charged for each payment, besides that share."""
 
 
 class GatewaySettings(ProviderSettings):
-    pull_settlements: bool = True  # if not, import its reports
-    settlement_days: int = Field(default=2, ge=0, le=30)  # working days from a payment to its batch
-    # The rate card, by the method that a settlement line shows. With none, fees are booked unchecked.
+    pull_settlements: bool = True
+    """Whether Ekbaar fetches settlements from the aggregator's API. If not, import its reports yourself."""
+    settlement_days: int = Field(default=2, ge=0, le=30)
+    """How many working days the aggregator takes to put a payment in a settlement batch."""
     fees: dict[Literal["default", "upi", "card", "netbanking", "wallet"], Price] = {}
+    """Your contract's rate card, without GST, against which reconciliation checks each fee.
+
+    `METHOD` is the one that a settlement line shows: `upi`, `card`, `netbanking` or `wallet`, or `default` for
+    the rest. A fee that has no price here is compared with the usual rate. See docs/reconciliation.md.
+    """
 
 
 class PayoutSettings(ProviderSettings):
     """An aggregator's payout product, which has keys of its own."""
 
-    account_number: SecretStr | None = None  # of that account, if the aggregator wants it in each call
-    # For penny drops, if the aggregator sells them as another product again.
+    account_number: SecretStr | None = None
+    """RazorpayX requires this: your current account's number, or your RazorpayX Lite customer identifier.
+    Cashfree does not use it.
+    """
     verification_key_id: str | None = None
+    """Cashfree sells penny drops as another product, with keys of its own, and makes none without them.
+    RazorpayX does not use this.
+    """
     verification_key_secret: SecretStr | None = None
-    max_imps_paise: Positive | None = None  # the aggregator's documented limit when absent
-    # A penny drop's reply does not say what it cost. This is the contract's price, without GST.
+    """The secret that goes with `verification_key_id`."""
+    max_imps_paise: Positive | None = None
+    """The largest payout that goes by IMPS. If you leave it out, the provider's documented limit applies:
+    ₹2,00,000 at RazorpayX, and ₹5,00,000 at Cashfree.
+    """
     penny_drop_fee_paise: int = Field(default=0, ge=0)
-    # RazorpayX's list of balances gives this, so it is needed only where that call is refused.
+    """Your contract's price for a penny drop, without GST. No reply says what a drop cost."""
     account_type: Literal["current", "lite"] | None = None
+    """The type of a RazorpayX account. Cashfree does not use this.
+
+    It is needed only if RazorpayX refuses `GET /v1/banking_balances`, or leaves the account out of its reply.
+    Without it, such an account is taken for Lite.
+    """
 
 
 class PennyDropSettings(_Section):
-    """The provider that verifies sellers' accounts. Missing settings come from its entry in `payout_providers`."""
-
-    provider: str  # or NO_PENNY_DROPS
+    provider: str
+    """`razorpay`, `cashfree` or an installed connector. With `none`, two people verify every account."""
     key_id: str | None = None
+    """This is required if the provider is not under `payout_providers`. At Cashfree, give the verification key."""
     key_secret: SecretStr | None = None
+    """The secret that goes with `key_id`."""
     account_number: SecretStr | None = None
-    bank_account: str | None = None  # the one of `bank_accounts` that pays for them
+    """The number of the account that pays for the drops. It needs `bank_account` too."""
+    bank_account: str | None = None
+    """That account's name in `bank_accounts`, and so in the ledger."""
     fee_paise: int | None = Field(default=None, ge=0)
+    """Your contract's price for a drop, without GST."""
     base_url: Url | None = None
+    """The provider's host, as under `payout_providers`."""
     timeout_seconds: float | None = Field(default=None, gt=0, le=20)
+    """How long Ekbaar waits for the provider to answer. A drop at Cashfree waits 20 seconds by default."""
     options: dict[str, object] | None = Field(default=None, repr=False)
+    """An installed connector's own settings."""
 
     @model_validator(mode="after")
     def _check_combination(self) -> Self:
@@ -133,25 +189,46 @@ class PennyDropSettings(_Section):
 
 
 class BankFileSettings(_Section):
-    """From `file_name` on, each setting replaces that part of the `layout`."""
+    """Pay sellers by a file that finance uploads to the bank. See docs/bank-files.md.
 
-    bank_account: str = "main"  # the one of `bank_accounts` that it pays from
+    From `file_name` on, each setting replaces that part of the `layout`.
+    """
+
+    bank_account: str = "main"
+    """The one of `bank_accounts` that pays. The `icici` and `axis` layouts need its number."""
     layout: str = "plain"
+    """The form of the file: `plain`, `hdfc`, `icici` or `axis`."""
     client_code: str | None = Field(default=None, pattern=r"^[A-Za-z0-9]{1,20}$", coerce_numbers_to_str=True)
-    # What the statement calls one debit for a whole file, at a bank that does not name the file there.
+    """The bank's code for you. The `hdfc` and `axis` layouts need it."""
     bulk_narration: str | None = Field(default=None, min_length=4, max_length=100)
+    """The words by which the statement marks one debit for a whole file, at a bank that does not name the file
+    there.
+    """
 
     file_name: str | None = None
+    """The file's name, which needs `{serial}` or `{file_reference}`. A name that ends in `.xlsx` makes a
+    workbook.
+    """
     separator: Literal[",", ";", "|", "^", "\t"] | None = None
+    """The character between columns."""
     headings: list[str] | None = None
+    """One heading for each column. If you give `columns` alone, the file has no headings."""
     columns: list[str] | None = None
+    """What each column holds, as text and values. `{reference}`, `{account}`, `{ifsc}` and `{amount}` each need
+    a column to themselves.
+    """
     modes: dict[Literal["NEFT", "RTGS", "same_bank"], str] | None = None
-    ifsc_prefix: str | None = Field(default=None, pattern=r"^[A-Z]{4}$")  # of the paying bank
-    # A heading, or a column number from 1.
+    """What `{mode}` is written as, for each of `NEFT`, `RTGS` and `same_bank`."""
+    ifsc_prefix: str | None = Field(default=None, pattern=r"^[A-Z]{4}$")
+    """The first four letters of your bank's IFSC. A payee who shares them is `same_bank`."""
     response_columns: (
         dict[Literal["reference", "status", "utr", "amount", "account", "reason"], Positive | str] | None
     ) = None
+    """Where the bank's response has each of `reference`, `status`, `utr`, `amount`, `account` and `reason`.
+    Give the column's heading, or its number from 1 if the response has no headings.
+    """
     response_statuses: dict[str, Literal["paid", "rejected", "returned", "pending"]] | None = None
+    """More of the bank's words for a result, each as `paid`, `rejected`, `returned` or `pending`."""
 
 
 _BANK_FILE_SECTION = TypeAdapter(dict[str, BankFileSettings])
@@ -160,8 +237,11 @@ _PAYOUT_API_SECTION = TypeAdapter(dict[str, PayoutSettings])
 
 class Route(_Section):
     provider: str
-    priority: int = 1  # lowest first
-    weight: Positive = 1  # shares the traffic among routes of the same priority
+    """The aggregator's name under `providers`."""
+    priority: int = 1
+    """The route with the lowest priority is tried first."""
+    weight: Positive = 1
+    """Routes of the same priority share buyers in proportion to their weights."""
 
 
 # `risk.tries` stores only a little more than this many for one buyer or device.
@@ -170,48 +250,84 @@ _Count = Annotated[int, Field(ge=0)]
 
 
 class RiskSettings(_Section):
-    """A limit of 0 is off."""
-
-    key_calls_per_minute: _Count = 1_800_000  # about three times the sale peak
-    applications: dict[str, _Count] = {}  # overrides that, for the keys of these applications
+    key_calls_per_minute: _Count = 1_800_000
+    """How many calls one API key may make. The default is 30,000 a second, about three times the sale peak."""
+    applications: dict[str, _Count] = {}
+    """Another limit on calls a minute for each key of these applications, such as `{ reporting = 600 }`."""
     buyer_tries_per_minute: _Tries = 30
+    """The rule `buyer_rate` answers an account's further tries with a 429."""
     device_tries_per_minute: _Tries = 60
+    """The rule `device_rate` answers a device's further tries with a 429."""
 
     buyer_orders_per_hour: _Tries = 60
+    """The rule `buyer_velocity` refuses an account's further orders."""
     device_orders_per_hour: _Tries = 120
+    """The rule `device_velocity` refuses a device's further orders."""
     buyers_per_device: _Tries = 20
+    """The rule `shared_device` refuses further buyers on one device in an hour. Raise it for kiosks."""
     card_declines_per_hour: _Tries = 20
+    """The rule `card_testing` refuses cards from a buyer, guest or device that has had this many declined, and
+    at least four for each order paid.
+    """
     new_account_hours: int = Field(default=24, ge=0, le=24 * 365)
+    """An account that is younger than this counts as new."""
     new_account_orders_per_hour: _Tries = 30
-    new_account_max_paise: _Count = 0  # off, since people do sign up in order to buy a phone
-    limit_guests: bool = False  # applies the buyer's rate and velocity limits to buyers with no account too
+    """The rule `new_account` refuses a new account's further orders."""
+    new_account_max_paise: _Count = 0
+    """The rule `new_account` refuses a larger order from a new account. It is off by default, since people do
+    sign up in order to buy a phone.
+    """
+    limit_guests: bool = False
+    """Holds buyers with no account to `buyer_rate` and `buyer_velocity` too. Set it only if each of your guests
+    has an id, phone or email of their own.
+    """
 
     engine: str | None = Field(default=None, pattern=r"^[\w.]+:[\w.]+$")
+    """Your own async function that judges each payment, as `module:function`. Every Ekbaar process must be able
+    to import it.
+    """
     engine_deadline_seconds: float = Field(default=0.2, gt=0, le=5)
+    """How long the engine has to answer."""
     engine_default: Literal["allow", "refuse"] = "allow"
+    """What happens to a payment if the engine misses its deadline, raises an exception or returns no verdict."""
 
 
 class DefaultPayoutTerms(_Section):
-    """For each that a seller's own terms leave out."""
-
     weekdays: tuple[Weekday, ...] = Field(default=tuple(Weekday), min_length=1)
-    # A transfer costs from ₹2 to ₹12.
+    """The days on which a run pays the seller. If a day's run never finishes, the next makes up for it."""
     minimum_paise: int = Field(default=50_00, ge=0, le=MAX_AMOUNT_PAISE)
+    """A smaller balance waits, since a transfer costs from ₹2 to ₹12. After 23 days it goes on the seller's
+    next day.
+    """
     reserve_bps: int = Field(default=0, ge=0, le=10_000)
+    """This share of what was released in the last `reserve_days` is not paid yet."""
     reserve_days: int = Field(default=30, ge=0, le=365)
+    """How long the reserve is kept back."""
 
 
 class KafkaSettings(_Section):
     brokers: list[_HostAndPort] = Field(min_length=1)
+    """Each broker, as `host:port`. The relay connects to these and to the addresses that they advertise, and to
+    nothing else.
+    """
     topic: str = Field(default="ekbaar.events", pattern=r"^[A-Za-z0-9._-]{1,249}$")
+    """The topic that gets every event. It must exist already."""
     tls: bool = True
-    ca_file: Path | None = None  # the system's authorities when absent
-    # Our own certificate, for a broker that asks for one.
+    """Whether to use TLS, which checks the broker's certificate and name. `false` is refused together with a
+    password or a certificate.
+    """
+    ca_file: Path | None = None
+    """A PEM file with the authority that signed the brokers' certificates. Without it, the system's are used."""
     certificate_file: Path | None = None
+    """The relay's own certificate in PEM, for a broker that asks for one."""
     key_file: Path | None = None
+    """That certificate's private key, in PEM."""
     sasl_mechanism: Literal["SCRAM-SHA-512", "SCRAM-SHA-256", "PLAIN"] = "SCRAM-SHA-512"
-    username: str | None = Field(default=None, coerce_numbers_to_str=True)  # no SASL when absent
+    """How the relay proves its password."""
+    username: str | None = Field(default=None, coerce_numbers_to_str=True)
+    """The relay's SASL user. Without it, SASL is not used."""
     password: SecretStr | None = None
+    """That user's password."""
 
     @model_validator(mode="after")
     def _check_combination(self) -> Self:
@@ -230,57 +346,124 @@ class Settings(BaseSettings):
     )
 
     data_dir: Path = Path(".ekbaar")
-    database_url: SecretStr | None = None  # the embedded cluster when absent
-    replica_url: SecretStr | None = None  # for reports and the console's front page
+    """The folder that holds the embedded database, a dev stack's state, and the record of the last commit, by
+    which a restore is noticed. Put it on a disk that lasts.
+    """
+    database_url: SecretStr | None = None
+    """A `postgresql://` URL. Without it, Ekbaar runs an embedded database in `data_dir`.
+
+    It may name several hosts, or PgBouncer: see docs/high-availability.md. A server on another machine is
+    verified by TLS: see docs/security.md.
+    """
+    replica_url: SecretStr | None = None
+    """The URL of a standby that serves reports and the console's front page. See docs/high-availability.md."""
     database_connections: int = Field(default=10, ge=2)
-    shards: int = Field(default=1, ge=1, le=MAX_SHARDS)  # that a new database starts with
-    service_role: str = SERVICE_ROLE  # to which `migrate` grants what the service needs
-    allow_owner_role: bool = False  # lets the service run as a role that could alter the ledger
-    # The first encrypts, and any of them decrypts.
+    """How many connections each process may open. It may open as many again to each Citus worker node."""
+    shards: int = Field(default=1, ge=1, le=MAX_SHARDS)
+    """How many shards a new database starts with. See docs/sharding.md."""
+    service_role: str = SERVICE_ROLE
+    """The database role to which `ekbaar migrate` grants what the service needs. See docs/controls.md."""
+    allow_owner_role: bool = False
+    """Lets `ekbaar serve` and `ekbaar worker` run as a role that could alter the ledger."""
     encryption_keys: list[SecretStr] = []
-    public_url: Url | None = None  # where buyers' browsers reach this service
+    """The keys that encrypt stored secrets. One is required outside a dev stack, and `ekbaar secret` makes it.
+
+    The first encrypts, and any of them decrypts. To rotate them, see docs/controls.md.
+    """
+    public_url: Url | None = None
+    """Where buyers' browsers and aggregators reach this service. It is required outside a dev stack."""
     shop_name: str = "Ekbaar"
-    # The GST code of the state from which the marketplace invoices its commission and fees.
+    """The name that is shown to buyers, in the console and in a payout's narration. Until you set it, buyers
+    see `company.legal_name`, or else the host of `public_url`.
+    """
     home_state: str | None = Field(default=None, pattern=f"^({STATE_CODES})$", coerce_numbers_to_str=True)
+    """The GST code of the state from which you invoice commission and fees. It is required outside a dev stack."""
     company: Company | None = None
+    """Your company's details. Without them, there are no invoices and no GST files. See docs/month-end.md."""
     tally: TallySettings = TallySettings()
+    """Your company and ledgers in Tally, for `ekbaar export tally`."""
     bank_holidays: BankCalendar = DEFAULT_CALENDAR
-    # The marketplace's own accounts: a name for the ledger, and the account's number.
+    """Corrections to the list of bank holidays, which is Mumbai's. Working days decide when money is late. See
+    docs/reconciliation.md.
+    """
     bank_accounts: dict[Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,30}$")], SecretStr] = {}
-    escrow_account: str | None = None  # the one of them that holds sellers' money
+    """Your own bank accounts, each as a name for the ledger and the account's number, such as `{ main =
+    "926020000000101" }`. The account `main` always exists.
+    """
+    escrow_account: str | None = None
+    """The one of `bank_accounts` that holds sellers' money. See docs/flow-of-funds.md."""
 
     checkout_lifetime_seconds: Positive = 15 * 60
+    """How long a checkout can be paid, from its opening or from its turn in the waiting room."""
     late_decision_seconds: Positive = 30 * 60
+    """How long a late payment waits for the shop to accept or decline it."""
     confirm_above_paise: int = Field(default=50_000_00, ge=0)
+    """A success for a larger amount is confirmed by a status check."""
     chargebacks_borne_by: Literal["sellers", "marketplace"] = "sellers"
-    # Your apps' own, to which a checkout's `return_url` may lead besides http and https.
+    """Who bears a lost dispute. A change applies to disputes that are opened from then on."""
     return_url_schemes: list[_AppScheme] = []
+    """Your apps' own URL schemes, to which a checkout's `return_url` may lead besides http and https."""
     return_window_days: int = Field(default=7, ge=0, le=365)
+    """How long after delivery a seller's money is released, unless the line or its seller has a window of its
+    own. A change applies to deliveries that are marked from then on.
+    """
     payout_terms: DefaultPayoutTerms = DefaultPayoutTerms()
+    """The payout terms that apply where a seller's own leave one out. See docs/sellers.md."""
     debt_case_after_days: int = Field(default=14, gt=0, le=365)
+    """How long a seller may owe you before a `seller_in_debt` case opens."""
     undelivered_after_days: int = Field(default=30, gt=0, le=365)
-    payout_time: time = time(10)  # in IST
+    """How long a paid seller order may stay undelivered before an `undelivered` case opens."""
+    payout_time: time = time(10)
+    """When the daily payout run is made, in IST."""
     reconcile_daily: bool = True
-    recon_time: time = time(7)  # in IST
+    """Whether a worker reconciles each morning."""
+    recon_time: time = time(7)
+    """When the morning's reconciliation begins, in IST."""
     audit_nightly: bool = True
-    audit_time: time = time(3)  # in IST
-    # In the eighth year, a night then reads about a month's trade.
+    """Whether a worker audits the books each night. See docs/ledger.md."""
+    audit_time: time = time(3)
+    """When the nightly audit begins, in IST."""
     audit_recheck_days: int = Field(default=90, ge=2, le=366)
+    """Within how many nights the nightly audit checks all of the past again. With the default, a night in the
+    eighth year reads about a month's trade.
+    """
     account_change_hold_hours: int = Field(default=24, ge=0, le=24 * 30)
+    """How long a seller's payouts are held after a change of bank account."""
     approve_refunds_above_paise: int = Field(default=5_000_00, ge=0)
-    unchecked_refunds_a_day_paise: int = Field(default=25_000_00, ge=0)  # for each operator, in any 24 hours
+    """Operators' refunds of one payment need a checker once they pass this amount."""
+    unchecked_refunds_a_day_paise: int = Field(default=25_000_00, ge=0)
+    """The most that one operator may refund with no checker, in any 24 hours."""
 
     risk: RiskSettings = RiskSettings()
-    notifier: NotifierSettings | None = None  # buyers get no messages when absent
+    """Rate limits, rules against abuse, and your own risk engine. A limit of 0 is off. See docs/risk.md."""
+    notifier: NotifierSettings | None = None
+    """A gateway for SMS or WhatsApp. Without it, buyers get no messages. See docs/notifier.md."""
     kafka: KafkaSettings | None = None
+    """Where `ekbaar relay` sends events. See docs/kafka.md."""
     keep_events_days: int = Field(default=90, ge=1, le=36_500)
+    """Older events are pruned, once every subscriber and the relay have had them."""
 
     providers: dict[str, GatewaySettings] = {}
-    # A method with no routes of its own tries the providers in the order in which they are configured.
+    """The aggregators that take payments. At least one is required outside a dev stack.
+
+    `NAME` is `razorpay`, `cashfree` or an installed connector. See docs/providers.md.
+    """
     routes: dict[Method, list[Route]] = {}
-    # New payouts go through the first. Any other only finishes those that it has.
+    """Which aggregators take which method of payment. See docs/routing.md.
+
+    Each `METHOD`, such as `card` or `upi_intent`, has a list of routes, and an empty list switches it off. A
+    method that you leave out tries `providers` in the order in which they are configured.
+    """
     payout_providers: dict[str, PayoutSettings | BankFileSettings] = {}
-    penny_drops: PennyDropSettings | None = None  # the first of `payout_providers` that can, when absent
+    """The providers that pay sellers. Without one, nobody is paid. New payouts go through the first, and any
+    other only finishes those that it has.
+
+    `NAME` is `razorpay`, `cashfree` or an installed connector. See docs/payout-providers.md.
+    """
+    penny_drops: PennyDropSettings | None = None
+    """Who verifies sellers' bank accounts. Without this section, it is the first of `payout_providers` that
+    can. A setting that you leave out comes from the provider's entry there.
+    """
 
     @classmethod
     def settings_customise_sources(

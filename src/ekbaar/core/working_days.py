@@ -13,7 +13,9 @@ class BankCalendar(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     add: frozenset[date] = frozenset()
-    remove: frozenset[date] = frozenset()  # working days, whatever else would close them
+    """More days on which banks are closed, such as `[2027-01-15]`."""
+    remove: frozenset[date] = frozenset()
+    """Days that are working days, whatever else would close them."""
 
     def is_working_day(self, day: date) -> bool:
         is_weekend = day.weekday() == SUNDAY or (day.weekday() == SATURDAY and (day.day + 6) // 7 in (2, 4))

@@ -38,10 +38,15 @@ _FAILURES_SHOWN = 3
 @asynchronous
 async def demo(
     should_exit: Annotated[bool, typer.Option("--exit", help="Stop when the story ends.")] = False,
-    orders_a_day: Annotated[int, typer.Option(min=0, max=1000, help="Of the trade around the story.")] = 50,
+    orders_a_day: Annotated[
+        int, typer.Option(min=0, max=1000, help="How much other trade goes on around the story.")
+    ] = 50,
     port: Port = 0,
 ) -> None:
-    """Play a marketplace's story on a dev stack, and leave it running."""
+    """Play a marketplace's story on a dev stack, and leave it running.
+
+    The story is two weeks of trade. In a new data folder they end today. In a used one they move its clock on.
+    """
     from ekbaar.devkit.demo import scenario
     from ekbaar.devkit.demo.order_service import order_service
     from ekbaar.devkit.stack.running import AlreadyRunning, dev_stack
@@ -112,9 +117,14 @@ async def sandbox(
 
 @app.command()
 def simulate(
-    seed: Annotated[int | None, typer.Option(min=0, help="Any, if absent.")] = None,
-    payments: Annotated[int, typer.Option(min=1, max=50_000, help="Buyers, each making one or more.")] = 500,
-    shards: Annotated[int, typer.Option(min=1, max=16)] = 1,
+    seed: Annotated[
+        int | None, typer.Option(min=0, help="Decides the trade and the faults. Random, if absent.")
+    ] = None,
+    payments: Annotated[
+        int,
+        typer.Option(min=1, max=50_000, help="How many buyers there are. Each makes one payment or more."),
+    ] = 500,
+    shards: Annotated[int, typer.Option(min=1, max=16, help="How many shards the database has.")] = 1,
     as_json: AsJson = False,
 ) -> None:
     """Play a month of trade and faults on a throwaway database, and judge it. Exits with 1 on a broken promise."""

@@ -50,19 +50,77 @@ class CaseType(StrEnum):
     """The kinds of case that pay-in opens."""
 
     SUCCESS_AFTER_FAILURE = "success_after_failure"
+    """A failed payment was captured after all.
+
+    There is nothing to do. The case is opened and closed together, to leave a trace.
+    """
     UNCONFIRMED_SUCCESS = "unconfirmed_success"
+    """A webhook says that a payment was paid, and status checks do not. Or the buyer was debited, and the
+    aggregator has neither captured nor returned the money.
+
+    Nothing is booked. Look the payment up on the aggregator's dashboard.
+    """
     UNKNOWN_STATUS = "unknown_status"
+    """An aggregator used a status that Ekbaar does not know. It counted as no result.
+
+    Look the payment or refund up on the aggregator's dashboard.
+    """
     CALLS_FAILING = "calls_failing"
+    """An aggregator has refused a look-up, or has failed it for about two hours.
+
+    Look the object up on the aggregator's dashboard.
+    """
     BAD_CREDENTIALS = "bad_credentials"
+    """An aggregator refuses your key.
+
+    Check its `key_id` and `key_secret` under `providers`.
+    """
     LATE_IN_DOUBT = "late_payment_in_doubt"
+    """A payment is late, and a restored database may have lost your acceptance of it.
+
+    Accept it if the order was shipped. Otherwise it is refunded after three days.
+    """
     UNDELIVERED = "undelivered"
+    """A seller order is paid for, and is still not delivered after `undelivered_after_days`.
+
+    Mark it delivered, or refund it.
+    """
     REFUND_FAILED = "refund_failed"
+    """A refund failed, and Ekbaar has stopped trying. The buyer is still owed.
+
+    Retry the refund, cancel it, or pay it by bank transfer, as the case's summary advises.
+    """
     REFUND_STUCK = "refund_stuck"
+    """A buyer is owed a refund that has waited too long.
+
+    The case's summary says what it waits for. Take that up with the aggregator.
+    """
     REFUND_UNASSIGNED = "refund_unassigned"
+    """A refund that was made on the aggregator's dashboard is in suspense.
+
+    Assign it to the seller who bears it, or name the dispute that it pays, with `POST /v1/refunds/{id}/assign`.
+    """
     REFUND_MISPAID = "refund_mispaid"
+    """The aggregator paid another amount than was owed, or a transfer that had failed was paid as well as
+    another.
+
+    What was paid is booked. Ask the buyer for any excess.
+    """
     REFUND_REPEATED = "refund_repeated"
+    """A refund is for the same amount as one that was made under another key before the database was restored.
+
+    It waits. Retry it if a second refund was meant, and otherwise cancel it.
+    """
     RETURNED_TOO_MUCH = "returned_too_much"
+    """Refunds and disputes together exceed their payment.
+
+    Contest the dispute if it is still open, or claim the excess back from the aggregator.
+    """
     DISPUTE_NEEDS_ANSWER = "dispute_needs_answer"
+    """A buyer disputes a payment.
+
+    Accept or contest the dispute before its deadline.
+    """
 
 
 class IdempotencyKey(Struct, frozen=True):

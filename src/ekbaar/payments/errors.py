@@ -8,6 +8,8 @@ from ekbaar.payments.records import Checkout, Dispute, Payment, Refund, SellerOr
 
 
 class KeyReused(Conflict):
+    """The `Idempotency-Key` was used for a different request. Give each new request a key of its own."""
+
     code = "idempotency_key_reused"
 
     def __init__(self) -> None:
@@ -20,6 +22,10 @@ class RequestInProgress(Conflict):
 
 
 class OrderIdReused(Conflict):
+    """This `order_id` has a checkout with different details. Use that one, which `checkout_id` names, or a new
+    `order_id`.
+    """
+
     code = "order_id_reused"
 
     def __init__(self, checkout: Checkout) -> None:
@@ -31,6 +37,8 @@ class OrderIdReused(Conflict):
 
 
 class CheckoutPaid(Conflict):
+    """The checkout is paid already, by `payment_id`. Do not ask the buyer to pay again."""
+
     code = "checkout_paid"
 
     def __init__(self, success: Payment) -> None:
@@ -38,6 +46,8 @@ class CheckoutPaid(Conflict):
 
 
 class CheckoutExpired(Conflict):
+    """The checkout was not paid in time. Reopen it if the buyer still wants to pay."""
+
     code = "checkout_expired"
 
     def __init__(self, checkout: Checkout) -> None:
@@ -45,6 +55,8 @@ class CheckoutExpired(Conflict):
 
 
 class CheckoutCancelled(Conflict):
+    """The checkout was cancelled, and cannot be paid or reopened. Open one for a new order."""
+
     code = "checkout_cancelled"
 
     def __init__(self, checkout: Checkout) -> None:
@@ -52,6 +64,8 @@ class CheckoutCancelled(Conflict):
 
 
 class LatePaymentWaits(Conflict):
+    """The buyer has paid late, by `payment_id`. Accept that payment, or decline it first."""
+
     code = "late_payment_waits"
 
     def __init__(self, payment: Payment) -> None:
@@ -69,6 +83,8 @@ class BuyerErased(Conflict):
 
 
 class NotAdmitted(TooManyRequests):
+    """The order is in the waiting room, and keeps its place. Show the buyer the wait until `admit_at`."""
+
     code = "waiting_room"
 
     def __init__(self, admit_at: datetime, now: datetime) -> None:
@@ -80,6 +96,8 @@ class NotAdmitted(TooManyRequests):
 
 
 class WaitingRoomFull(Unavailable):
+    """The wait would pass the waiting room's bound, so no checkout was opened. Ask the buyer to come back."""
+
     code = "waiting_room_full"
 
     def __init__(self, full_seconds: float) -> None:
@@ -89,6 +107,8 @@ class WaitingRoomFull(Unavailable):
 
 
 class WrongTotal(Conflict):
+    """The amount that you sent is not the checkout's total. The reply's `amount_paise` is."""
+
     code = "amount_mismatch"
 
     def __init__(self, checkout: Checkout) -> None:
@@ -100,6 +120,10 @@ class WrongTotal(Conflict):
 
 
 class TooMany(Conflict):
+    """A checkout has all the attempts or refunds that it can have, or a dispute all its files. `limit` says how
+    many.
+    """
+
     code = "limit_reached"
 
     def __init__(self, what: str, limit: int) -> None:
@@ -107,6 +131,8 @@ class TooMany(Conflict):
 
 
 class NotLate(Conflict):
+    """Only a late payment can be accepted or declined. `payment_status` says what this one is."""
+
     code = "payment_not_late"
 
     def __init__(self, payment: Payment) -> None:
@@ -114,6 +140,8 @@ class NotLate(Conflict):
 
 
 class RefundBegun(Conflict):
+    """The late payment is already being returned to the buyer, so it can no longer be accepted."""
+
     code = "refund_begun"
 
     def __init__(self, payment: Payment) -> None:
@@ -121,6 +149,8 @@ class RefundBegun(Conflict):
 
 
 class NotRefundable(Conflict):
+    """Only the payment that paid the checkout can be refunded. Surplus money is refunded by itself."""
+
     code = "payment_not_refundable"
 
     def __init__(self, payment: Payment) -> None:
@@ -129,6 +159,10 @@ class NotRefundable(Conflict):
 
 
 class RefundMayBeRepeat(Conflict):
+    """The same amount was refunded under another key before the database was restored. If you mean a second
+    refund, send it again with that `refund_id` as `in_addition_to`.
+    """
+
     code = "refund_may_be_repeat"
 
     def __init__(self, refund_id: str, amount_paise: int) -> None:
@@ -141,6 +175,8 @@ class RefundMayBeRepeat(Conflict):
 
 
 class RefundTooLarge(Conflict):
+    """The refund is for more than is left. Ask for no more than `refundable_paise`."""
+
     code = "refund_too_large"
 
     def __init__(self, subject_id: str, refundable_paise: int) -> None:
@@ -152,6 +188,10 @@ class RefundTooLarge(Conflict):
 
 
 class Disputed(Conflict):
+    """Part of the payment is disputed or charged back. Refund no more than `refundable_paise`, or wait for the
+    dispute's end.
+    """
+
     code = "payment_disputed"
 
     def __init__(self, payment: Payment, disputed_paise: int, refundable_paise: int) -> None:
@@ -163,6 +203,8 @@ class Disputed(Conflict):
 
 
 class WrongRefundState(Conflict):
+    """The refund cannot be retried, cancelled or assigned as it stands. See `refund_status` and `detail`."""
+
     code = "wrong_refund_state"
 
     def __init__(self, refund: Refund, why: str) -> None:
@@ -170,6 +212,8 @@ class WrongRefundState(Conflict):
 
 
 class DisputeNotOpen(Conflict):
+    """The dispute has been answered or decided already. See `dispute_status`."""
+
     code = "dispute_not_open"
 
     def __init__(self, dispute: Dispute) -> None:
@@ -178,6 +222,8 @@ class DisputeNotOpen(Conflict):
 
 
 class EvidenceInUse(Conflict):
+    """The file of evidence has been sent, or is being sent, so it cannot be removed."""
+
     code = "evidence_in_use"
 
     def __init__(self, *, is_sent: bool) -> None:
@@ -185,6 +231,8 @@ class EvidenceInUse(Conflict):
 
 
 class NotPaid(Conflict):
+    """The checkout has not been paid. Wait for its `payment.succeeded` event."""
+
     code = "checkout_not_paid"
 
     def __init__(self, checkout: Checkout) -> None:
@@ -192,6 +240,8 @@ class NotPaid(Conflict):
 
 
 class AlreadyDelivered(Conflict):
+    """The seller order was marked delivered at another time, which `delivered_at` gives."""
+
     code = "already_delivered"
 
     def __init__(self, order: SellerOrder) -> None:
@@ -203,6 +253,8 @@ class AlreadyDelivered(Conflict):
 
 
 class NotDelivered(Conflict):
+    """The seller order has not been delivered. Mark it delivered first."""
+
     code = "not_delivered"
 
     def __init__(self, order: SellerOrder) -> None:

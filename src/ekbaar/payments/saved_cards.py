@@ -45,6 +45,8 @@ class SavedCardList(Struct, frozen=True):
 
 
 class CardsUnavailable(Unavailable):
+    """The aggregator that `provider` names did not answer for its saved cards. Send the same request again."""
+
     code = "provider_unavailable"
 
     def __init__(self, provider: str, error: ProviderError) -> None:

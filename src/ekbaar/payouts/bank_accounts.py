@@ -38,6 +38,8 @@ class BankAccountRequest(Request):
 
 
 class WrongAccountState(Conflict):
+    """The seller's bank account is not in a state that allows this. See `reason` and `detail`."""
+
     code = "wrong_bank_account_state"
 
     def __init__(self, account: BankAccount, why: str) -> None:

@@ -15,17 +15,67 @@ from ekbaar.providers.freeze import Alarm, raise_alarm
 
 class PayoutCaseType(StrEnum):
     ACCOUNT_DOUBTFUL = "bank_account_doubtful"
+    """A seller's bank account could not be verified.
+
+    Have two people verify it, or ask the seller for another account.
+    """
     ACCOUNT_DEAD = "bank_account_dead"
+    """A payout found a seller's bank account closed.
+
+    Ask the seller for another account.
+    """
     PAYOUT_FAILED = "payout_failed"
+    """A payout failed, for no fault of the account.
+
+    Its money is owed again, and the next run tries again.
+    """
     PAYOUT_STUCK = "payout_stuck"
+    """The result of a payout, or of a released bank file, has long been unknown.
+
+    Look for it on the bank statement. For a bank file, import the bank's response or the statement.
+    """
     PAYOUT_CONTRADICTED = "payout_contradicted"
+    """The provider reports another amount or an unknown status, or has paid a payout that had failed.
+
+    Compare the payout with the provider's dashboard and the bank statement.
+    """
     UNPROVED = "balance_unproved"
+    """A seller's cached balance, or a payout, is more than the ledger's entries bear out.
+
+    Nothing beyond the entries is paid. Run `ekbaar audit` and find the cause. Then mend a cached balance with
+    `ekbaar audit --rebuild-balances`.
+    """
     FILE_LAPSED = "bank_file_not_released"
+    """A bank file lapsed, since nobody released it in four days. Its money is owed again.
+
+    Release the file that the next run makes. Ask again for any payout or refund that was made by hand.
+    """
     UNFUNDED = "payouts_unfunded"
+    """The payout account has too little money.
+
+    Top it up.
+    """
     LARGE_RUN = "payout_run_large"
+    """A payout run is far larger than recent ones, and waits.
+
+    Check its largest payouts in the console. If it is right, have two people approve it. See
+    docs/payout-runs.md.
+    """
     STOPPED = "payouts_stopped"
+    """A failed audit has stopped payouts, and a run is held up.
+
+    Mend what the audit found. Two people can then resume payouts.
+    """
     IN_DEBT = "seller_in_debt"
+    """A seller has owed you for longer than `debt_case_after_days`.
+
+    Ask the seller for the money. Book what it pays, or what you write off, as an `adjustment`.
+    """
     BAD_CREDENTIALS = "bad_credentials"
+    """A payout provider refuses your key or your IP address.
+
+    Check its entry under `payout_providers`, and its list of allowed addresses.
+    """
 
 
 @dataclass

@@ -45,10 +45,14 @@ class Pause(Struct, frozen=True):
 
 
 class ResumeNeedsApproval(Conflict):
+    """A failed audit has stopped payouts, so it takes two people to resume them."""
+
     code = "needs_approval"
 
 
 class NotStopped(Conflict):
+    """No failed audit has stopped payouts, so no approval is needed. One person can end any other pause."""
+
     code = "not_stopped"
 
 

@@ -33,6 +33,10 @@ _UPI_DISABLED_SECONDS = 60 * 60
 
 
 class NoRoute(Unavailable):
+    """No aggregator can take this method just now, and nothing was started. Offer one of `working_methods`, or
+    try again.
+    """
+
     code = "no_route"
 
     def __init__(self, method: Method, working_methods: list[Method], retry_after_seconds: float) -> None:

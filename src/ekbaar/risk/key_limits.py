@@ -30,6 +30,8 @@ _SWAP = """
 
 
 class RateLimited(TooManyRequests):
+    """The API key has passed its limit on calls, or the address has passed nginx's. Send the same request again."""
+
     code = "rate_limited"
 
     def __init__(self, calls_per_minute: int, wait_seconds: float) -> None:

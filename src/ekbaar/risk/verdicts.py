@@ -52,11 +52,17 @@ class RuleHit:
 
 
 class PaymentRefused(ApiError):
+    """A risk rule or your own engine refused the payment, and nothing was started. Offer another method: the
+    checkout stays open.
+    """
+
     code = "payment_refused"
     message = "This payment cannot be taken. Nothing was started."
 
 
 class TooManyTries(TooManyRequests):
+    """The buyer or the device has tried too often, and nothing was started. Send the same request again."""
+
     code = "too_many_tries"
 
     def __init__(self, wait_seconds: float) -> None:

@@ -23,6 +23,8 @@ from ekbaar.sellers.terms import PayoutTermsRequest
 
 
 class NeedsApproval(Conflict):
+    """The seller is verified, so changing `field` takes two people. Ask for a `seller_change` approval."""
+
     code = "needs_approval"
 
     def __init__(self, seller: Seller, field: str) -> None:

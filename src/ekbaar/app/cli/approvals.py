@@ -21,10 +21,15 @@ app = typer.Typer(name="approvals", help="Ask for, and decide, what takes two pe
 OperatorKey = Annotated[
     str,
     typer.Option(
-        "--key", envvar="EKBAAR_OPERATOR_KEY", prompt="Your operator key", hide_input=True, help="Yours."
+        "--key",
+        envvar="EKBAAR_OPERATOR_KEY",
+        prompt="Your operator key",
+        hide_input=True,
+        help="Your own operator key.",
     ),
 ]
-WithNote = Annotated[str | None, typer.Option()]
+WithNote = Annotated[str | None, typer.Option(help="A remark to keep with your decision.")]
+ApprovalId = Annotated[str, typer.Argument(help="As `ekbaar approvals list` shows it.")]
 _SHOWN = 200
 
 
@@ -57,7 +62,9 @@ async def list_approvals(as_json: AsJson = False) -> None:
 
 @app.command()
 @asynchronous
-async def approve(approval_id: str, key: OperatorKey, note: WithNote = None, as_json: AsJson = False) -> None:
+async def approve(
+    approval_id: ApprovalId, key: OperatorKey, note: WithNote = None, as_json: AsJson = False
+) -> None:
     """Agree to somebody else's request, and so do it."""
     async with find_installation().services() as services:
         checker, decision = await authenticate(services, key), build_request(Decision, note=note)
@@ -66,7 +73,9 @@ async def approve(approval_id: str, key: OperatorKey, note: WithNote = None, as_
 
 @app.command()
 @asynchronous
-async def reject(approval_id: str, key: OperatorKey, note: WithNote = None, as_json: AsJson = False) -> None:
+async def reject(
+    approval_id: ApprovalId, key: OperatorKey, note: WithNote = None, as_json: AsJson = False
+) -> None:
     """Turn a request down, or withdraw your own."""
     async with find_installation().services() as services:
         operator, decision = await authenticate(services, key), build_request(Decision, note=note)

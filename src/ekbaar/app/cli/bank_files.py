@@ -16,7 +16,8 @@ from ekbaar.core.money import format_paise
 
 bank_files = typer.Typer(help="Pay by a file that finance uploads to the bank.", no_args_is_help=True)
 
-Reason = Annotated[str, typer.Option(prompt=True)]
+Reason = Annotated[str, typer.Option(prompt=True, help="Why, for the checker to read.")]
+BankFileId = Annotated[str, typer.Argument(help="As `ekbaar bank-files list` shows it.")]
 _SHOWN = 50
 
 
@@ -46,7 +47,7 @@ async def list_files(as_json: AsJson = False) -> None:
 
 @bank_files.command()
 @asynchronous
-async def show(bank_file_id: str, as_json: AsJson = False) -> None:
+async def show(bank_file_id: BankFileId, as_json: AsJson = False) -> None:
     """One file, with its hash and what has become of its payouts."""
     async with find_installation().services() as services:
         file = await services.bank_files.get(bank_file_id)
@@ -65,7 +66,7 @@ async def show(bank_file_id: str, as_json: AsJson = False) -> None:
 @bank_files.command()
 @asynchronous
 async def release(
-    bank_file_id: str,
+    bank_file_id: BankFileId,
     reason: Reason,
     key: OperatorKey,
     last_at_bank: Annotated[
@@ -86,9 +87,12 @@ async def release(
 @bank_files.command()
 @asynchronous
 async def download(
-    bank_file_id: str,
+    bank_file_id: BankFileId,
     key: OperatorKey,
-    folder: Annotated[Path, typer.Option("--to", exists=True, file_okay=False, writable=True)] = Path(),
+    folder: Annotated[
+        Path,
+        typer.Option("--to", exists=True, file_okay=False, writable=True, help="The folder to save it in."),
+    ] = Path(),
 ) -> None:
     """Save a released file under the name that the bank expects, and print its path. Upload it once."""
     async with find_installation().services() as services:
@@ -100,7 +104,9 @@ async def download(
 
 @bank_files.command()
 @asynchronous
-async def import_response(file: Path, as_json: AsJson = False) -> None:
+async def import_response(
+    file: Annotated[Path, typer.Argument(help="The bank's response to a file.")], as_json: AsJson = False
+) -> None:
     """Book what the bank says of each payout. Importing a response again changes nothing."""
     async with find_installation().services() as services:
         imported = await services.bank_responses.import_file(ACTOR, file, file.name)
@@ -112,7 +118,7 @@ async def import_response(file: Path, as_json: AsJson = False) -> None:
 
 @bank_files.command()
 @asynchronous
-async def cancel(bank_file_id: str) -> None:
+async def cancel(bank_file_id: BankFileId) -> None:
     """End a draft. Its payouts fail, and the next run pays those sellers afresh."""
     async with find_installation().services() as services:
         file = await services.bank_files.cancel(ACTOR, bank_file_id)
@@ -122,7 +128,7 @@ async def cancel(bank_file_id: str) -> None:
 @bank_files.command()
 @asynchronous
 async def recover(
-    file: Path,
+    file: Annotated[Path, typer.Argument(help="Your copy of the file that went to the bank.")],
     reason: Reason,
     key: OperatorKey,
     leave_unknown: Annotated[

@@ -85,7 +85,8 @@ async def head() -> None:
 @ledger.command()
 @asynchronous
 async def audits(
-    limit: Annotated[int, typer.Option(min=1, max=10_000)] = 30, as_json: AsJson = False
+    limit: Annotated[int, typer.Option(min=1, max=10_000, help="How many to list.")] = 30,
+    as_json: AsJson = False,
 ) -> None:
     """The nightly audits' results, newest first."""
     async with find_installation().database() as database, database.connection() as connection:
@@ -131,11 +132,11 @@ async def list_balances(
 @ledger.command()
 @asynchronous
 async def statement(
-    account: str,
-    first: Annotated[datetime | None, typer.Option("--from", formats=DAY, help="A day in IST.")] = None,
-    last: Annotated[
-        datetime | None, typer.Option("--to", formats=DAY, help="A day in IST, included.")
+    account: Annotated[str, typer.Argument(help="Its name in the ledger, such as bank:main.")],
+    first: Annotated[
+        datetime | None, typer.Option("--from", formats=DAY, help="The first day, in IST.")
     ] = None,
+    last: Annotated[datetime | None, typer.Option("--to", formats=DAY, help="The last day, in IST.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """An account's entries, oldest first, each with the balance after it. With --json, one object a line."""

@@ -20,10 +20,12 @@ app = typer.Typer()
 operators = typer.Typer(help="Add, list and disable the people who run the money.", no_args_is_help=True)
 app.add_typer(operators, name="operators")
 
+OperatorName = Annotated[str, typer.Argument(help="The operator's name.")]
+
 
 @operators.command()
 @asynchronous
-async def add(name: str, role: Annotated[Role, typer.Option()]) -> None:
+async def add(name: OperatorName, role: Annotated[Role, typer.Option(help="What they may do.")]) -> None:
     """Add an operator, or change one's role, and print a new key. A newcomer also gets a link to the console."""
     installation = find_installation()
     async with installation.witnessed_database() as database:
@@ -40,7 +42,7 @@ async def add(name: str, role: Annotated[Role, typer.Option()]) -> None:
 
 @operators.command()
 @asynchronous
-async def invite(name: str) -> None:
+async def invite(name: OperatorName) -> None:
     """For a lost password or authenticator: void both, sign the operator out, and print a new link."""
     installation = find_installation()
     async with installation.database() as database:
@@ -62,7 +64,7 @@ async def list_operators() -> None:
 
 @operators.command()
 @asynchronous
-async def disable(name: str) -> None:
+async def disable(name: OperatorName) -> None:
     """Stop an operator at once. What they have asked for can no longer be approved."""
     installation = find_installation()
     async with installation.witnessed_database() as database:
@@ -76,7 +78,7 @@ async def trail(
     subject_id: Annotated[
         str | None, typer.Argument(help="Only this seller, account, key or operator.")
     ] = None,
-    limit: Annotated[int, typer.Option(min=1, max=100_000)] = 50,
+    limit: Annotated[int, typer.Option(min=1, max=100_000, help="How many to list.")] = 50,
     as_json: AsJson = False,
 ) -> None:
     """Who changed what, newest first."""

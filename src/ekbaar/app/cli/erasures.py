@@ -18,8 +18,10 @@ app = typer.Typer()
 @asynchronous
 async def erase(
     buyer_id: Annotated[str | None, typer.Option(help="Your id for them. Every checkout is read.")] = None,
-    phone: Annotated[str | None, typer.Option(help="For a guest, or to be quick.")] = None,
-    email: Annotated[str | None, typer.Option(help="Every checkout is read.")] = None,
+    phone: Annotated[
+        str | None, typer.Option(help="Their phone number. Use it for a guest, or to be quick.")
+    ] = None,
+    email: Annotated[str | None, typer.Option(help="Their email address. Every checkout is read.")] = None,
     order_id: Annotated[str | None, typer.Option(help="From this order alone.")] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -41,7 +43,8 @@ async def erase(
 @app.command()
 @asynchronous
 async def erasures(
-    limit: Annotated[int, typer.Option(min=1, max=1000)] = 20, as_json: AsJson = False
+    limit: Annotated[int, typer.Option(min=1, max=1000, help="How many to list.")] = 20,
+    as_json: AsJson = False,
 ) -> None:
     """The latest erasures, and how far each has got."""
     async with find_installation().services() as services, services.reads.connection() as connection:

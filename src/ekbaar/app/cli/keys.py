@@ -53,14 +53,17 @@ async def create(
         str, typer.Argument(help="Who will use it. Its keys share their idempotency keys.")
     ],
     scopes: Annotated[
-        list[Scope] | None, typer.Option("--scope", help="Give it once for each scope.")
+        list[Scope] | None, typer.Option("--scope", help="What it may do. Give this once for each scope.")
     ] = None,
     seller_id: Annotated[
-        str | None, typer.Option("--seller", help="It can only read, and only this seller's.")
+        str | None, typer.Option("--seller", help="Limit the key to reading this seller's objects.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Make a key and print it. It cannot be seen again."""
+    """Make a key and print it. It cannot be seen again.
+
+    Only its hash is stored.
+    """
     if not (scopes or seller_id):
         raise Invalid("--scope", f"is required: one or more of {', '.join(Scope)}")
     installation, request = (
@@ -93,8 +96,11 @@ async def list_keys() -> None:
 
 @keys.command()
 @asynchronous
-async def revoke(key_id: str) -> None:
-    """Stop a key from working, at once."""
+async def revoke(key_id: Annotated[str, typer.Argument(help="As `ekbaar keys list` shows it.")]) -> None:
+    """Stop a key from working, at once.
+
+    Once this returns, no process accepts the key.
+    """
     installation = find_installation()
     async with installation.witnessed_database() as database:
         await ApiKeys(database, installation.runtime).revoke(ACTOR, key_id)

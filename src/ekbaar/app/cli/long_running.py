@@ -22,7 +22,9 @@ log = structlog.get_logger()
 P = ParamSpec("P")
 
 LOOPBACK = "127.0.0.1"
-MetricsHost = Annotated[str, typer.Option(help="It asks for no key, so keep it on a private network.")]
+MetricsHost = Annotated[
+    str, typer.Option(help="The address for metrics. They need no key, so keep it on a private network.")
+]
 MetricsPort = Annotated[
     int | None,
     typer.Option(min=0, max=65535, help="Serve /metrics, /health/live and /health/ready here. 0 for any."),

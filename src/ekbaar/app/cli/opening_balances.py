@@ -26,8 +26,10 @@ def move_in(
         datetime | None, typer.Option(formats=DAY, help="The balances are as of the start of this day.")
     ] = None,
     template: Annotated[bool, typer.Option("--template", help="Write an empty FILE to fill in.")] = False,
-    reason: str = "Moving in.",
-    key: Annotated[str | None, typer.Option(envvar="EKBAAR_OPERATOR_KEY", help="Yours.")] = None,
+    reason: Annotated[str, typer.Option(help="Why, for the checker to read.")] = "Moving in.",
+    key: Annotated[
+        str | None, typer.Option(envvar="EKBAAR_OPERATOR_KEY", help="Your own operator key.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Ask to open the books from a spreadsheet of sellers and balances. A checker must then approve."""

@@ -49,7 +49,7 @@ async def make() -> None:
 @asynchronous
 async def move(
     year: Annotated[int, typer.Argument(min=2000, max=9000, help="2026 is April 2026 to March 2027.")],
-    tablespace: str,
+    tablespace: Annotated[str, typer.Argument(help="A PostgreSQL tablespace that exists already.")],
 ) -> None:
     """Move a closed financial year and its indexes to a tablespace, as the owner. Payments wait meanwhile."""
     installation = find_installation()

@@ -57,7 +57,10 @@ async def run(
 
 @payouts.command()
 @asynchronous
-async def pause(reason: Annotated[str, typer.Option(prompt=True)], seller_id: OneSeller = None) -> None:
+async def pause(
+    reason: Annotated[str, typer.Option(prompt=True, help="Why, for whoever resumes them.")],
+    seller_id: OneSeller = None,
+) -> None:
     """Stop paying one seller or all, including what is booked and not yet sent."""
     async with find_installation().services() as services:
         await services.pauses.pause(ACTOR, build_request(PauseRequest, reason=reason, seller_id=seller_id))
@@ -67,7 +70,10 @@ async def pause(reason: Annotated[str, typer.Option(prompt=True)], seller_id: On
 @payouts.command()
 @asynchronous
 async def resume(seller_id: OneSeller = None) -> None:
-    """End one seller's pause, or the pause of all."""
+    """End one seller's pause, or the pause of all.
+
+    Resuming all leaves single sellers paused.
+    """
     async with find_installation().services() as services:
         await services.pauses.resume(ACTOR, build_request(ResumeRequest, seller_id=seller_id))
         left = (await services.pauses.page(None, 10)).items
@@ -76,7 +82,9 @@ async def resume(seller_id: OneSeller = None) -> None:
 
 @payouts.command()
 @asynchronous
-async def cancel(payout_id: str, as_json: AsJson = False) -> None:
+async def cancel(
+    payout_id: Annotated[str, typer.Argument(help="The payout's id.")], as_json: AsJson = False
+) -> None:
     """End a payout that its provider does not hold. Its money is owed again."""
     async with find_installation().services() as services:
         payout = await services.payout_canceller.cancel(ACTOR, payout_id)

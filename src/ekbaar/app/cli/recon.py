@@ -32,12 +32,16 @@ async def import_file(
     file: Annotated[Path, typer.Argument(help="A settlement report or a bank statement.")],
     as_json: AsJson = False,
     account: Annotated[
-        str | None, typer.Option(help="Our name for it, if the statement shows no number.")
+        str | None,
+        typer.Option(help="The account's name in bank_accounts, if the statement shows no number."),
     ] = None,
     columns: ColumnOptions = None,
     date_order: DateOrderOption = None,
 ) -> None:
-    """Store a file's lines, for the next run to match. Safe to repeat, and for files that overlap."""
+    """Store a file's lines, for the next run to match. Safe to repeat, and for files that overlap.
+
+    The content says which kind of file it is. With --json, it counts the lines `added` and `already_known`.
+    """
     upload = Upload(file, file.name, ACTOR, account, build_mapping(columns, date_order))
     async with find_installation().services() as services:
         with stages() as progress:
@@ -59,7 +63,12 @@ async def import_file(
 @recon.command()
 @asynchronous
 async def run(as_json: AsJson = False) -> None:
-    """Fetch settlements, match and book all that can be, and make cases of the rest."""
+    """Fetch settlements, match and book all that can be, and make cases of the rest.
+
+    With --json, `matched` counts the settlement and bank lines of all runs so far, and `newly_matched` those of
+    this run. `waiting` counts payments, refunds and chargebacks that are in no batch yet, and `open_cases` what
+    needs a person. A second run over the same data changes nothing.
+    """
     async with find_installation().services() as services:
         with stages() as progress:
             done = await services.recon.run_now(progress)
@@ -93,7 +102,7 @@ async def files() -> None:
 
 @recon.command()
 @asynchronous
-async def original(file_id: str) -> None:
+async def original(file_id: Annotated[str, typer.Argument(help="As `ekbaar recon files` shows it.")]) -> None:
     """Write an imported file, exactly as it came, to standard output."""
     async with find_installation().services() as services, services.bulk.connection() as connection:
         async for part in services.source_files.content(connection, file_id):

@@ -69,7 +69,10 @@ async def report(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="A new .csv or .xlsx file.", dir_okay=False)
     ] = None,
-    form: Annotated[Format | None, typer.Option("--format", help="With no file, to standard output.")] = None,
+    form: Annotated[
+        Format | None,
+        typer.Option("--format", help="Write this format to standard output, if no file is given."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Show a report, or write it as CSV or XLSX. Exits with 1 if it does not tie to the ledger."""
@@ -103,7 +106,11 @@ async def report(
 
 @export.command()
 @asynchronous
-async def journal(form: Annotated[JournalFormat, typer.Option("--format")] = JournalFormat.HLEDGER) -> None:
+async def journal(
+    form: Annotated[
+        JournalFormat, typer.Option("--format", help="The program that will read it.")
+    ] = JournalFormat.HLEDGER,
+) -> None:
     """Every journal, on standard output."""
     async with find_installation().services() as services, aclosing(services.reports.journal()) as pieces:
         async for piece in pieces:

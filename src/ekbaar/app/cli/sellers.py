@@ -56,7 +56,7 @@ async def import_fees(
 
 @fees.command()
 @asynchronous
-async def reverse(fee_id: str) -> None:
+async def reverse(fee_id: Annotated[str, typer.Argument(help="The fee's id.")]) -> None:
     """Give a fee back to its seller, with its GST."""
     async with find_installation().services() as services:
         fee = await services.seller_fees.reverse(ACTOR, fee_id)

@@ -22,7 +22,9 @@ from ekbaar.infra.jobs.worker import Worker
 app = typer.Typer()
 log = structlog.get_logger()
 
-Port = Annotated[int, typer.Option(min=0, max=65535, help="0 for any that is free.")]
+Port = Annotated[
+    int, typer.Option(min=0, max=65535, help="The port to listen on, or 0 for any that is free.")
+]
 
 # A request that was on its way when its connection was told to close has arrived by then.
 _LAST_CALL_SECONDS = 1
@@ -35,7 +37,8 @@ _COMMIT_SECONDS = 3
 @long_running
 async def serve(
     host: Annotated[
-        str, typer.Option(help="It speaks plain HTTP, so put a proxy for TLS in front.")
+        str,
+        typer.Option(help="The address to listen on. It speaks plain HTTP, so put a proxy for TLS in front."),
     ] = LOOPBACK,
     port: Port = 8000,
     metrics_host: MetricsHost = LOOPBACK,
@@ -68,7 +71,11 @@ async def serve(
 @app.command()
 @long_running
 async def worker(metrics_host: MetricsHost = LOOPBACK, metrics_port: MetricsPort = None) -> None:
-    """Handle webhooks, refunds, payouts, events and all else that falls due. Run as many as you like."""
+    """Handle webhooks, refunds, payouts, events and all else that falls due. Run as many as you like.
+
+    It handles queued webhooks, status checks, refunds, timers, penny drops, payouts, reconciliation, month-end
+    tax, event delivery, sealing and the nightly audit.
+    """
     installation = find_installation()
     async with (
         installation.restricted_services() as services,
@@ -83,7 +90,11 @@ async def worker(metrics_host: MetricsHost = LOOPBACK, metrics_port: MetricsPort
 @app.command()
 @asynchronous
 async def migrate() -> None:
-    """Bring the database's schema up to date, as its owner. Safe to stop and run again, or to run twice at once."""
+    """Bring the database's schema up to date, as its owner. Safe to stop and run again, or to run twice at
+    once.
+
+    It also grants the service's role what it needs.
+    """
     installation = find_installation()
     role = installation.settings.service_role
     with installation.database_url(to_migrate=True) as url:

@@ -68,7 +68,10 @@ async def add(
 
 @app.command()
 @asynchronous
-async def move(shard: int, node: Annotated[str, typer.Argument(help=_NODE)]) -> None:
+async def move(
+    shard: Annotated[int, typer.Argument(help="Its number, as `ekbaar shards status` shows it.")],
+    node: Annotated[str, typer.Argument(help=_NODE)],
+) -> None:
     """Move a shard to another Citus worker node, as the owner. It goes on selling meanwhile."""
     async with find_installation().as_owner(_AS_OWNER) as owner:
         shards = await list_shards(owner)

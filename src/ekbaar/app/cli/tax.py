@@ -30,11 +30,14 @@ async def rates() -> None:
 @app.command()
 @asynchronous
 async def set_rate(
-    name: RateName,
+    name: Annotated[RateName, typer.Argument(help="The rate to change.")],
     value: Annotated[int, typer.Argument(help="In hundredths of a percent, or in paise for the threshold.")],
     rule: Annotated[str, typer.Option(help="The provision or notification, which each posting will cite.")],
     key: OperatorKey,
-    first: Annotated[datetime | None, typer.Option("--from", formats=DAY, help="Today, if absent.")] = None,
+    first: Annotated[
+        datetime | None,
+        typer.Option("--from", formats=DAY, help="The first day on which it applies. Today, if absent."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Ask to change a rate from today or a later day. Somebody else in finance must approve it."""

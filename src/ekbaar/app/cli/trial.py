@@ -63,12 +63,20 @@ class _Terminal:
 @app.command()
 @asynchronous
 async def trial(
-    provider: Annotated[list[str] | None, typer.Option(help="Try only this one. Repeatable.")] = None,
-    only: Annotated[list[Flow] | None, typer.Option(help="Try only this flow. Repeatable.")] = None,
+    provider: Annotated[
+        list[str] | None, typer.Option(help="Try only this provider. May be repeated.")
+    ] = None,
+    only: Annotated[
+        list[Flow] | None,
+        typer.Option(help="Try only this flow, and ask for any payment that it needs. May be repeated."),
+    ] = None,
     port: Annotated[
-        int, typer.Option(min=0, max=65535, help="On 127.0.0.1, for its pages and webhooks.")
+        int,
+        typer.Option(min=0, max=65535, help="Where it serves its pages and takes webhooks, on 127.0.0.1."),
     ] = 8000,
-    url: Annotated[str | None, typer.Option(help="A public address that leads to that port.")] = None,
+    url: Annotated[
+        str | None, typer.Option(help="The public address of a tunnel or a proxy that leads to that port.")
+    ] = None,
     wait: Annotated[float, typer.Option(min=0, max=3600, help="Seconds to wait for each result.")] = 30,
     as_json: AsJson = False,
 ) -> None:

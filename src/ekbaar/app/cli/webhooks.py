@@ -1,5 +1,7 @@
 """The command that gives back a stored webhook."""
 
+from typing import Annotated
+
 import typer
 
 from ekbaar.app.cli.installation import find_installation
@@ -10,7 +12,7 @@ app = typer.Typer()
 
 @app.command()
 @asynchronous
-async def webhook(message_id: str) -> None:
+async def webhook(message_id: Annotated[str, typer.Argument(help="The stored webhook's id.")]) -> None:
     """Print a stored webhook's exact bytes, with the buyer's contacts. Its signature goes to standard error."""
     async with find_installation().services() as services:
         content = await services.inbox.content(message_id)

@@ -26,7 +26,7 @@ from ekbaar.infra.db.shards.citus import list_workers
 from ekbaar.infra.db.urls import with_host
 from ekbaar.payouts.bank_files.layouts import load_layout
 
-_SETTINGS_REMEDY = "Correct them in ekbaar.toml or the EKBAAR_ variables: see docs/settings.md."
+_SETTINGS_REMEDY = "Correct them in ekbaar.toml or the EKBAAR_ variables: see docs/reference/settings.md."
 # A healthy broker answers in milliseconds, and the client tries again every second.
 _KAFKA_SECONDS = 5
 # With less room than this, PostgreSQL cannot start another WAL segment.

@@ -38,6 +38,8 @@ _Action = Adjustment | TopUp | TaxDeposit | InputCredit | Withdrawal
 
 
 class AlreadyBooked(Conflict):
+    """A transfer with this UTR is in the books already. Check the UTR."""
+
     code = "already_booked"
 
 

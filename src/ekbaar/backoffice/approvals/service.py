@@ -43,14 +43,22 @@ class _Approval(ApprovalView, frozen=True, kw_only=True):
 
 
 class AlreadyDecided(Conflict):
+    """The approval no longer waits for a checker. `approval_status` says what became of it."""
+
     code = "already_decided"
 
 
 class NoLongerTheSame(Conflict):
+    """The request would no longer do what its maker saw. `summary_now` says what it would do. Ask again."""
+
     code = "no_longer_the_same"
 
 
 class AlreadyRequested(Conflict):
+    """Refunds of this payment wait for a checker, and leave too little for this one. Decide `approval_ids`
+    first.
+    """
+
     code = "already_requested"
 
     def __init__(self, waiting: list[_Approval], paise: int) -> None:

@@ -27,6 +27,8 @@ _TAKE = """
 
 
 class LeaseLost(Unavailable):
+    """An audit stalled, and another has taken its place. Only an audit meets this, and the other one carries on."""
+
     code = "audit_lease_lost"
     message = "This audit stalled, and another has taken its place."
 

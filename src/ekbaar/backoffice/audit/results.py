@@ -12,7 +12,12 @@ from ekbaar.infra.cases import queue
 from ekbaar.infra.db.pool import Connection
 from ekbaar.payouts.pauses import ALL_SELLERS, HOW_TO_RESUME, PAUSES, stop_for_audit
 
-_KIND, _SUBJECT = "audit_failed", "books"
+_KIND = "audit_failed"
+"""The audit found a fault in the books, and has stopped payouts.
+
+Run `ekbaar audit` to see the fault, and follow docs/runbook.md.
+"""
+_SUBJECT = "books"
 
 
 async def apply_results(connection: Connection, runtime: Runtime, results: Sequence[AuditResult]) -> bool:

@@ -12,6 +12,8 @@ _LINE_LENGTHS = range(3, 101)
 
 
 class NotRegistered(Conflict):
+    """The invoice is to a seller with no GSTIN, so it has no e-invoice. Use its PDF."""
+
     code = "recipient_not_registered"
 
     def __init__(self, invoice: Invoice) -> None:

@@ -29,10 +29,19 @@ class LockRequest(Request):
 
 
 class MonthNotOver(Conflict):
+    """The month has not ended. Wait: it can be locked from 01:00 IST on the 1st of the next."""
+
     code = "month_not_over"
 
 
 class MonthNotReady(Conflict):
+    """The month cannot be locked yet. Mend what `loose_ends` lists, or give a reason as `despite`. Both are
+    kept with the lock.
+
+    Statements or settlements may stop short of the month's end. Statements may have a gap or a wrong opening
+    balance. A file may not have been reconciled, or a name or address may be missing.
+    """
+
     code = "month_not_ready"
 
     def __init__(self, month: date, loose_ends: list[str]) -> None:

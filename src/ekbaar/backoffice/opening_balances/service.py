@@ -40,6 +40,8 @@ _TAX_ACCOUNTS = [head.account for head in Head if head is not Head.COMMISSION]
 
 
 class AlreadyMovedIn(Conflict):
+    """The books have been opened already, and that is done once. Book an `adjustment` instead."""
+
     code = "already_moved_in"
 
     def __init__(self, day: date) -> None:

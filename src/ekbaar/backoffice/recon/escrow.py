@@ -23,6 +23,10 @@ _WITH_AGGREGATORS = ("provider_receivable", "settlement_in_transit")
 
 
 class BeyondOwnMoney(Conflict):
+    """This would take sellers' or buyers' money out of the escrow. Take no more than `own_paise`. If it has
+    left the bank already, put it back.
+    """
+
     code = "beyond_own_money"
 
     def __init__(self, account: str, taken_paise: int, own_paise: int) -> None:

@@ -77,6 +77,8 @@ class RecoveryStatus(Struct, frozen=True, kw_only=True):
 
 
 class CannotLift(Conflict):
+    """Nothing is frozen, or the recovery has steps left. `ekbaar recovery status` says what it waits for."""
+
     code = "cannot_lift"
 
 

@@ -56,10 +56,16 @@ _ACCOUNTS = """
 
 
 class BankFileMayBeLost(Conflict):
+    """A restored database may have lost a bank file. Look on the bank's portal, and give the name of the last
+    file there as `last_at_bank`.
+    """
+
     code = "bank_file_may_be_forgotten"
 
 
 class CannotAdopt(Conflict):
+    """Your copy of a lost bank file cannot be booked. `detail` says why, and what to do first."""
+
     code = "cannot_adopt"
 
 

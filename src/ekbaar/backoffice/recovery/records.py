@@ -13,12 +13,37 @@ from ekbaar.providers.interface.payouts import PayoutUpdate
 
 class RecoveryCaseType(StrEnum):
     FROZEN = "money_frozen"
+    """Payouts and refunds are frozen, since the database may have lost some of its past.
+
+    Run `ekbaar recovery status`, which says what the freeze waits for.
+    """
     RESTORED = "database_restored"
+    """The database was restored, and lost what happened after a certain time.
+
+    Payments, refunds and payouts are found again. Make any deliveries, holds, pauses and changes to sellers and
+    bank accounts again before the freeze is lifted. See docs/disaster-recovery.md.
+    """
     ORPHANED_PAYMENT = "payment_forgotten"
+    """An aggregator took a payment for an order whose checkout the database has lost. It is not refunded.
+
+    Have the shop open the checkout again, with the same `order_id` and total. The payment then pays it.
+    """
     ORPHANED_PAYOUT = "payout_forgotten"
+    """The database has lost a payout, and Ekbaar cannot tell whom it paid.
+
+    Name its payee with an `adopt_payout` approval. The freeze cannot be lifted until then.
+    """
 
     LOST_ERASURE = "erasure_forgotten"
+    """The database has lost the erasure of a buyer, whose details are back.
+
+    Find the buyer's request in your own records, and erase them again.
+    """
     SEARCH_INCOMPLETE = "search_incomplete"
+    """An aggregator could not list all that happened in the time that was lost.
+
+    Compare that time on its dashboard with the console.
+    """
 
 
 class Recovery(Struct, frozen=True, kw_only=True):

@@ -41,6 +41,8 @@ _BANK_BALANCE = """
 
 
 class NoStatement(Conflict):
+    """No imported statement shows the account's balance on that day. Import one that does."""
+
     code = "no_statement"
 
 

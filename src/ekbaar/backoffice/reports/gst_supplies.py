@@ -27,6 +27,8 @@ _DRAFTS_AT_ONCE = 5000
 
 
 class MonthNotLocked(Conflict):
+    """A month has no invoices until it is locked. Lock it first."""
+
     code = "month_not_locked"
 
     def __init__(self, month: date) -> None:
@@ -34,6 +36,10 @@ class MonthNotLocked(Conflict):
 
 
 class MonthOutdated(Conflict):
+    """The first release locked this month, so it has no invoices or GST files. The reports `gstr8` and
+    `commission-invoices` have its figures.
+    """
+
     code = "month_outdated"
 
     def __init__(self, month: date) -> None:

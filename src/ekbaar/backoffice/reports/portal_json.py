@@ -9,6 +9,8 @@ from ekbaar.core.settings import Settings
 
 
 class CompanyDetailsMissing(Conflict):
+    """A return needs the setting `company`, or a GSTIN for this state in `company.tcs_gstins`. Add it."""
+
     code = "company_details_missing"
 
 

@@ -32,6 +32,8 @@ _GROUP_OF_FAMILY = {
 
 
 class UnknownAccount(Conflict):
+    """The setting `tally.ledgers` names an account that the ledger does not have. Correct it."""
+
     code = "unknown_account"
 
     def __init__(self, account: str) -> None:

@@ -47,11 +47,15 @@ class ApiKey(Struct, frozen=True, kw_only=True):
 
 
 class InvalidApiKey(ApiError):
+    """The API key is missing, wrong or revoked. Send `Authorization: Bearer KEY`."""
+
     code = "unauthorized"
     message = "Authorization: send `Bearer KEY`, with an API key that is not revoked."
 
 
 class MissingScope(ApiError):
+    """The API key lacks the scope that `scope` names. Use a key that has it."""
+
     code = "missing_scope"
 
     def __init__(self, scope: Scope) -> None:
@@ -59,6 +63,8 @@ class MissingScope(ApiError):
 
 
 class NotForSellers(ApiError):
+    """The API key is limited to one seller, and this call could show others. Use the shop's own key."""
+
     code = "not_for_sellers"
     message = "This key is limited to one seller, and this call could show others."
 

@@ -43,6 +43,8 @@ class Operator(Struct, frozen=True, kw_only=True):
 
 
 class NotAllowed(ApiError):
+    """This needs an operator's own key, a higher role, or a checker who is not the maker. `detail` says which."""
+
     code = "not_allowed"
 
 

@@ -41,6 +41,8 @@ _STARTED_BY = "SELECT true FROM sign_in_forms WHERE token_hash = $1 AND form_id_
 
 
 class StillWorking(Conflict):
+    """A form of the console was sent again before it had finished. See whether it took effect first."""
+
     code = "still_working"
     message = "This form was sent already, and has not finished. See whether it took effect first."
 

@@ -53,6 +53,8 @@ class CaseClosure(Struct, frozen=True, kw_only=True):
 
 
 class CaseClosed(Conflict):
+    """The case is closed already. `resolution` says how."""
+
     code = "case_closed"
 
     def __init__(self, case: Case) -> None:

@@ -51,6 +51,10 @@ _OUT_OF_SERVICE = (
 
 
 class DatabaseUnavailable(Unavailable):
+    """The database, its synchronous standby or a shard cannot be used, or its disk is full. Send the same
+    request again.
+    """
+
     code = "database_unavailable"
     message = "The database cannot be reached. Send the same request again shortly."
 

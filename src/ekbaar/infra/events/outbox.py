@@ -71,6 +71,10 @@ class _Row(Struct, frozen=True):
 
 
 class EventsPruned(Conflict):
+    """Events after your cursor may have been pruned. Read again without a cursor, and drop the ids that you
+    have seen. See docs/api.md.
+    """
+
     code = "events_pruned"
 
     def __init__(self, event_id: str, field: str) -> None:

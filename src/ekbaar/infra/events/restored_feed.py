@@ -49,6 +49,10 @@ _LAST_BEFORE = """
 
 
 class FeedRestored(Conflict):
+    """The database was restored, and your cursor may be from before that. Go on with the cursor that `detail`
+    gives.
+    """
+
     code = "feed_restored"
 
     def __init__(self, event_id: str, suffix: str) -> None:

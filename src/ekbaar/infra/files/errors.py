@@ -7,7 +7,9 @@ from ekbaar.core.errors import ApiError, Invalid
 
 
 class BadFile(Invalid):
-    """The whole file is refused. `row` counts from 1, and is None if no single row is at fault."""
+    """The whole file is refused. Correct it and send it again. `row` counts from 1, and is null if no single
+    row is at fault.
+    """
 
     code = "bad_file"
 

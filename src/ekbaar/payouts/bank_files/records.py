@@ -51,6 +51,8 @@ class Tally(Struct, frozen=True):
 
 
 class WrongFileState(Conflict):
+    """The bank file is not in a state that allows this. See `file_status` and `detail`."""
+
     code = "wrong_bank_file_state"
 
     def __init__(self, file: BankFile, why: str) -> None:

@@ -34,6 +34,10 @@ _NAMES_UNIQUE_FOR = timedelta(days=300)
 
 
 class NothingToRelease(Conflict):
+    """Every payout of the draft is paused, is no longer owed, or is to an account that has changed. Resume
+    payouts, or cancel the file.
+    """
+
     code = "nothing_to_release"
 
 

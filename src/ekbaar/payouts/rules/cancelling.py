@@ -16,10 +16,14 @@ CANCELLED = "cancelled"
 
 
 class CannotPay(Conflict):
+    """This payout cannot be made or given up. `detail` says what stands in the way."""
+
     code = "cannot_pay"
 
 
 class CannotCancel(Conflict):
+    """The payout has ended, or its provider or the bank may have it. `detail` says whether to ask again later."""
+
     code = "cannot_cancel"
 
     def __init__(self, payout: Payout, why: str) -> None:

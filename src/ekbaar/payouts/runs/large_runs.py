@@ -30,6 +30,8 @@ PLANNED_PAYOUTS = Table("planned_payouts", PlannedPayout, key=("run_id", "seller
 
 
 class NotWaiting(Conflict):
+    """The payout run does not wait for an approval. See `run_status`."""
+
     code = "not_waiting"
 
 

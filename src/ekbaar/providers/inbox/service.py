@@ -36,6 +36,10 @@ from ekbaar.providers.redaction import redact_contacts
 log = structlog.get_logger()
 
 _CASE_KIND = "message_not_handled"
+"""A webhook is unreadable, mixes up two orders, or tells of money on an order that is not yours.
+
+Read it at `/v1/inbox/{id}`. Once the cause is mended, `POST /v1/inbox/{id}/retry` handles it again.
+"""
 # Providers wait five seconds for an answer. This leaves time to queue the message instead.
 _APPLY_AT_ONCE_SECONDS = 2
 # With this many in hand, a server is short of time. Its buyers come first, and workers take the other messages.

@@ -41,6 +41,8 @@ class WebhookParseError(Exception):
 
 
 class BadSignature(ApiError):
+    """An aggregator's webhook has no signature, or a wrong one. Check the setting `webhook_secrets`."""
+
     code = "bad_signature"
 
     def __init__(self, header: str) -> None:

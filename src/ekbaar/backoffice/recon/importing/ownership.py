@@ -61,6 +61,8 @@ _SINCE_OPENING_DAY = """
 
 
 class NotOurAccount(BadFile):
+    """The statement or report seems to be of another account. Check the file, and the setting `bank_accounts`."""
+
     code = "not_our_account"
 
 

@@ -72,6 +72,8 @@ class Debited(Struct, frozen=True, gc=False):
 
 
 class AlreadyDebited(Conflict):
+    """The statement has a debit that may have paid this bank file. Import the bank's response, and reconcile."""
+
     code = "already_debited"
 
     def __init__(self, debited: Debited) -> None:

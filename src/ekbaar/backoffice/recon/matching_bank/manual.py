@@ -19,6 +19,8 @@ _LINE_ID = re.compile(r"bln_([0-9]{1,18})")
 
 
 class CannotMatch(Conflict):
+    """The line is not in suspense, or does not fit what you would match it with. `detail` says why."""
+
     code = "cannot_match"
 
 

@@ -46,6 +46,10 @@ _TO_REOPEN = f"""
 
 
 class CannotWithdraw(Conflict):
+    """The import is withdrawn already, is not a file that somebody imported, or must wait for another step.
+    `detail` says which.
+    """
+
     code = "cannot_withdraw"
 
 
