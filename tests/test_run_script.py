@@ -36,7 +36,7 @@ class Machine:
         )
         self.add("pypi/uv", 'mkdir -p "$3/.venv" && cp -R "$HOME/locked/bin" "$3/.venv"')
         self.add("locked/bin/python", '[ -e "$HOME/postgresql" ] || echo "Not installed."')
-        for name in ("ekbaar", "pytest", "ruff", "mypy", "lint-imports"):
+        for name in ("ekbaar", "pytest", "ruff", "mypy", "lint-imports", "mkdocs"):
             self.add(f"locked/bin/{name}", 'printf "[%s]" "$@"')
 
     def add(self, name: str, script: str) -> None:

@@ -10,7 +10,6 @@ import msgspec
 import pytest
 import standardwebhooks
 import typer
-from pydantic import BaseModel
 from typer.testing import CliRunner
 
 from ekbaar.app.cli import app
@@ -20,6 +19,8 @@ from ekbaar.core.methods import Method
 from ekbaar.core.vault import new_encryption_key
 from ekbaar.payments.requests import Buyer
 from ekbaar.risk.verdicts import Payer
+from manual import reference
+from manual.reference.commands import subcommands
 from tests.docs.pages import PAGES, ROOT, blocks, prose, text_of
 
 MANUAL = "\n".join(page.read_text() for page in PAGES)
@@ -31,42 +32,43 @@ def anchors_of(page):
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-def test_every_link_leads_somewhere():
+def leads_somewhere(target, anchor):
+    return target.exists() and (not anchor or anchor in anchors_of(target))
+
+
+def test_every_link_leads_somewhere_on_a_git_host():
+    """`./run lint` checks the links of the site."""
     broken = []
     for page in PAGES:
         for link in re.findall(r"\]\((?!https?:)([^)]+)\)", prose(page.read_text())):
             path, _, anchor = link.partition("#")
-            target = page.parent / path if path else page
-            if not target.exists() or (anchor and anchor not in anchors_of(target)):
+            if not leads_somewhere(page.parent / path if path else page, anchor):
                 broken.append((page.name, link))
     assert broken == []
 
 
-def test_the_readme_lists_every_page():
-    listed = set(re.findall(r"\(docs/([\w-]+\.md)\)", (ROOT / "README.md").read_text()))
-    assert listed == {page.name for page in ROOT.glob("docs/*.md")}
+def test_every_page_that_the_source_names_exists():
+    files = [*ROOT.glob("src/**/*.py"), *ROOT.glob("src/**/*.toml"), *ROOT.glob("deploy/**/*.*")]
+    named = {
+        each for file in files for each in re.findall(r"\b(docs/[\w/-]+\.md)(?:#([\w-]+))?", file.read_text())
+    }
+    assert named
+    assert [each for each in sorted(named) if not leads_somewhere(ROOT / each[0], each[1])] == []
 
 
-def test_every_setting_is_described():
-    assert [name for name in settings.Settings.model_fields if f"`{name}`" not in text_of("settings")] == []
-    sections = [
-        each for each in vars(settings).values() if isinstance(each, type) and issubclass(each, BaseModel)
-    ]
-    names = {name for section in sections if section is not BaseModel for name in section.model_fields}
-    assert [name for name in sorted(names) if not re.search(rf"\b{name}\b", MANUAL)] == []
-
-
-def test_every_command_is_described():
-    commands = typer.main.get_command(app).list_commands(None)
-    assert [name for name in commands if not re.search(rf"`(ekbaar )?{name}\b", text_of("operations"))] == []
+def test_the_reference_says_what_the_code_says():
+    committed = {page.name: page.read_text() for page in reference.FOLDER.iterdir()}
+    written = reference.pages()
+    stale = sorted(name for name in {*committed, *written} if committed.get(name) != written.get(name))
+    assert stale == [], "docs/reference is out of date. Rewrite it with ./run docs"
 
 
 def test_every_command_that_is_named_exists():
     root, unknown = typer.main.get_command(app), []
     for line in re.findall(r"(?:^|`|\./run |\$\()ekbaar ([a-z][^`\n#|>)]*)", MANUAL, re.M):
         command, words = root, line.split()
-        while words and hasattr(command, "commands") and words[0] not in ("...", "--help"):
-            command = command.get_command(None, words.pop(0))
+        while words and (inner := subcommands(command)) and not words[0].startswith(("...", "--")):
+            command = inner.get(words.pop(0))
         options = {name for each in getattr(command, "params", []) for name in each.opts} | {"--help"}
         if command is None or set(re.findall(r"(?<![\w-])--[a-z-]+", line)) - options:
             unknown.append(line)
