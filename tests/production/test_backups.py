@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import re
 import shlex
 import subprocess
 from contextlib import asynccontextmanager
@@ -25,9 +24,7 @@ from tests.market import bearer, eventually
 from tests.processes.installation import Installation, wait_for
 from tests.restorable_market import RestorableMarket
 
-PAGE = re.sub(
-    r"(?m)^   (?! )", "", text_of("disaster-recovery")
-)  # with the examples in its list brought to the margin
+PAGE = text_of("disaster-recovery")
 
 
 @pytest.fixture
