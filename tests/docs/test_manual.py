@@ -104,7 +104,7 @@ def test_the_rehearsals_public_keys_are_refused_once_anything_is_real(shown, cha
     def check(example, key):
         settings.Settings(**tomllib.loads(example), encryption_keys=[key]).require_real_secrets()
 
-    (example,) = blocks(text_of("rehearsal"), "toml")
+    (example,) = blocks(text_of("guides/go-live"), "toml")
     check(example, new_encryption_key())
     with pytest.raises(SetupError, match="webhook_secrets is a sample value"):
         check(example.replace(shown, changed, 1), new_encryption_key())
