@@ -16,6 +16,9 @@ theme:
     - navigation.footer
     - search.highlight
 
+extra_css:
+  - site.css
+
 plugins:
   - search
 
@@ -76,7 +79,6 @@ nav:
       - guides/go-live.md
       - guides/upgrade.md
       - operations.md
-      - rehearsal.md
       - providers.md
       - payout-providers.md
       - routing.md

@@ -20,7 +20,9 @@ A case is something that needs a person. The console, `ekbaar cases` and `GET /v
 Each has a `kind`, an `amount_paise`, an `age_seconds`, and a `summary` that says what to do. `ours` and `theirs`
 hold each side's facts. One problem is one case, and it closes by itself when later facts settle it. Closing a case
 by hand moves no money. A `match`, an `adjustment` and a `bank_rule` are [approvals](../controls.md), which take
-two people."""
+two people.
+
+When reconciliation puts many similar differences in one case, `ours.first` names one of them."""
 
 _HEADINGS = {
     "CaseType": "Payments, refunds and disputes",

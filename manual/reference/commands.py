@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 import typer
@@ -28,6 +29,7 @@ def blocks() -> Iterator[str]:
     yield from _describe_group(typer.main.get_command(app), "ekbaar")
 
 
+@cache
 def subcommands(command: _Command) -> dict[str, _Command]:
     if not isinstance(command, TyperGroup):
         return {}

@@ -15,23 +15,8 @@ from manual.reference.source import Undescribed, subclasses
 _INTRODUCTION = """\
 # Errors
 
-A refused request gets an RFC 9457 problem. Have your program read its `code`, which is stable. `detail` is for
-people, and some codes add fields of their own.
-
-```json
-{
-  "type": "about:blank",
-  "title": "Conflict",
-  "status": 409,
-  "code": "amount_mismatch",
-  "detail": "amount_paise: the checkout's total is 149900.",
-  "field": "amount_paise",
-  "amount_paise": 149900
-}
-```
-
-After a 429 or a 503, wait for as many seconds as `Retry-After` says, and send the same request again with the same
-`Idempotency-Key`. See [the API](../api.md) for the rules that all calls share."""
+These are the values of `code` in a refused request's reply, by HTTP status. Some errors add fields of their own, which
+are named here. [The API](../api.md#errors) shows a reply, and says when to send a request again."""
 
 # The web framework and nginx give these, so they have no class.
 _WITHOUT_CLASS = {

@@ -43,7 +43,7 @@ A dev stack supplies its own database, keys, providers, `public_url` and the ban
 It takes the rest from your settings. Unless you set them, its `home_state` is 29 and its `company` is a sample.
 
 Anywhere else, `ekbaar serve` and `ekbaar worker` refuse a secret that is missing, shorter than 16 characters, or
-plainly a sample. Only [a rehearsal](../rehearsal.md) may use the sandbox's keys.
+plainly a sample. Only [a rehearsal](../guides/go-live.md) may use the sandbox's keys.
 
 ## General"""
 

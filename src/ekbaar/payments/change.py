@@ -91,9 +91,10 @@ class CaseType(StrEnum):
     Retry the refund, cancel it, or pay it by bank transfer, as the case's summary advises.
     """
     REFUND_STUCK = "refund_stuck"
-    """A buyer is owed a refund that has waited too long.
+    """A buyer is owed a refund that is held up, or has waited too long.
 
-    The case's summary says what it waits for. Take that up with the aggregator.
+    The case's summary says why. You may need to top up your balance at the aggregator, ask it about the refund,
+    or retry or cancel the refund.
     """
     REFUND_UNASSIGNED = "refund_unassigned"
     """A refund that was made on the aggregator's dashboard is in suspense.

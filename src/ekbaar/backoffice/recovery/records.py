@@ -31,7 +31,8 @@ class RecoveryCaseType(StrEnum):
     ORPHANED_PAYOUT = "payout_forgotten"
     """The database has lost a payout, and Ekbaar cannot tell whom it paid.
 
-    Name its payee with an `adopt_payout` approval. The freeze cannot be lifted until then.
+    Find it on the provider's dashboard, and book it with an `adopt_payout` approval. The freeze cannot be
+    lifted until then.
     """
 
     LOST_ERASURE = "erasure_forgotten"

@@ -68,10 +68,11 @@ class ReconCaseType(StrEnum):
     Find out what it is for, and book it with an `adjustment`.
     """
     NOT_SETTLED = "not_settled"
-    """No batch has a payment, refund or chargeback after `settlement_days` working days. The orders of such a
-    payment are withheld from payouts.
+    """No batch has a payment, refund or chargeback after `settlement_days` working days. Sellers' money from
+    such a payment is withheld until it settles, or two people free it.
 
-    Ask the aggregator for it, or write it off with an `adjustment`.
+    Import the aggregator's report if its settlements are not fetched. Otherwise ask it for the money, or write
+    that off with an `adjustment`.
     """
     FEE = "fee_differs"
     """Fees in a batch are over a paisa from the rate card, or far above the usual where it has no price. They
