@@ -31,6 +31,7 @@ class _JobRunner:
     def __init__(self, job: Job[Any]) -> None:
         self.job = job
         self.in_flight: dict[asyncio.Task[None], object] = {}
+        self.handled = 0
         self._claiming = asyncio.Lock()
 
     async def poll(self) -> int:
@@ -68,6 +69,8 @@ class _JobRunner:
             await self.job.handle(item)
         except Exception as error:
             _report_failure(self.job.name, error)
+        finally:
+            self.handled += 1
 
 
 class Worker:
@@ -75,7 +78,7 @@ class Worker:
         self._runners = [_JobRunner(job) for job in jobs]
         self._periodic_tasks = periodic_tasks
         self._task_locks = {task.name: asyncio.Lock() for task in periodic_tasks}
-        self._done_by_interval_tasks = 0
+        self._done_by_tasks = 0
 
     @asynccontextmanager
     async def running(self, grace_seconds: float = _SHUTDOWN_SECONDS) -> AsyncIterator[None]:
@@ -92,34 +95,37 @@ class Worker:
             await asyncio.gather(_cancel(periodic_tasks), *stops)
 
     async def run_due(self) -> int:
-        """Run what is due, and wait for what is in flight. Returns 0 only if there was nothing to do."""
-        done_before = self._done_by_interval_tasks
-        done = len(self._in_flight()) + await self._run_tasks(with_interval=False)
-        done += sum(await asyncio.gather(*(runner.start_due() for runner in self._runners)))
+        """Run what is due, and wait for what is in flight. Returns 0 only if there was nothing to do.
+
+        What the worker's own loops do meanwhile counts too, since it may have made a job due after that was polled.
+        """
+        done_before = self._done()
+        await self._run_tasks(with_interval=False)
+        await asyncio.gather(*(runner.start_due() for runner in self._runners))
         if in_flight := self._in_flight():
             await asyncio.wait(in_flight)
-        if done or in_flight:
-            return done + len(in_flight)
-        await self._run_tasks(with_interval=True)
-        # This includes what their own loops did meanwhile, which may have made a job due since it was polled.
-        return self._done_by_interval_tasks - done_before
+        if self._done() == done_before:
+            await self._run_tasks(with_interval=True)
+        return self._done() - done_before + len(self._in_flight())
 
     async def next_due(self) -> datetime | None:
         times = await asyncio.gather(*(runner.job.next_due() for runner in self._runners))
         return min(filter(None, times), default=None)
 
-    async def _run_tasks(self, *, with_interval: bool) -> int:
+    async def _run_tasks(self, *, with_interval: bool) -> None:
         """Nothing waits for a task that has an interval, so those can be left until all else is done."""
-        tasks = [task for task in self._periodic_tasks if bool(task.interval_seconds) is with_interval]
-        return sum([await self._run(task) for task in tasks])
+        for task in self._periodic_tasks:
+            if bool(task.interval_seconds) is with_interval:
+                await self._run(task)
 
     async def _run(self, task: PeriodicTask) -> int:
-        if not task.interval_seconds:
-            return await task.run()
         async with self._task_locks[task.name]:
             done = await task.run()
-            self._done_by_interval_tasks += done
+            self._done_by_tasks += done
         return done
+
+    def _done(self) -> int:
+        return self._done_by_tasks + sum(runner.handled for runner in self._runners)
 
     def _in_flight(self) -> list[asyncio.Task[None]]:
         return [task for runner in self._runners for task in runner.in_flight]
