@@ -255,7 +255,7 @@ async def _runbook(harness):
         if program == "ekbaar":
             command = typer.main.get_command(app)
             while hasattr(command, "commands"):
-                command = command.commands[words.pop(0)]
+                command = command.get_command(None, words.pop(0))
             command.make_context(line, words)
         else:
             await asyncio.to_thread(

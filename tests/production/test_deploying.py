@@ -63,9 +63,9 @@ def test_each_shipped_command_line_is_one_that_ekbaar_takes():
     lines = [line_of(unit.name, "ExecStart").removeprefix(INSTALLED) for unit in UNITS]
     lines += [service["command"] for service in COMPOSE.values() if "build" in service]
     lines.append(" ".join(json.loads(re.search(r"^CMD (.*)", (ROOT / "Dockerfile").read_text(), re.M)[1])))
-    commands = get_command(app).commands
+
     for name, *arguments in map(str.split, lines):
-        commands[name].make_context(name, arguments)
+        get_command(app).get_command(None, name).make_context(name, arguments)
 
 
 def test_prometheus_scrapes_just_the_units_that_the_page_starts():

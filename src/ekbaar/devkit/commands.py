@@ -1,7 +1,4 @@
-"""`ekbaar demo`, `dev`, `sandbox` and `simulate`, registered by the `ekbaar.commands` entry point.
-
-`ekbaar --help` loads this module, so each command imports what is slow to load only when it runs.
-"""
+"""`ekbaar demo`, `dev`, `sandbox` and `simulate`. Each imports what is slow to load only when it runs."""
 
 import logging
 from collections.abc import Mapping

@@ -3,10 +3,13 @@ import re
 import sys
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from pathlib import Path
 
 import hatchling.build
+import typer
 
+from ekbaar.app.cli import app
 from ekbaar.core.vault import new_encryption_key
 from ekbaar.infra.db.pool import open_database
 from ekbaar.infra.db.roles import service_url
@@ -113,7 +116,19 @@ async def test_production_commands_load_nothing_of_the_devkit_or_the_sandbox(ins
         assert take_development_modules() == []
 
     assert "simulate" in installation.output("--help", **variables)
-    assert "ekbaar.devkit.commands" in take_development_modules()
+    assert "asyncpg" not in (installation.folder / "modules").read_text().split()  # nor any domain
+    assert sorted(take_development_modules()) == ["ekbaar.devkit", "ekbaar.devkit.listed_commands"]
+
+
+def test_the_help_lists_just_the_commands_that_the_modules_define():
+    defined = set()
+    for path in [*(ROOT / "src/ekbaar/app/cli").glob("[!_]*.py"), ROOT / "src/ekbaar/devkit/commands.py"]:
+        module = import_module(".".join(path.relative_to(ROOT / "src").with_suffix("").parts))
+        if hasattr(module, "app") and path.stem != "bank_statements":  # Those are under `recon`.
+            (holder := typer.Typer()).add_typer(module.app)
+            defined |= set(typer.main.get_group(holder).commands)
+    root = typer.main.get_command(app)
+    assert {root.get_command(None, name).name for name in root.list_commands(None)} == defined
 
 
 def test_the_demo_tells_its_story_from_a_built_wheel(installation):

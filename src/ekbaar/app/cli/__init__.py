@@ -2,88 +2,72 @@
 
 import re
 import sys
-from importlib.metadata import entry_points, version
-from typing import Annotated, Any
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
-from typer.core import TyperGroup
 
-from ekbaar.app.cli import (
-    approvals,
-    books,
-    controls,
-    doctor,
-    erasures,
-    keys,
-    month_end,
-    notifier,
-    opening_balances,
-    partitions,
-    payouts,
-    recon,
-    recovery,
-    relay,
-    reports,
-    sellers,
-    service,
-    shards,
-    tax,
-    trial,
-    waiting_room,
-    webhooks,
-)
-from ekbaar.app.logs import configure_logging
+from ekbaar.app.cli.lazy_group import LazyGroup, Listed
 from ekbaar.core.errors import ApiError, SetupError
 
+_SECTIONS = {
+    "Sellers and payouts": [
+        Listed("sellers", f"{__name__}.sellers", "Add and update sellers."),
+        Listed("fees", f"{__name__}.sellers", "Charge sellers fees, and reverse them."),
+        Listed("payouts", f"{__name__}.payouts", "Run, pause and inspect payouts."),
+        Listed("bank-files", f"{__name__}.payouts", "Pay by a file that finance uploads to the bank."),
+    ],
+    "The books": [
+        Listed("recon", f"{__name__}.recon", "Match the books with the aggregators and the bank."),
+        Listed("cases", f"{__name__}.recon", "List what needs a person."),
+        Listed("approvals", f"{__name__}.approvals", "Ask for and decide what takes two people."),
+        Listed("ledger", f"{__name__}.books", "Show balances, statements and past audits."),
+        Listed("audit", f"{__name__}.books", "Prove the books."),
+        Listed("report", f"{__name__}.reports", "Show a report, or write it as CSV or XLSX."),
+        Listed("export", f"{__name__}.reports", "Write a file for a tax portal, Tally or hledger."),
+        Listed("months", f"{__name__}.month_end", "Follow a month's end, and lock the month."),
+        Listed("invoices", f"{__name__}.month_end", "List and print invoices and credit notes."),
+        Listed("tax", f"{__name__}.tax", "Show and change tax rates."),
+        Listed("move-in", f"{__name__}.opening_balances", "Open the books from a spreadsheet."),
+    ],
+    "People, keys and privacy": [
+        Listed("operators", f"{__name__}.controls", "Manage the people who run the money."),
+        Listed("keys", f"{__name__}.keys", "Make, list and revoke API keys."),
+        Listed("trail", f"{__name__}.controls", "Show who changed what."),
+        Listed("secret", f"{__name__}.keys", "Print a new encryption key."),
+        Listed("reencrypt", f"{__name__}.keys", "Encrypt stored secrets under the newest key."),
+        Listed("erase", f"{__name__}.erasures", "Erase a buyer's contacts."),
+        Listed("erasures", f"{__name__}.erasures", "Show how far each erasure has got."),
+        Listed("webhook", f"{__name__}.webhooks", "Print a stored webhook."),
+    ],
+    "Run it": [
+        Listed("migrate", f"{__name__}.service", "Bring the database's schema up to date."),
+        Listed("serve", f"{__name__}.service", "Serve the API, the pay page and the console."),
+        Listed("worker", f"{__name__}.service", "Do the work that falls due."),
+        Listed("relay", f"{__name__}.relay", "Send events to Kafka."),
+        Listed("doctor", f"{__name__}.doctor", "Check the settings and the database."),
+        Listed("trial", f"{__name__}.trial", "Try each provider with its test keys."),
+        Listed("notifier", f"{__name__}.notifier", "Set up SMS or WhatsApp messages to buyers."),
+        Listed("waiting-room", f"{__name__}.waiting_room", "Admit new checkouts at a set rate."),
+        Listed("recovery", f"{__name__}.recovery", "Freeze money, and recover after a restore."),
+        Listed("partitions", f"{__name__}.partitions", "List, make and move partitions."),
+        Listed("shards", f"{__name__}.shards", "List, add and move shards."),
+    ],
+}
 
-class _LazyPluginGroup(TyperGroup):
-    """Loads the `ekbaar.commands` entry points only for help or an unknown name, so a built-in command loads none."""
 
-    def get_command(self, ctx: Any, cmd_name: str) -> Any:
-        if cmd_name not in self.commands:
-            self._load_plugins()
-        return super().get_command(ctx, cmd_name)
-
-    def list_commands(self, ctx: Any) -> list[str]:
-        self._load_plugins()
-        return super().list_commands(ctx)
-
-    def _load_plugins(self) -> None:
-        for entry_point in entry_points(group="ekbaar.commands"):
-            self.commands = {**typer.main.get_group(entry_point.load()).commands, **self.commands}
+class _Commands(LazyGroup):
+    sections = _SECTIONS
 
 
 app = typer.Typer(
-    cls=_LazyPluginGroup,
+    cls=_Commands,
     help="The payment backend of an Indian marketplace. To try it, run `ekbaar demo`.\n\n"
     "Settings come from EKBAAR_* variables, and then from ekbaar.toml. Commands work on the database at "
     "EKBAAR_DATABASE_URL, or else on the one in EKBAAR_DATA_DIR (.ekbaar).",
-    no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,  # They would print local variables, secrets among them.
 )
-app.add_typer(service.app)
-app.add_typer(relay.app)
-app.add_typer(doctor.app)
-app.add_typer(trial.app)
-app.add_typer(books.app)
-app.add_typer(sellers.app)
-app.add_typer(payouts.app)
-app.add_typer(tax.app)
-app.add_typer(recon.app)
-app.add_typer(recovery.app)
-app.add_typer(reports.app)
-app.add_typer(month_end.app)
-app.add_typer(notifier.app)
-app.add_typer(opening_balances.app)
-app.add_typer(controls.app)
-app.add_typer(approvals.app)
-app.add_typer(keys.app)
-app.add_typer(erasures.app)
-app.add_typer(webhooks.app)
-app.add_typer(waiting_room.app)
-app.add_typer(partitions.app, name="partitions")
-app.add_typer(shards.app, name="shards")
 
 
 def _show_version(is_asked: bool) -> None:
@@ -99,11 +83,12 @@ def _options(
         typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit."),
     ] = False,
 ) -> None:
-    pass
+    from ekbaar.app.logs import configure_logging  # The help needs no logs, which are slow to import.
+
+    configure_logging()
 
 
 def main() -> None:
-    configure_logging()
     try:
         app()
     except (SetupError, ApiError) as error:

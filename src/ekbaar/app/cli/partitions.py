@@ -9,7 +9,9 @@ from ekbaar.app.cli.output import print_table
 from ekbaar.app.cli.runner import asynchronous
 from ekbaar.infra.db.partitions import list_partitions, make_partitions, move_year
 
-app = typer.Typer(help="List partitions, make them, and move a closed year.", no_args_is_help=True)
+app = typer.Typer(
+    name="partitions", help="List partitions, make them, and move a closed year.", no_args_is_help=True
+)
 
 _AS_OWNER = "Use the owner's database_url, and grant the owner CREATE on the tablespace."
 

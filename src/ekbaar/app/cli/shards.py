@@ -14,7 +14,9 @@ from ekbaar.infra.db.shards.schema import add_shard
 from ekbaar.infra.db.shards.status import read_status
 
 app = typer.Typer(
-    help="Show the shards of pay-in, add one, and move one to another node.", no_args_is_help=True
+    name="shards",
+    help="Show the shards of pay-in, add one, and move one to another node.",
+    no_args_is_help=True,
 )
 
 _NODE = "A Citus worker node, as HOST:PORT."
