@@ -25,7 +25,7 @@ groups:
         for: 2m
         labels: {severity: page}
         annotations:
-          summary: "No worker is running, so no payment is being confirmed."
+          summary: "No worker is running, so no event, refund or payout is being sent."
           runbook: docs/runbook.md#ekbaarnoworker
 
       - alert: EkbaarDatabaseDown
