@@ -2,12 +2,13 @@
 
 import logging
 import os
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 import typer
 
 from bench import audit, growth, invoices, ledger, payments, payouts, recon
+from bench.interfaces import comparison
 from bench.rig import progress_note
 from ekbaar.app.cli.output import AsJson, print_json
 from ekbaar.app.cli.runner import asynchronous
@@ -101,6 +102,23 @@ async def bench_recon(
 ) -> None:
     """Import a day's settlement report and statement, then match and book them."""
     _show(await growth.measure(recon.job, lines, yardstick_seconds), as_json)
+
+
+@app.command("interfaces")
+@asynchronous
+async def bench_interfaces(
+    lakhs: Annotated[
+        Literal["0.1", "1", "10"], typer.Option(help="Of payments, in the large database.")
+    ] = "10",
+    seed: int = 1,
+    as_json: AsJson = False,
+) -> None:
+    """Every route, page, report and command, on a small database and a large one. Worst growth first."""
+    figures = await comparison.measure(round(float(lakhs) * 1_00_000) // comparison.SEED_PAYMENTS, seed)
+    if as_json:
+        print_json(figures)
+    else:
+        typer.echo(comparison.as_text(figures))
 
 
 def _show(figures: msgspec.Struct, as_json: bool) -> None:

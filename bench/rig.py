@@ -43,8 +43,8 @@ Work = Callable[[Services, Progress], Awaitable[T]]
 
 _YARDSTICK = Path(__file__).parent / "yardstick" / "measure"
 # As any production server would have, at the least. The yardstick runs with them too.
-_SERVER_SETTINGS = {"shared_buffers": "1GB", "max_wal_size": "8GB", "min_wal_size": "2GB"}
-_RSS_UNIT_BYTES = 1 if sys.platform == "darwin" else 1024
+SERVER_SETTINGS = {"shared_buffers": "1GB", "max_wal_size": "8GB", "min_wal_size": "2GB"}
+RSS_UNIT_BYTES = 1 if sys.platform == "darwin" else 1024
 
 
 # Straight into the tables. Their PANs are never decrypted.
@@ -146,12 +146,12 @@ async def open_rig(
     async with AsyncExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="ekbaar-bench-")))
         if on_citus:
-            nodes = citus_cluster(folder, fsync=True, settings=_SERVER_SETTINGS)
+            nodes = citus_cluster(folder, fsync=True, settings=SERVER_SETTINGS)
             url = (await asyncio.to_thread(stack.enter_context, nodes)).url
         else:
             with EmbeddedCluster(folder / "postgresql") as cluster:
                 async with open_database(cluster.url) as database, database.connection() as connection:
-                    for name, value in _SERVER_SETTINGS.items():
+                    for name, value in SERVER_SETTINGS.items():
                         await connection.execute(f"ALTER SYSTEM SET {name} = '{value}'")
             if with_standby:
                 copy_cluster(folder / "postgresql", folder / "standby")
@@ -189,7 +189,7 @@ def _time(url: str, settings: Settings, work: Work[T]) -> Timed[T]:
                 result = await work(services, progress)
                 seconds = time.perf_counter() - started
         return Timed(
-            result, seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_UNIT_BYTES / 1e6
+            result, seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * RSS_UNIT_BYTES / 1e6
         )
 
     configure_logging(logging.WARNING)

@@ -86,11 +86,12 @@ async def running_stack(
     adjust: Callable[[Settings], Settings] = lambda settings: settings,
     with_logins: bool = False,
     catching_up: bool = False,
+    is_working: bool = True,
 ) -> AsyncIterator[Stack]:
     """`database_url` is the owner's, in an embedded cluster. The services run as the restricted role.
 
     Port 0 is the one used last time if that is free, and otherwise any. A stack that is `catching_up` ends the freeze
-    of a restart before it is ready.
+    of a restart before it is ready. Unless it `is_working`, its worker runs only when its clock is advanced.
     """
     state = folder.read_state() or new_state()
     clock = folder.clock()
@@ -135,7 +136,8 @@ async def running_stack(
         )
         if catching_up:
             await catch_up(services, sandbox)
-        await parts.enter_async_context(worker.running())
+        if is_working:
+            await parts.enter_async_context(worker.running())
 
         addresses = Addresses(
             api_url=api_url,
