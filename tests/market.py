@@ -57,6 +57,7 @@ _BACKGROUND_TABLES = {
     "balances",
     "balance_changes",
     "family_balances",
+    "sellers_in_debit",
     "checkpoints",
     "entries_after_checkpoint",
     "attempt_tallies",

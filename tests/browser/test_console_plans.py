@@ -30,6 +30,7 @@ FIXED_SIZE_TABLES = {
     ),
     *(
         "family_balances",
+        "sellers_in_debit",
         "balance_changes",
         "attempt_changes",
         "money_changes",

@@ -2,6 +2,7 @@ from itertools import product
 
 import msgspec
 
+from ekbaar.ledger.balances import balance_compaction_task
 from ekbaar.ledger.liabilities import BalanceSummary, balance_summary_sql
 
 
@@ -23,7 +24,9 @@ async def test_the_summary_from_family_totals_equals_netting_each_seller(databas
                 ("rounding", 0),
             ]
             await connection.executemany(f"INSERT INTO {table} VALUES ($1, $2)", rows)
-        summary = await connection.fetchval(f"SELECT {balance_summary_sql()}")
+    summary = await database.fetchval(f"SELECT {balance_summary_sql()}")
+    await balance_compaction_task(database).run()
+    assert await database.fetchval(f"SELECT {balance_summary_sql()}") == summary
 
     # What each is owed in all, and on its payable account alone.
     owed = [(-sum(amounts), -amounts[1] - amounts[3]) for amounts in sellers]

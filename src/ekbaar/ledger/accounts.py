@@ -65,7 +65,9 @@ CHART = {
 
 SELLER_FAMILIES = ("seller_held", "seller_payable", "payout_in_transit")
 # SQL for `account`, with each seller's account replaced by its family.
-ROLLED_UP_ACCOUNT = f"regexp_replace(account, '^({'|'.join(SELLER_FAMILIES)}):.*', '\\1')"
+ROLLED_UP_ACCOUNT = f"""
+    CASE WHEN split_part(account, ':', 1) IN {SELLER_FAMILIES} THEN split_part(account, ':', 1) ELSE account END
+"""
 
 
 def bank(name: str) -> str:

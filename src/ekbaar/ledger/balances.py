@@ -47,7 +47,9 @@ _RECOUNT_FAMILIES = """
     DELETE FROM family_balances;
     INSERT INTO family_balances
     SELECT split_part(account, ':', 1), sum(greatest(balance_paise, 0)), sum(greatest(-balance_paise, 0))
-    FROM balances GROUP BY 1
+    FROM balances GROUP BY 1;
+    DELETE FROM sellers_in_debit;
+    INSERT INTO sellers_in_debit TABLE true_sellers_in_debit
 """
 
 
@@ -125,7 +127,7 @@ async def trial_balance(connection: Connection) -> TrialBalance:
 
 
 def balance_compaction_task(database: Database) -> PeriodicTask:
-    """Triggers on `balances`, which call `tally_families`, keep `family_balances` in step with it."""
+    """Triggers on `balances` keep `family_balances` and `sellers_in_debit` in step with it."""
     return compaction_task("compact balances", database, _TOTALS, lock=_COMPACTION_LOCK)
 
 

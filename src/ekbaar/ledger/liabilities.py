@@ -72,13 +72,14 @@ def balance_summary_sql(changes: str = "balance_changes") -> str:
                     WHERE account >= family AND account < family || ';' OFFSET 0
                 ) AS members
             ) AS parts GROUP BY 1
+        ), changed AS (
+            SELECT split_part(account, ':', 2) AS id, sum(amount_paise * (account ^@ 'seller_held:')::int) AS held,
+                   sum(amount_paise * (account ^@ 'seller_payable:')::int) AS payable
+            FROM changes WHERE account ^@ 'seller_' GROUP BY 1
         ), sellers AS MATERIALIZED (
-            SELECT held + {stored("seller_held")} AS held, payable + {stored("seller_payable")} AS payable FROM (
-                SELECT split_part(account, ':', 2) AS id, sum(amount_paise * (account ^@ 'seller_held:')::int) AS held,
-                       sum(amount_paise * (account ^@ 'seller_payable:')::int) AS payable
-                FROM (TABLE changes UNION ALL SELECT account, 0 FROM balances WHERE is_seller_debit) AS touched
-                WHERE account ^@ 'seller_' GROUP BY 1
-            ) AS changed
+            SELECT held + {stored("seller_held")} AS held, payable + {stored("seller_payable")} AS payable FROM changed
+            UNION ALL SELECT held_paise, payable_paise FROM sellers_in_debit
+            WHERE NOT (SELECT coalesce(jsonb_object_agg(id, true), '{{}}') FROM changed) ? seller_id
         )
         SELECT json_build_object(
             'held_paise', debt - correction - all_held, 'payable_paise', correction - all_payable,

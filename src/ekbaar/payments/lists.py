@@ -37,6 +37,16 @@ _SELLER_ORDER_STATUS = """CASE
 END"""
 
 
+# What a line's own columns must say for it to have the status. That saves two look-ups for each line that fails it.
+_LINE_MAY_BE = {
+    "ON_HOLD": "(hold_reason IS NOT NULL OR unsettled_case_id IS NOT NULL)",
+    "RELEASED": "released_paise <> 0",
+    "DELIVERED": "delivered_at IS NOT NULL AND released_paise = 0",
+    "PAID": "delivered_at IS NULL",
+    "UNPAID": "released_paise = 0",
+}
+
+
 class Filters(Struct, frozen=True, kw_only=True):
     status: StrEnum | None = None
     period: Period = Period()
@@ -61,7 +71,11 @@ async def page(
     arguments = (*bounds, cursor or "~", filters.seller_id or None, filters.order_id or None, last_owner)
 
     if filters.status:  # As a literal, for which the planner can pick a partial index.
-        has_status = f"{_SELLER_ORDER_STATUS if kind is SellerOrder else 'status'} = '{filters.status}'"
+        has_status = f"status = '{filters.status}'"
+        if kind is SellerOrder:
+            has_status = (
+                f"{_LINE_MAY_BE.get(filters.status, 'true')} AND {_SELLER_ORDER_STATUS} = '{filters.status}'"
+            )
     if is_by_checkout:
         candidates = _by_checkout(kind, filters)
     elif filters.seller_id:

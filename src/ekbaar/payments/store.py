@@ -136,7 +136,7 @@ async def page(
 ) -> Page[tuple[CheckoutAggregate, R]]:
     """Records of one kind, newest first, each with its aggregate."""
     pages = [
-        await TABLES[kind].page(shard, cursor, limit, where="true", order_by=None, **equal)
+        await TABLES[kind].page(shard, cursor, limit, where="true", order_by=None, within=None, **equal)
         for shard in await each_shard(connection)
     ]
     ids, next_cursor = merge_descending(

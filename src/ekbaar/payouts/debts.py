@@ -21,8 +21,7 @@ _DEBTS = f"""
                ) AS since
            ) > 0  -- at its lowest
     FROM (
-        SELECT split_part(account, ':', 2) AS id, false AS has_case FROM balances
-        WHERE is_seller_debit AND account ^@ 'seller_payable:'
+        SELECT seller_id AS id, false AS has_case FROM sellers_in_debit WHERE payable_paise > 0
         UNION ALL SELECT subject, true FROM cases WHERE kind = '{PayoutCaseType.IN_DEBT}' AND closed_at IS NULL
     ) AS sellers GROUP BY id
 """

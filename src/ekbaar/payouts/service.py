@@ -72,8 +72,17 @@ class Payouts:
         if cursor and await self.unit_of_work.find(cursor) is None:
             raise Invalid("cursor", f"there is no payout {cursor}")
         filters = {"seller_id": seller_id, "run_id": run_id, "bank_file_id": bank_file_id, "status": status}
+        # A seller's payouts are few, as are those that were not paid, and each has a better index.
+        is_few = seller_id or status in (PayoutStatus.FAILED, PayoutStatus.RETURNED)
+        within = None if is_few else "bank_file_id" if bank_file_id else "run_id"
         found = await PAYOUTS.page(
-            connection, cursor, limit, where=_narrowed(period, status), order_by="serial", **filters
+            connection,
+            cursor,
+            limit,
+            where=_narrowed(period, status),
+            order_by="serial",
+            within=within,
+            **filters,
         )
         return Page(list(map(records.payout_view, found.items)), found.next_cursor)
 

@@ -294,6 +294,13 @@ async def test_the_balance_cache_is_rebuilt_without_stopping_postings(books):
         assert (await read_balances(connection, ["commission"]))[0].balance_paise == 1500
 
 
+async def test_a_seller_who_is_wrongly_listed_as_in_debit_is_named_and_rebuilt(books):
+    await books.sql("INSERT INTO sellers_in_debit VALUES ('silks', 0, 700)")
+    assert await books.faults(invariants=ledger.INVARIANTS) == ["silks is wrong among the sellers in debit"]
+    await rebuild_cache(books.service)
+    assert await books.faults(invariants=ledger.INVARIANTS) == []
+
+
 async def test_a_wrong_total_in_the_cached_trial_balance_is_named_and_rebuilt(books):
     await books.post("a")
     await balance_compaction_task(books.service).run()

@@ -17,6 +17,7 @@ SMALL = {
     "relay",
     "balance_changes",
     "family_balances",
+    "sellers_in_debit",
     "attempt_tallies",
     "attempt_changes",
     "money_tallies",

@@ -1,4 +1,4 @@
-"""Invariants of the ledger by itself. Triggers in `13_tallies.sql` maintain `family_balances` from `balances`."""
+"""Invariants of the ledger by itself. Triggers maintain `family_balances` and `sellers_in_debit` from `balances`."""
 
 from ekbaar.backoffice.audit.entry_sums import ENTRY_SUMS
 from ekbaar.backoffice.audit.invariant import Invariant
@@ -65,6 +65,9 @@ INVARIANTS = [
             SELECT split_part(account, ':', 1), -greatest(balance_paise, 0), least(balance_paise, 0) FROM balances
         ) AS each_side
         GROUP BY family HAVING sum(debit_paise) <> 0 OR sum(credit_paise) <> 0
+        UNION ALL SELECT DISTINCT format('%s is wrong among the sellers in debit', seller_id)
+        FROM (TABLE sellers_in_debit UNION ALL TABLE true_sellers_in_debit) AS each_side
+        GROUP BY seller_id, held_paise, payable_paise HAVING count(*) = 1
         """,
     ),
     Invariant(

@@ -4,6 +4,7 @@ from datetime import date
 
 from ekbaar.core.errors import Invalid
 from ekbaar.core.fields import parse_month
+from ekbaar.core.gst import STATES
 from ekbaar.core.settings import Settings
 from ekbaar.infra.db.pool import Connection
 from ekbaar.infra.db.rows import as_json
@@ -39,26 +40,34 @@ def registration_of(row: str) -> str:
     ) AS registration"""
 
 
+_LACKS = "(legal_name IS NULL OR address IS NULL)"
 # Sellers whose drafts of the months from $1 through $2 cannot be issued.
 LACKING_DETAILS = f"""
     SELECT DISTINCT seller_id, CASE WHEN is_former THEN {_DRAFTS_CODE} END,
            coalesce(seller_state, present_state), name, legal_name, address
     FROM (
-        SELECT DISTINCT seller_id, pan_key, seller_state, gstin_suffix FROM invoice_drafts WHERE month BETWEEN $1 AND $2
-    ) AS draft, {registration_of("draft")} WHERE legal_name IS NULL OR address IS NULL
+        SELECT id FROM sellers WHERE {_LACKS} UNION SELECT seller_id FROM former_registrations WHERE {_LACKS}
+    ) AS suspects, LATERAL (
+        SELECT DISTINCT seller_id, pan_key, seller_state, gstin_suffix FROM invoice_drafts
+        WHERE seller_id = suspects.id AND month BETWEEN $1 AND $2
+    ) AS draft, {registration_of("draft")} WHERE {_LACKS}
+"""
+# Whether any draft of those months is of a home state other than $3. It looks up each of the states $4 in an index.
+_HAS_ANOTHER_STATE = f"""
+    SELECT true FROM unnest($4::text[]) AS state, unnest('{{t, f}}'::bool[]) AS is_inter, LATERAL (
+        SELECT * FROM invoice_drafts WHERE (coalesce(seller_state, ''), is_inter_state, month) >= (state, is_inter, $1)
+        ORDER BY coalesce(seller_state, ''), is_inter_state, month LIMIT 1
+    ) AS draft WHERE month BETWEEN $1 AND $2 AND {IS_OF_ANOTHER_STATE.format("$3")} LIMIT 1
 """
 _NAMED = 5
-# Of seller $1, by its code $2. One that ended under the first release is known only from its drafts.
+# Of seller $1, by its code $2.
 _FORMER_REGISTRATION = f"""
-    SELECT coalesce(pan_key, ''), coalesce(seller_state, ''), coalesce(gstin_suffix, '') FROM invoice_drafts
-    WHERE seller_id = $1 AND {_DRAFTS_CODE} = $2
-    UNION SELECT pan_key, state, gstin_suffix FROM former_registrations
+    SELECT pan_key, state, gstin_suffix FROM former_registrations
     WHERE seller_id = $1 AND {_CODE.format("pan_key", "state", "gstin_suffix")} = $2
 """
 _DESCRIBE_FORMER = """
-    INSERT INTO former_registrations AS old VALUES ($1, $2, $3, $4, $5, $6)
-    ON CONFLICT (seller_id, pan_key, state, gstin_suffix) DO UPDATE
-    SET legal_name = coalesce($5, old.legal_name), address = coalesce($6, old.address)
+    UPDATE former_registrations SET legal_name = coalesce($5, legal_name), address = coalesce($6, address)
+    WHERE (seller_id, pan_key, state, gstin_suffix) = ($1, $2, $3, $4)
 """
 
 
@@ -86,11 +95,7 @@ async def describe_missing_details(connection: Connection, settings: Settings, m
     if settings.company is None:
         return ["The setting `company` is missing, and invoices need its legal name, GSTIN and address."]
     months, problems = (first_invoiced_month(settings), month), []
-    if await connection.fetchval(
-        f"SELECT true FROM invoice_drafts WHERE month BETWEEN $1 AND $2 AND {IS_OF_ANOTHER_STATE.format('$3')} LIMIT 1",
-        *months,
-        settings.company.state,
-    ):
+    if await connection.fetchval(_HAS_ANOTHER_STATE, *months, settings.company.state, ["", *STATES]):
         problems.append(
             "Some GST was booked under another `home_state`, and needs that state's `company` to be invoiced."
         )

@@ -121,7 +121,7 @@ async def list_invoices(
     connection: Connection, vault: Vault, cursor: int | None, limit: int, **equal: object
 ) -> Page[Invoice]:
     """Newest first."""
-    page = await INVOICES.page(connection, cursor, limit, where="true", order_by=None, **equal)
+    page = await INVOICES.page(connection, cursor, limit, where="true", order_by=None, within=None, **equal)
     rows = await connection.fetch(
         "SELECT key, encrypted_pan FROM pans WHERE key = ANY($1)", [each.pan_key for each in page.items]
     )

@@ -43,6 +43,7 @@ _ROUNDING_PAISE = 100
 _INVOICES = """
     SELECT (SELECT count(*) FROM invoices WHERE month = $1), (SELECT count(*) FROM invoice_drafts WHERE month = $1)
 """
+_HAS_DRAFTS = "SELECT true FROM invoice_drafts WHERE month = $1 LIMIT 1"
 
 
 class MonthStep(Struct, frozen=True, kw_only=True):
@@ -87,7 +88,7 @@ async def _book_steps(connection: Connection, settings: Settings, month: date) -
     )
     unreconciled = await not_reconciled(connection, month) or ["It waits for the statements."] * bool(lacking)
     missing = await describe_missing_details(connection, settings, month)
-    ((issued, waiting),) = await connection.fetch(_INVOICES, month)
+    ((issued, waiting),) = await connection.fetch(_INVOICES, month) if lock else [(0, 0)]
     unissued, invoiced = ["They are issued when the month is locked."] * (not lock), f"Issued: {issued:,}."
     if month < first_invoiced_month(settings) or await is_filed_elsewhere(connection, month):
         missing, unissued, invoiced = [], [], "This month is invoiced outside Ekbaar."
@@ -119,7 +120,7 @@ async def _tax_steps(connection: Connection, settings: Settings, month: date) ->
         await find_covering_lock(connection, month),
         await is_filed_elsewhere(connection, month),
     )
-    ((_, waiting),) = await connection.fetch(_INVOICES, month)
+    waiting = await connection.fetchval(_HAS_DRAFTS, month)
 
     def export(name: StepName, title: str, due_on: date, state: str | None = None) -> MonthStep:
         at, omissions = exported.get((name.removesuffix("_return"), state or ""), (None, []))

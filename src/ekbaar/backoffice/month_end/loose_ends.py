@@ -6,18 +6,19 @@ from ekbaar.core.clock import end_of_month
 from ekbaar.core.settings import Settings
 from ekbaar.infra.db.pool import Connection
 
+# With CASE, the large tables are read only for what is late.
 _NOT_IMPORTED = """
     SELECT format('No statement of %s reaches the end of %s.', name, $1::date) FROM unnest($2::text[]) AS name
-    WHERE NOT EXISTS (
+    WHERE CASE WHEN NOT EXISTS (
         SELECT FROM statements
         WHERE account = name AND last_day >= $1
           AND (SELECT ist_day(given_at) FROM source_files WHERE id = source_file_id) > $1
-    ) AND (name = 'main' OR EXISTS (SELECT FROM bank_items WHERE account = name AND day <= $1))
+    ) THEN name = 'main' OR (SELECT true FROM bank_items WHERE account = name AND day <= $1 LIMIT 1) END
     UNION ALL
     SELECT format('The settlements of %s do not reach %s.', name, $1) FROM unnest($3::text[]) AS name
-    WHERE NOT EXISTS (SELECT FROM settlement_pulls WHERE provider = name AND through >= $1)
-      AND NOT EXISTS (SELECT FROM batches WHERE provider = name AND settled_on >= $1)
-      AND EXISTS (SELECT FROM receivables WHERE provider = name AND day <= $1)
+    WHERE CASE WHEN NOT EXISTS (SELECT FROM settlement_pulls WHERE provider = name AND through >= $1)
+        AND NOT EXISTS (SELECT FROM batches WHERE provider = name AND settled_on >= $1)
+    THEN (SELECT true FROM receivables WHERE provider = name AND day <= $1 LIMIT 1) END
 """
 _NOT_RECONCILED = """
     SELECT 'A file has been imported since reconciliation last ran.'

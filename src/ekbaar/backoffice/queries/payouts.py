@@ -136,8 +136,12 @@ async def list_payouts(
             "SELECT serial::text FROM payouts WHERE created_at >= $1 ORDER BY created_at, payouts.serial LIMIT 1",
             end_of_day(until),
         )
-    where = "status IN ('FAILED', 'RETURNED')" if status in ("FAILED", "RETURNED") else "true"
-    return await _PAYOUTS.page(connection, cursor, where, status=status)
+    return await _PAYOUTS.page(connection, cursor, _if_undone(status), status=status)
+
+
+def _if_undone(status: str | None) -> str:
+    """Few payouts fail or return, and those have indexes of their own."""
+    return "status IN ('FAILED', 'RETURNED')" if status in ("FAILED", "RETURNED") else "true"
 
 
 async def list_seller_payouts(connection: Connection, seller_id: str, cursor: str | None) -> Page[PayoutRow]:
@@ -159,4 +163,6 @@ async def list_downloads(connection: Connection, file_id: str) -> list[TrailEntr
 async def list_run_payouts(
     connection: Connection, run_id: str, cursor: str | None, status: str | None
 ) -> Page[PayoutRow]:
-    return await _PAYOUTS_BY_SELLER.page(connection, cursor, "run_id = $2", run_id, status=status)
+    return await _PAYOUTS_BY_SELLER.page(
+        connection, cursor, f"run_id = $2 AND {_if_undone(status)}", run_id, status=status
+    )

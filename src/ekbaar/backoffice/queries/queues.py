@@ -22,6 +22,7 @@ class WorkCounts(Struct, frozen=True):
 
 _CASES = Listing(Case, "cases")
 _OWNER = "coalesce(owner_id, '')"
+_OPEN_OF_OWNER = f"resolution IS NULL AND {_OWNER} = $2"
 
 
 async def count_work(connection: Connection, shards: ShardRouter, operator_id: str) -> WorkCounts:
@@ -50,24 +51,27 @@ async def list_cases(
     connection: Connection, cursor: str | None, *, is_open: bool, kind: str | None, owner_id: str | None
 ) -> Page[Case]:
     """An `owner_id` of "" lists the unassigned cases."""
-    filters = {
-        "(closed_at IS NULL)": None if is_open else False,
-        "kind": kind,
-        _OWNER: owner_id,
-    }
-    return await _CASES.page(connection, cursor, "resolution IS NULL" if is_open else "true", **filters)
+    if not is_open:
+        return await _CASES.page(
+            connection, cursor, "resolution IS NOT NULL", kind=kind, **{_OWNER: owner_id}
+        )
+    if owner_id is not None:
+        return await _CASES.page(connection, cursor, _OPEN_OF_OWNER, owner_id, kind=kind)
+    if kind is not None:
+        return await _CASES.page(connection, cursor, "resolution IS NULL AND kind = $2", kind)
+    return await _CASES.page(connection, cursor, "resolution IS NULL")
 
 
 async def count_cases_of(connection: Connection, owner_id: str) -> int:
     """The open ones that `list_cases` gives for this owner."""
-    return await _CASES.count(connection, None, "resolution IS NULL", **{_OWNER: owner_id})
+    return await _CASES.count(connection, None, _OPEN_OF_OWNER, owner_id)
 
 
 async def count_open_cases(connection: Connection) -> dict[str, int]:
     rows = await connection.fetch(
         f"""
         SELECT kind, count(*)
-        FROM (SELECT kind FROM cases WHERE resolution IS NULL ORDER BY id LIMIT {listing.MAX_SCAN_ROWS}) AS open
+        FROM (SELECT kind FROM cases WHERE resolution IS NULL ORDER BY kind LIMIT {listing.MAX_SCAN_ROWS}) AS open
         GROUP BY kind ORDER BY kind
         """
     )

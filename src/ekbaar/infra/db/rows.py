@@ -89,18 +89,24 @@ class Table(Generic[Record]):
         *,
         where: str = "true",
         order_by: str | None = None,
+        within: str | None = None,
         **equal: object,
     ) -> Page[Record]:
         """Newest first: by key, or by `order_by` if keys do not sort by time. The cursor is the last key seen.
 
-        A filter whose value is None is left out.
+        A filter whose value is None is left out. `within` names a filter that an index has before the order's column.
+        It is written as a range, or the planner would walk the whole table in order for a value that many rows have.
         """
         key = self.key[-1]
         bound = f"(SELECT {order_by} FROM {self.name} WHERE {key} = {{}})" if order_by else "{}"
-        filters = {f"{column} = {{}}": value for column, value in equal.items()}
+        filters = {
+            f"{column} BETWEEN {{0}} AND {{0}}" if column == within else f"{column} = {{}}": value
+            for column, value in equal.items()
+        }
+        order = f"{within} DESC, " * (equal.get(within or "") is not None) + f"{order_by or key} DESC"
         filters[f"{order_by or key} < {bound}"] = cursor or None
         given = {test: value for test, value in filters.items() if value is not None}
         conditions = [where, *(test.format(f"${number}") for number, test in enumerate(given, start=2))]
-        clauses = f"WHERE {' AND '.join(conditions)} ORDER BY {order_by or key} DESC LIMIT $1"
+        clauses = f"WHERE {' AND '.join(conditions)} ORDER BY {order} LIMIT $1"
         records = await self.select(source, clauses, limit + 1, *given.values())
         return to_page(records, limit, lambda record: getattr(record, key))

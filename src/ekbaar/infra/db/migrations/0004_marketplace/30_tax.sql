@@ -29,6 +29,18 @@ CREATE TABLE former_registrations (
     enrolment_number text,
     PRIMARY KEY (seller_id, pan_key, state, gstin_suffix)
 );
+-- One that has ended already is known only from its sales.
+INSERT INTO former_registrations
+SELECT DISTINCT seller_id, coalesce(sale.pan_key, ''), coalesce(seller_state, ''), coalesce(sale.gstin_suffix, '')
+FROM deductions AS sale JOIN sellers ON sellers.id = seller_id
+WHERE kind = 'sale'
+  AND (sale.pan_key, seller_state, sale.gstin_suffix) IS DISTINCT FROM (sellers.pan_key, state, sellers.gstin_suffix);
+
+-- The only sellers whose invoices can lack a legal name or an address.
+CREATE INDEX sellers_lacking_details ON sellers (id) WHERE legal_name IS NULL OR address IS NULL;
+CREATE INDEX registrations_lacking_details ON former_registrations (seller_id)
+    WHERE legal_name IS NULL OR address IS NULL;
+
 CREATE FUNCTION keep_former_registration() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO former_registrations VALUES (

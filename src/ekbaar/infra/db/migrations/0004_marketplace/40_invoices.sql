@@ -15,6 +15,7 @@ CREATE TABLE invoice_drafts (
     PRIMARY KEY (month, kind, id)
 );
 CREATE INDEX invoice_drafts_by_seller ON invoice_drafts (seller_id, month);
+CREATE INDEX invoice_drafts_by_state ON invoice_drafts (coalesce(seller_state, ''), is_inter_state, month);
 
 CREATE TABLE invoices (
     position        bigint NOT NULL UNIQUE,  -- in the order of issue

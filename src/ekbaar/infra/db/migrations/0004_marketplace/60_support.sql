@@ -5,6 +5,13 @@ ALTER TABLE disputes ADD sent_evidence_ids text[] NOT NULL DEFAULT '{}';
 UPDATE disputes SET sent_evidence_ids = ARRAY(SELECT jsonb_array_elements_text(answer -> 'evidence_ids'))
 WHERE answer ->> 'sent_at' IS NOT NULL;
 
+-- Each list has an index that gives its rows in order.
+CREATE INDEX cases_open_by_kind ON cases (kind, id) WHERE resolution IS NULL;
+CREATE INDEX cases_open_by_owner ON cases (coalesce(owner_id, ''), id) WHERE resolution IS NULL;
+CREATE INDEX cases_closed ON cases (id) WHERE resolution IS NOT NULL;
+CREATE INDEX disputes_by_status ON disputes (status, id) WHERE status IS NOT NULL;  -- so that no other query uses it
+CREATE INDEX payouts_by_run ON payouts (run_id, serial) WHERE run_id IS NOT NULL;
+
 -- Rule: a form that signs somebody in acts once, if it is sent twice. The next sign-in deletes rows that have lapsed.
 CREATE TABLE sign_in_forms (
     key_hash     text COLLATE "C" PRIMARY KEY,

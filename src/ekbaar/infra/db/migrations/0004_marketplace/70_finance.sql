@@ -5,6 +5,7 @@
 ALTER TABLE bank_lines ADD adjusted_by text COLLATE "C", ADD rule_id text COLLATE "C";
 UPDATE bank_lines SET rule_id = about WHERE outcome = 'rule';
 CREATE INDEX bank_lines_by_rule ON bank_lines (rule_id) WHERE rule_id IS NOT NULL;
+CREATE INDEX bank_lines_adjusted ON bank_lines (adjusted_by) WHERE outcome = 'suspense' AND adjusted_by IS NOT NULL;
 CREATE INDEX bank_lines_unexplained ON bank_lines (id)
     WHERE (outcome IS NULL OR outcome = 'suspense') AND adjusted_by IS NULL;
 
