@@ -12,6 +12,6 @@ def sub_accounts(settings: Settings) -> Mapping[str, Collection[str]]:
         **dict.fromkeys(
             ("provider_receivable", "opening_receivable", "settlement_in_transit"), settings.providers
         ),
-        "provider_payable": (*settings.providers, *settings.payout_providers),
+        "provider_payable": list({**settings.providers, **settings.payout_providers}),
         **dict.fromkeys(("gst_payable", "tcs_payable"), ("igst", "cgst", "sgst")),
     }

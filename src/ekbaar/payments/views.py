@@ -194,7 +194,7 @@ class CheckoutView(Struct, frozen=True, kw_only=True):
     fees: list[FeeView]
     payments: list[PaymentView]
     pay_url: str
-    client_token: str  # the secret in `pay_url`: whoever has it can read the status, and can pay
+    client_token: str
     created_at: datetime
     admit_at: datetime | None  # if the waiting room made it wait, it cannot be paid before this
     expires_at: datetime

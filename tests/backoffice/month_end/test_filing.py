@@ -61,6 +61,9 @@ async def test_each_step_of_a_months_end_is_ticked_as_it_is_done(office):
     assert await ticks(market.approved("input_credit", month=office.month(5), **credit)) == set()
     assert await ticks(market.approved("input_credit", **credit)) == {"gst_deposit"}
     assert await office.to_do(6) == set()
+    await market.paid(goods("silks", 10_000))
+    await office.deposit("gst_payable:cgst", 5_20)
+    assert (await office.steps(6))["gst_deposit"]["detail"].endswith("That is ₹5.00 too much.")
     assert b"PAN" in await office.export("tds", quarter="2000-01-Q1")  # Before there was a rate.
 
     await office.go_to(16)

@@ -37,6 +37,22 @@ async def test_an_order_is_traced_to_a_payout_that_was_recovered_after_a_restore
     assert (share[3], paid[3:]) == ("Released, and in the payout below", ["Paid", payout["utr"]])
 
 
+async def test_a_refund_after_the_payout_is_traced_to_the_seller_who_owes_it(open_market):
+    market = await open_market(return_window_days=0)
+    await market.start_in_may()
+    await market.add_bank_account("silks")
+    payment = await market.earn("silks", 500_00)
+    await market.refund(payment, 50_00)
+    await market.run_payouts()
+    await market.reload(await market.refund(payment, 100_00))
+    rows = await Books(market).rows("where-is", find=payment["id"])
+    assert [(row[0], row[2]) for row in rows[-3:]] == [
+        ("Share of silks", 350_00),
+        ("Payout to silks", 450_00),
+        ("Taken back from silks", -100_00),
+    ]
+
+
 async def test_the_report_and_the_search_box_know_the_same_references(open_market):
     market = await open_market(only="razorpay")
     books, tab = Books(market), await Tab(market).sign_in_as("helper", "support")

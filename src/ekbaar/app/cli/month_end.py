@@ -11,11 +11,11 @@ from ekbaar.app.cli.runner import asynchronous
 from ekbaar.backoffice.invoices.documents import document_of
 from ekbaar.backoffice.invoices.records import Invoice, list_invoices
 from ekbaar.backoffice.month_end.checklist import read_month_end
-from ekbaar.backoffice.month_end.locking import LockRequest
+from ekbaar.backoffice.month_end.locking import LockRequest, MonthNotReady
 from ekbaar.backoffice.reports.parameters import MONTH
 from ekbaar.core.bodies import build_request, require_storable
 from ekbaar.core.clock import day_of
-from ekbaar.core.errors import Invalid, NotFound
+from ekbaar.core.errors import Invalid, NotFound, SetupError
 from ekbaar.core.money import format_paise
 from ekbaar.core.paging import parse_cursor
 from ekbaar.ledger.months import list_locks
@@ -62,7 +62,10 @@ async def lock(
     request = build_request(LockRequest, month=month, despite=despite)
     async with find_installation().services() as services:
         with stages() as progress:
-            locked = await services.month_locker.lock(ACTOR, request, progress)
+            try:
+                locked = await services.month_locker.lock(ACTOR, request, progress)
+            except MonthNotReady as error:
+                raise SetupError(str(error).replace("`despite`", "--despite")) from None
         async with services.bulk.snapshot() as connection:
             found = await read_month_end(
                 connection, services.settings, MONTH.parse(month), services.runtime.now()
@@ -130,7 +133,7 @@ async def save(
                 if (cursor := parse_cursor(page.next_cursor)) is None:
                     break
     if not count:
-        raise NotFound("invoice", "that matches")
+        raise NotFound("invoice", "that matches. A month has none until it is locked")
     typer.echo(f"PDFs in {folder}: {count:,}.")
 
 

@@ -79,3 +79,7 @@ def stages() -> Iterator[definitions.Progress]:
             bar.update(task, description=stage, completed=done)
 
         yield show
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -7,7 +7,7 @@ from msgspec.structs import asdict
 
 from ekbaar.app.cli.bank_files import bank_files
 from ekbaar.app.cli.installation import ACTOR, find_installation
-from ekbaar.app.cli.output import AsJson, console, print_json, progress_bar
+from ekbaar.app.cli.output import AsJson, console, counted, print_json, progress_bar
 from ekbaar.app.cli.runner import asynchronous
 from ekbaar.core.bodies import build_request
 from ekbaar.core.money import format_paise
@@ -111,7 +111,7 @@ async def _dry_run(runs: Runs, *, as_json: bool) -> None:
         print_json({name: value for name, value in asdict(result).items() if name != "sellers"})
         return
     console.print(
-        f"A run would pay {format_paise(result.amount_paise)} to {result.payouts} sellers. Nothing has been changed."
+        f"A run would pay {format_paise(result.amount_paise)} to {counted(result.payouts, 'seller')}. Nothing has been changed."
     )
     if result.note:
         console.print(f"But it would wait. {result.note}")
@@ -119,7 +119,9 @@ async def _dry_run(runs: Runs, *, as_json: bool) -> None:
 
 def _describe(run: Run, files: list[BankFile]) -> None:
     if run.payouts or run.status == "DONE":
-        booked = f"Run {run.id} booked {run.payouts} payouts, {format_paise(run.amount_paise)} in all"
+        booked = (
+            f"Run {run.id} booked {counted(run.payouts, 'payout')}, {format_paise(run.amount_paise)} in all"
+        )
         console.print(f"{booked}." if run.provider == BANK_FILE else f"{booked}, for workers to send.")
     for file in files:
         console.print(f"They wait in bank file {file.id}. See `ekbaar bank-files release`.")

@@ -9,7 +9,7 @@ import typer
 from ekbaar.app.cli import bank_statements
 from ekbaar.app.cli.bank_statements import ColumnOptions, DateOrderOption
 from ekbaar.app.cli.installation import ACTOR, find_installation
-from ekbaar.app.cli.output import AsJson, console, format_minute, print_json, print_table, stages
+from ekbaar.app.cli.output import AsJson, console, counted, format_minute, print_json, print_table, stages
 from ekbaar.app.cli.runner import asynchronous
 from ekbaar.backoffice.recon.importing.service import Upload
 from ekbaar.backoffice.recon.importing.source_files import list_source_files
@@ -53,7 +53,7 @@ async def import_file(
         return
     what = "Settlements of" if imported.kind == "settlements" else "Statement of"
     typer.echo(
-        f"{what} {imported.owner}: {imported.added:,} lines added, {imported.already_known:,} already known."
+        f"{what} {imported.owner}: {counted(imported.added, 'line')} added, {imported.already_known:,} already known."
     )
     typer.echo(f"Its id is {imported.file_id}.")
     for note in imported.notes:
@@ -75,7 +75,7 @@ async def run(as_json: AsJson = False) -> None:
     if as_json:
         print_json(done)
         return
-    typer.echo(f"{done.newly_matched:,} lines newly matched, and {done.matched:,} in all.")
+    typer.echo(f"{counted(done.newly_matched, 'line')} newly matched, and {done.matched:,} in all.")
     typer.echo(f"{done.waiting:,} payments, refunds and chargebacks are in no batch yet.")
     typer.echo(f"Open cases: {done.open_cases:,}." + (" See `ekbaar cases`." if done.open_cases else ""))
 

@@ -143,6 +143,8 @@ async def _tax_steps(connection: Connection, settings: Settings, month: date) ->
             sum(each.deposited_paise for each in owed),
         )
         detail = f"Due: {format_paise(due_paise)}. Deposited: {format_paise(paid_paise)}."
+        if paid_paise - due_paise >= _ROUNDING_PAISE:
+            detail += f" That is {format_paise(paid_paise - due_paise)} too much."
         is_done = all(_is_paid(each) for each in owed)
         return MonthStep(name=name, state=state, title=title, is_done=is_done, due_on=due_on, detail=detail)
 

@@ -119,7 +119,25 @@ async def _order(ctx: ReportContext, trace: MoneyTrace) -> Parts:
             yield step, day_of(release.released_at), order.released_paise, state, order.id
             if release.payout:
                 yield _payout_row(release.payout)
+    for row in _taken_back_rows(trace):
+        yield row
     yield Tie(f"What is held of {name}, to seller_held", held_paise, -_debits(trace.journals, "seller_held"))
+
+
+def _taken_back_rows(trace: MoneyTrace) -> Iterator[Row]:
+    """What refunds and chargebacks have taken from a seller since the order's money was paid out."""
+    payouts = {each.payout.seller_id: each.payout for each in trace.releases if each.payout}
+    for seller_id, payout in payouts.items():
+        debits = [
+            (journal.recorded_at, line.amount_paise)
+            for journal in trace.journals
+            for line in journal.lines
+            if journal.recorded_at > payout.created_at
+            and line.account == accounts.seller_payable(seller_id or "")
+        ]
+        if (paise := sum(paise for _, paise in debits)) > 0:
+            state = "Paid out, and no longer the seller's share. It comes out of a later payout"
+            yield f"Taken back from {seller_id}", day_of(max(debits)[0]), -paise, state, seller_id
 
 
 def _aggregator_rows(trace: MoneyTrace) -> Iterator[Row]:
