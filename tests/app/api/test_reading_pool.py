@@ -28,13 +28,13 @@ async def test_no_list_and_no_read_of_the_ledger_needs_a_connection_of_the_buyer
     async def known(*_):
         return key
 
+    async def nothing_to_publish(_):
+        return 0
+
     # Each of these is one small statement, which all callers share.
-    for owner, name in (
-        (services.keys, "authenticate"),
-        (services.key_rate_limiter, "acquire"),
-        (services.outbox._publisher, "submit"),
-    ):
-        monkeypatch.setattr(type(owner) if name != "submit" else owner, name, known)
+    monkeypatch.setattr(type(services.keys), "authenticate", known)
+    monkeypatch.setattr(type(services.key_rate_limiter), "acquire", known)
+    monkeypatch.setattr(services.outbox._publisher, "submit", nothing_to_publish)
     ids = {
         "account": "commission",
         "subscriber_id": subscriber["id"],

@@ -111,7 +111,8 @@ async def _dry_run(runs: Runs, *, as_json: bool) -> None:
         print_json({name: value for name, value in asdict(result).items() if name != "sellers"})
         return
     console.print(
-        f"A run would pay {format_paise(result.amount_paise)} to {counted(result.payouts, 'seller')}. Nothing has been changed."
+        f"A run would pay {format_paise(result.amount_paise)} to {counted(result.payouts, 'seller')}. "
+        "Nothing has been changed."
     )
     if result.note:
         console.print(f"But it would wait. {result.note}")

@@ -13,7 +13,10 @@ _NOT_IMPORTED = """
         SELECT FROM statements
         WHERE account = name AND last_day >= $1
           AND (SELECT ist_day(given_at) FROM source_files WHERE id = source_file_id) > $1
-    ) THEN name = 'main' OR (SELECT true FROM bank_items WHERE account = name AND day <= $1 LIMIT 1) END
+    ) THEN name = 'main' OR (
+        SELECT true FROM bank_items WHERE account BETWEEN name AND name AND day <= $1
+        ORDER BY account, cleared_on LIMIT 1  -- by the index, even if nearly all items are of one account
+    ) END
     UNION ALL
     SELECT format('The settlements of %s do not reach %s.', name, $1) FROM unnest($3::text[]) AS name
     WHERE CASE WHEN NOT EXISTS (SELECT FROM settlement_pulls WHERE provider = name AND through >= $1)

@@ -40,7 +40,7 @@ async def count_work(connection: Connection, shards: ShardRouter, operator_id: s
     (at_home,) = await connection.fetch(query, operator_id)
     query = f"""
         SELECT count(*) FROM (
-            SELECT FROM shard.disputes WHERE status = 'OPEN' ORDER BY coalesce(respond_by, 'infinity') LIMIT {cap}
+            SELECT FROM shard.disputes WHERE status = 'OPEN' ORDER BY id LIMIT {cap}
         ) AS open
     """
     disputes = sum([await InShard(each.shard, connection).fetchval(query) for each in shards.available()])

@@ -153,6 +153,7 @@ async def list_cases(
     cursor: str | None = None,
     limit: int,
 ) -> Page[Case]:
+    within = "kind" if status == "open" and not checkout_id else None
     return await _CASES.page(
-        connection, cursor, limit, where=_STATUS[status], kind=kind, checkout_id=checkout_id
+        connection, cursor, limit, where=_STATUS[status], within=within, kind=kind, checkout_id=checkout_id
     )

@@ -7,7 +7,7 @@ WHERE answer ->> 'sent_at' IS NOT NULL;
 
 -- Each list has an index that gives its rows in order.
 CREATE INDEX cases_open_by_kind ON cases (kind, id) WHERE resolution IS NULL;
-CREATE INDEX cases_open_by_owner ON cases (coalesce(owner_id, ''), id) WHERE resolution IS NULL;
+CREATE INDEX cases_open_by_owner ON cases (coalesce(owner_id, ''), id) INCLUDE (owner_id) WHERE resolution IS NULL;
 CREATE INDEX cases_closed ON cases (id) WHERE resolution IS NOT NULL;
 CREATE INDEX disputes_by_status ON disputes (status, id) WHERE status IS NOT NULL;  -- so that no other query uses it
 CREATE INDEX payouts_by_run ON payouts (run_id, serial) WHERE run_id IS NOT NULL;
