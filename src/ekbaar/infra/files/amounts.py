@@ -29,7 +29,7 @@ _NUMBERS: dict[DecimalMark, re.Pattern[str]] = {
     ",": re.compile(rf"({_GROUPS.format('.')})(?:,([0-9]+))?"),
 }
 _E_NOTATION = re.compile(r"-?[0-9]\.([0-9]{1,20})e([-+][0-9]{1,2})")
-_PADDING = re.compile(r"(?<![0-9.,])0{4,}(?=[0-9]+[.,][0-9][0-9]?(?![0-9.,]))")
+_PADDING = re.compile(r"(?<![0-9.,])(?=[0-9]+[.,][0-9][0-9]?(?![0-9.,]))0{4,}(?=[0-9])")
 _LONGEST_RUPEES = 15
 # What a program prints when it holds 159.2 in a float: 159.19999999999999 or 159.20000000000002.
 _FLOAT_NOISE = re.compile(r"[0-9]{2}(?:0{5}|(9{5}))[0-9]+")

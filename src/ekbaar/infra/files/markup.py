@@ -9,6 +9,8 @@ from ekbaar.infra.files.errors import BadFile
 _CHUNK_LENGTH = 2**16
 _MAX_ROW_CHUNKS = 64
 _MAX_COLUMNS = 1000
+# After one that is never closed. On closing, Python's parser may read to the end again from each of them.
+_MAX_TAGS_LEFT_OVER = 10
 
 _ROW_TAGS = ("tr", "row", "table")
 _CELL_TAGS = ("td", "th", "cell")
@@ -27,6 +29,8 @@ def read_markup(file: TextIO) -> Iterator[list[str]]:
                 raise BadFile("This page holds no table, or a row of it never ends.")
             yield from parser.rows
             parser.rows.clear()
+        if parser.rawdata.count("<") > _MAX_TAGS_LEFT_OVER:
+            raise BadFile("A tag or a comment in this page never ends. The file may be cut short.")
         parser.close()
     except (AssertionError, ValueError) as error:  # how the parser reports a broken declaration or number
         raise BadFile("This page's markup is damaged.") from error

@@ -19,6 +19,8 @@ from ekbaar.infra.files.text import read_head, require_size
 
 _XLS_MAGIC = b"\xd0\xcf\x11\xe0"  # also an XLSX with a password
 _ZIP_MAGIC = b"PK\x03\x04"
+# All that XLSX allows. Python unpacks the others a block at a time, and a small block can hold gigabytes.
+_COMPRESSIONS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 
 MAX_FILE_BYTES = 32 * 2**20
 MAX_UNPACKED_BYTES = 100 * 2**20
@@ -62,6 +64,8 @@ def _check_declared_sizes(path: Path) -> None:
                 limit = MAX_UNPACKED_BYTES // 2**20
                 raise BadFile(f"The workbook unpacks to more than the limit of {limit} MB. Save it as CSV.")
             for part in parts:
+                if part.compress_type not in _COMPRESSIONS:
+                    raise BadFile("This archive is compressed in a way that no workbook is. Unpack it first.")
                 if "worksheets/" in part.filename:
                     with archive.open(part) as sheet:
                         _check_dimension(sheet.read(4096))

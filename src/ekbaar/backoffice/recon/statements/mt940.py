@@ -19,11 +19,11 @@ from ekbaar.infra.files.text import open_text, require_size
 MAX_BYTES = 64 * 2**20
 MAX_FIELD_LENGTH = 2**16
 
-_START = re.compile(r"(?:^|\{4:)\s*:20:.*?^\s*:25P?:", re.M | re.S)
+_START = re.compile(r"(?:^|\{4:)[^\S\n]*:20:.*?^[^\S\n]*:25P?:", re.M | re.S)
 _FIELD = re.compile(r"(?:.*\{4:)?\s*:(2[0158]|6[01245]|86|13|34|90|NS)[A-Z]?:(.*)")
 _OTHER_FIELD = re.compile(r"\s*:([0-9A-Z]{2})[A-Z]?:(.*)")  # a bank's proprietary field
 _TAGS_READ = ("25", "60", "61", "62", "86")
-_PADDING = re.compile(r"^([\d\s]*[A-Z]{1,3}(?:\d{6}[A-Z]{3})?)0+(?=\d+,)", re.I)
+_PADDING = re.compile(r"^([\d\s]*[A-Z]{1,3}(?:\d{6}[A-Z]{3})?)(?=\d+,)0+(?=\d)", re.I)
 _END_OF_MESSAGE = re.compile(r"-?\s*$|-\}|\{[1-5S]:")
 _FULL_LINE = 65
 _BALANCE = re.compile(r"(?P<mark>[CD])(?P<value_date>\d{6})(?P<currency>.{3})(?P<amount>[0-9,]{0,16})", re.I)
@@ -32,7 +32,7 @@ _ENTRY = re.compile(
     r"[A-Z]?[\n ]?"  # the funds code
     r"(?P<amount>[\d,]{1,15})"
     r"(?:[A-Z][A-Z0-9 ]{3})?"  # the transaction type
-    r"(?P<reference>(?:(?!//).)*)"  # SWIFT allows 16 characters, but a UTR can have 22.
+    r"(?P<reference>(?:(?!//).)*)(?=//|\n|$)"  # SWIFT allows 16 characters, but a UTR can have 22.
     r"(?://(?P<bank_reference>.{0,23}))?\n?(?P<details>.*)$",
     re.I,
 )
@@ -59,7 +59,7 @@ def _fields(path: Path) -> Iterator[_Field]:
     field, length = None, 0
     with open_text(path) as file:
         for row, whole in enumerate(iter(partial(file.readline, MAX_FIELD_LENGTH + 1), ""), 1):
-            line = whole.strip("\n\x00\x01\x03\x1a")
+            line = whole.replace("\0", "").strip("\n\x01\x03\x1a")
             # A narration's line can begin with anything, so only the known tags end one.
             match = _FIELD.match(line) or (None if field and field.tag == "86" else _OTHER_FIELD.match(line))
             if match:
@@ -77,15 +77,16 @@ def _fields(path: Path) -> Iterator[_Field]:
 
 def _sections(fields: Iterator[_Field]) -> Iterator[Entry | Section]:
     account_number, opening, entry = None, None, None
+    narration, length = list[str](), 0
     for field in (each for each in fields if each.tag in _TAGS_READ):
         if field.tag == "86" and entry:
-            entry = replace(entry, narration=unwrap([entry.narration, *_unfolded(field.lines)]))
-            if len(entry.narration) > MAX_FIELD_LENGTH:
+            narration += (parts := [each for each in _unfolded(field.lines) if each.strip()])
+            if (length := length + sum(map(len, parts))) > MAX_FIELD_LENGTH:
                 raise BadFile("This entry's narration is over 64 kB long.", entry.row)
             continue
         if entry:
-            yield entry
-            entry = None
+            yield replace(entry, narration=unwrap([entry.narration, *narration]))
+            entry, narration, length = None, [], 0
         if field.tag == "25":
             account_number = field.lines[0].strip()
         elif field.tag == "60" and opening is None:

@@ -8,10 +8,13 @@ from tempfile import SpooledTemporaryFile
 from msgspec import msgpack
 
 from ekbaar.backoffice.recon.statements.model import BankStatementLine
+from ekbaar.infra.files.errors import BadFile
 
 _LINES_PER_BLOCK = 2000
 _MAX_BLOCK_LENGTH = 2**20  # of its narrations
 _MAX_BYTES_IN_MEMORY = 2**22
+# No balance is further than this from one that the file states, so each fits in PostgreSQL's bigint.
+_MAX_MOVED_PAISE = 10**18
 _DECODER = msgpack.Decoder(list[BankStatementLine])
 
 
@@ -22,7 +25,7 @@ class Spool:
         weakref.finalize(self, self._file.close)
         self._blocks: list[tuple[int, int]] = []  # where each starts, and its size
         self._latest: list[BankStatementLine] = []
-        self._latest_length = 0
+        self._latest_length = self._moved_paise = 0
         self._first_indexes = [0]  # of each block, and lastly of the lines not yet written
         self._loaded: tuple[int, list[BankStatementLine]] = -1, []
 
@@ -35,6 +38,9 @@ class Spool:
         return self._load(block)[index - self._first_indexes[block]]
 
     def add(self, line: BankStatementLine) -> None:
+        self._moved_paise += line.amount_paise
+        if self._moved_paise > _MAX_MOVED_PAISE:
+            raise BadFile("The amounts up to here add up to a sum that is too large to be rupees.", line.row)
         self._latest.append(line)
         self._latest_length += len(line.narration) + len(line.reference or "")
         if len(self._latest) == _LINES_PER_BLOCK or self._latest_length > _MAX_BLOCK_LENGTH:
