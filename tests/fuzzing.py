@@ -3,7 +3,10 @@
 import json
 import os
 import re
+from dataclasses import fields, is_dataclass
 from random import Random
+
+import msgspec
 
 # For a longer run: FUZZ_SCALE=50 FUZZ_SEED=7 ./run test-long
 SCALE, SEED = int(os.environ.get("FUZZ_SCALE", "1")), int(os.environ.get("FUZZ_SEED", "0"))
@@ -24,6 +27,24 @@ _ODD_CELLS = [
     *("31/02/2027", "01/01/0001", "31/12/9999", "0001-01-01T00:00:00+14:00", "9999-12-31T23:59:59Z", "2958465"),
 ]  # fmt: skip
 _MARK = "<<odd>>"
+
+
+def assert_storable(value, max_length=2000):
+    """PostgreSQL takes no NUL, no lone surrogate and no integer past 64 bits. No float ever holds money."""
+    match value:
+        case str():
+            assert b"\0" not in value.encode()
+            assert len(value) <= max_length
+        case int() | float():
+            assert isinstance(value, int)
+            assert abs(value) < 2**63
+        case tuple() | list():
+            for each in value:
+                assert_storable(each, max_length)
+        case msgspec.Struct():
+            assert_storable(msgspec.structs.astuple(value), max_length)
+        case _ if is_dataclass(value):
+            assert_storable([getattr(value, each.name) for each in fields(value)], max_length)
 
 
 def mutations(originals, mutate, count):

@@ -169,3 +169,15 @@ def test_anything_else_prints_usage_and_installs_nothing(machine: Machine, argum
     result = machine.run(*arguments)
     assert (result.returncode, result.stderr[:6]) == (2, "usage:")
     assert machine.calls("python3") == []
+
+
+def test_fuzzing_says_where_it_can_run_before_it_installs_anything(machine: Machine) -> None:
+    machine.add("bin/uname", "echo Darwin arm64")
+    result = machine.run("fuzz")
+    assert (result.returncode, "only on Linux on x86-64" in result.stderr) == (1, True)
+    assert machine.calls("python3") == []
+
+    machine.add("bin/uname", "echo Linux x86_64")
+    machine.add("bin/apt-get", ': >"$HOME/postgresql"')
+    machine.run("fuzz", "camt", "--seconds", "5")
+    assert "-m tests.fuzz camt --seconds 5" in machine.calls("python")

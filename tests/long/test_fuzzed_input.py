@@ -12,6 +12,8 @@ from datetime import timedelta
 import pytest
 
 from ekbaar.core.clock import day_of
+from tests.fuzz import seeds
+from tests.fuzz.targets import TARGETS
 from tests.fuzzing import mutate_csv, mutate_json, mutations
 from tests.long import busy_day
 from tests.market import bearer
@@ -59,10 +61,10 @@ def signed_now(body, market):
 
 async def test_a_fuzzed_report_or_statement_is_refused_or_reconciled(traded):
     market, statuses = traded, Counter()
-    for owner in (market.provider, "bank"):
-        async with market.session.get(f"{market.addresses.sandbox_url}/control/files/{owner}") as response:
-            original = await response.read()
-        for content in mutations([original], mutate_csv, 40):
+    originals = await seeds.from_sandbox(market)
+    assert originals.keys() <= TARGETS.keys()
+    for kind in (f"{market.provider}-report", "table-statement"):
+        for content in mutations(originals[kind], mutate_csv, 40):
             reply = await market.call("POST", "/recon/files", data=content)
             assert reply.status in (201, 400), (reply.body, content)
             statuses[reply.status] += 1

@@ -2,7 +2,6 @@
 
 from collections import Counter
 
-import msgspec
 import pytest
 
 from ekbaar.core.settings import PayoutSettings
@@ -12,7 +11,7 @@ from ekbaar.providers.interface.settlements import SettlementBatch
 from ekbaar.providers.registry import build_payout_connector
 from ekbaar.providers.settlement_reports import detect_report_provider, read_report
 from ekbaar.sandbox import SAMPLE_PAYOUT_ACCOUNTS
-from tests.fuzzing import mutate_csv, mutate_json, mutations
+from tests.fuzzing import assert_storable, mutate_csv, mutate_json, mutations
 from tests.providers.connectors.samples import CashfreeSamples as C
 from tests.providers.connectors.samples import RazorpaySamples as R
 from tests.providers.connectors.test_payout_replies import cashfree_event, razorpay_event
@@ -47,22 +46,6 @@ EVENTS = {
         cashfree_event(status="FAILED", status_code="ACCOUNT_BLOCKED"),
     ],
 }
-
-
-def assert_storable(value):
-    """PostgreSQL takes no NUL, no lone surrogate and no integer past 64 bits. No float ever holds money."""
-    match value:
-        case msgspec.Struct():
-            assert_storable(msgspec.structs.astuple(value))
-        case tuple() | list():
-            for each in value:
-                assert_storable(each)
-        case str():
-            assert b"\0" not in value.encode()
-            assert len(value) <= 2000
-        case int() | float():
-            assert isinstance(value, int)
-            assert abs(value) < 2**63
 
 
 @pytest.mark.parametrize(("name", "product"), EVENTS)
