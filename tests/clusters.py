@@ -64,9 +64,12 @@ class Clusters:
                 process.wait()
         shutil.rmtree(self.folder, ignore_errors=True)
 
+    def server(self, name):
+        return Server(self, name)
+
     def primary(self, name="primary"):
         """Running, with the database and both roles, and no schema."""
-        server, password_file = Server(self, name), self.folder / "password"
+        server, password_file = self.server(name), self.folder / "password"
         password_file.write_text(PASSWORD)
         options = "--username=ekbaar --encoding=UTF8 --locale=C --auth=scram-sha-256 --no-sync"
         self.run("initdb", *options.split(), f"--pwfile={password_file}", server.data)
@@ -78,7 +81,7 @@ class Clusters:
 
     def standby(self, primary, name="standby", *, is_synchronous=False):
         """Running, and streaming from the primary."""
-        server = Server(self, name)
+        server = self.server(name)
         server.follow(primary)
         if is_synchronous:
             primary.set(synchronous_standby_names=name)

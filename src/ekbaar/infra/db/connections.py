@@ -1,7 +1,9 @@
 """A connection to PostgreSQL, direct or through PgBouncer. Either way, every statement runs under our settings."""
 
+import socket
+import sys
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Generator
+from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
@@ -49,6 +51,12 @@ AWAIT_STANDBY = (
 # Caching "no standby is configured" saves a round trip on each read. A new standby needs longer to catch up.
 _NO_STANDBY_CACHE_SECONDS = 1
 
+# Each end gives a connection up once the other's machine has answered nothing for this long. Left to TCP, work with
+# no time limit would wait on a cut link for ever, and the server would keep its locks and snapshot for hours. It is
+# longer than a network takes to reroute. The kernel answers for a busy process, so a slow statement is not affected.
+_SILENCE_SECONDS = 30
+_KEEPALIVE_PROBES = 2
+
 
 class CancelledWaitListener:
     """A commit whose wait for the standby is cancelled still reports success. Only a warning reveals it."""
@@ -60,10 +68,22 @@ class CancelledWaitListener:
             self.has_fired = True
 
 
-def _settings_query(*, is_local: bool) -> str:
+def _settings_query(settings: Mapping[str, str], *, is_local: bool) -> str:
     return "SELECT " + ", ".join(
-        f"set_config('{name}', {value}, {is_local})" for name, value in _SETTINGS.items()
+        f"set_config('{name}', {value}, {is_local})" for name, value in settings.items()
     )
+
+
+def _tcp_options() -> list[tuple[str, str, int]]:
+    """Each as the socket and as PostgreSQL name it. Probes cover an idle link, and the timeout unacknowledged data."""
+    interval_seconds = _SILENCE_SECONDS // (1 + _KEEPALIVE_PROBES)
+    idle = "TCP_KEEPALIVE" if sys.platform == "darwin" else "TCP_KEEPIDLE"
+    return [
+        (idle, "tcp_keepalives_idle", interval_seconds),
+        ("TCP_KEEPINTVL", "tcp_keepalives_interval", interval_seconds),
+        ("TCP_KEEPCNT", "tcp_keepalives_count", _KEEPALIVE_PROBES),
+        ("TCP_USER_TIMEOUT", "tcp_user_timeout", _SILENCE_SECONDS * 1000),
+    ]
 
 
 class DirectConnection(Connection):
@@ -83,7 +103,19 @@ class DirectConnection(Connection):
         return await self.execute(f"SELECT WHERE pg_backend_pid() = {self.get_server_pid()}") == "SELECT 1"
 
     async def set_up(self, *, for_writing: bool) -> None:
-        await self.execute(_settings_query(is_local=False))
+        self._limit_silence()
+        at_the_server = {setting: f"'{value}'" for _, setting, value in _tcp_options()}
+        await self.execute(_settings_query(_SETTINGS | at_the_server, is_local=False))
+
+    def _limit_silence(self) -> None:
+        """asyncpg has no setting for this. A server that has just hung up leaves no socket."""
+        transport = self._transport  # type: ignore[attr-defined]
+        link = None if transport.is_closing() else transport.get_extra_info("socket")
+        if link is not None and link.family != socket.AF_UNIX:
+            link.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            for name, _, value in _tcp_options():
+                if hasattr(socket, name):  # macOS has no TCP_USER_TIMEOUT.
+                    link.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
 
     def begin(self, mode: str = "", then: str = "") -> Awaitable[str]:
         """Start a transaction and run `then`, in one round trip."""
@@ -128,9 +160,10 @@ class PoolerConnection(DirectConnection):
     So every statement runs in a transaction, each transaction applies the settings, and no statement is named.
     """
 
-    _preamble = _settings_query(is_local=True)
+    _preamble = _settings_query(_SETTINGS, is_local=True)
 
     async def set_up(self, *, for_writing: bool) -> None:
+        self._limit_silence()
         if for_writing:
             # This fails on a standby, which the server behind a pooler may become while we stay connected.
             self._preamble += ", CASE WHEN pg_is_in_recovery() THEN pg_current_xact_id() END"
