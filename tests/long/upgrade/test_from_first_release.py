@@ -3,7 +3,6 @@
 import asyncio
 import json
 import re
-import subprocess
 import sys
 from collections import Counter
 from contextlib import asynccontextmanager, nullcontext
@@ -26,9 +25,9 @@ from ekbaar.infra.jobs.worker import Worker
 from ekbaar.providers.connectors.razorpay.gateway import Razorpay
 from tests.backoffice.month_end.office import Office
 from tests.backoffice.recon.conftest import Finance
+from tests.long.upgrade.release import extract
 from tests.market import DAY, HOUR, Market, cart, order
 
-RELEASE = "3cc605750d3ec01c01fc9ab6fa81acce75091b46"
 HERE = Path(__file__).parent
 PHONE, EVIDENCE = "9123456780", b"%PDF-1.4 signed for at the door"
 CONTACTS = {"phone": PHONE, "email": "kept@example.com"}
@@ -90,13 +89,7 @@ class Left:
 
 @asynccontextmanager
 async def released_demo(installation, session):
-    source = installation.folder / "release"
-    source.mkdir()
-    archive = await asyncio.to_thread(
-        subprocess.run, ["git", "archive", RELEASE, "src"], cwd=HERE.parents[2], capture_output=True
-    )
-    assert archive.stdout, f"This clone lacks the first release. Run `git fetch origin {RELEASE}`."
-    await asyncio.to_thread(subprocess.run, ["tar", "-x"], input=archive.stdout, cwd=source, check=True)
+    source = await asyncio.to_thread(extract, installation.folder / "release", "src")
     release = {"command": [sys.executable, HERE / "first_release.py"], "PYTHONPATH": str(source / "src")}
     process, _ = await asyncio.to_thread(
         installation.start, *("demo", "--orders-a-day", "1"), until="Ready.", **release
