@@ -18,7 +18,7 @@ from tests.event_receiver import Receiver
 from tests.market import Market, folder_at_noon, waive_taxes
 from tests.schema_pool import SchemaPool
 
-pytest_plugins = ["tests.sharded_runs"]
+pytest_plugins = ["tests.quick_runs", "tests.sharded_runs"]
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]

@@ -83,20 +83,20 @@ def test_kafka_is_left_out_only_without_java_17_and_maven_and_never_in_silence(m
     machine.add("bin/apt-get", ': >"$HOME/postgresql"')
     machine.add("bin/mvn", "")
     machine.add("bin/java", """echo 'openjdk version "11.0.2"' >&2""")
-    without = machine.run("test")
-    assert without.stdout == "[-n][8][--ignore=tests/kafka]"
+    without = machine.run("test-rest")
+    assert without.stdout == "[-n][8][--part][rest][--ignore=tests/kafka]"
     assert "leaves out the tests of Kafka" in without.stderr
-    assert machine.run("test", WITH_KAFKA="1").returncode == 1
+    assert machine.run("test-rest", WITH_KAFKA="1").returncode == 1
 
     machine.add("bin/java", """echo 'openjdk version "17.0.15"' >&2""")
-    assert machine.run("test").stdout == "[-n][8]"
+    assert machine.run("test-rest").stdout == "[-n][8][--part][rest]"
     assert "-m tests.kafka.jars" in machine.calls("python")
 
 
 def test_chromium_is_installed_for_the_browser_tests_if_it_is_missing(machine: Machine) -> None:
     machine.add("bin/apt-get", ': >"$HOME/postgresql"')
     first = machine.run("test-browser", "-x")
-    assert first.stdout == "[-n][4][-o][testpaths=tests/browser tests/app/console][-x]"
+    assert first.stdout == "[-n][4][-o][testpaths=tests/browser][-x]"
     assert "Installing chromium" in first.stderr
     assert machine.calls("apt-get")[-1] == "install -y -qq chromium"
 
