@@ -44,7 +44,7 @@ Work = Callable[[Services, Progress], Awaitable[T]]
 _YARDSTICK = Path(__file__).parent / "yardstick" / "measure"
 # As any production server would have, at the least. The yardstick runs with them too.
 SERVER_SETTINGS = {"shared_buffers": "1GB", "max_wal_size": "8GB", "min_wal_size": "2GB"}
-RSS_UNIT_BYTES = 1 if sys.platform == "darwin" else 1024
+_RSS_UNIT_BYTES = 1 if sys.platform == "darwin" else 1024
 
 
 # Straight into the tables. Their PANs are never decrypted.
@@ -189,7 +189,7 @@ def _time(url: str, settings: Settings, work: Work[T]) -> Timed[T]:
                 result = await work(services, progress)
                 seconds = time.perf_counter() - started
         return Timed(
-            result, seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * RSS_UNIT_BYTES / 1e6
+            result, seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_UNIT_BYTES / 1e6
         )
 
     configure_logging(logging.WARNING)

@@ -136,7 +136,8 @@ async def pay_by_bank_file(meter: Meter) -> None:
     await meter.command("bank-files list")
     await meter.command("bank-files show {bank_file}")
     asked = await meter.command(
-        "bank-files release {bank_file} --reason Daily --last-at-bank none --key {maker_key} --json", is_batch=True
+        "bank-files release {bank_file} --reason Daily --last-at-bank none --key {maker_key} --json",
+        is_batch=True,
     )
     meter.ids["release"] = json.loads(asked)["id"]
     await meter.command("approvals approve {release} --key {checker_key}", is_batch=True)

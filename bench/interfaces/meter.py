@@ -2,11 +2,9 @@
 
 import asyncio
 import json
-import os
-import subprocess
 import sys
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from secrets import token_hex
@@ -17,7 +15,7 @@ import asyncpg
 import psutil
 from msgspec import Struct
 
-from bench.rig import RSS_UNIT_BYTES, WrongResult
+from bench.rig import WrongResult
 from ekbaar.devkit.stack.client import Client
 
 # The first warms the caches of a new connection. Of the others the quickest counts.
@@ -74,20 +72,19 @@ class Meter:
         """`name` is a method and a path, and then any words that tell it from another call."""
         method, path, *_ = name.split()
         authorised = {"Authorization": f"Bearer {key or self.client.addresses.api_key}"}
-        async with (
-            self._measuring(name, self.server, is_batch),
-            self.client.session.request(
-                method,
-                self.server_url + path.format_map(self.ids),
-                json=body,
-                data=data,
-                headers=authorised | {"Idempotency-Key": token_hex(8)} | (headers or {}),
-                allow_redirects=not path.startswith("/pay/"),
-            ) as response,
-        ):
-            content = bytearray()
-            async for part in response.content.iter_any():
-                content += part if len(content) < _MAX_KEPT_BYTES else b""
+        content, before_bytes = bytearray(), self.server.memory_info().rss
+        async with self._measuring(name, is_batch) as cost:
+            with _sampling_memory(self.server, before_bytes, cost):
+                async with self.client.session.request(
+                    method,
+                    self.server_url + path.format_map(self.ids),
+                    json=body,
+                    data=data,
+                    headers=authorised | {"Idempotency-Key": token_hex(8)} | (headers or {}),
+                    allow_redirects=not path.startswith("/pay/"),
+                ) as response:
+                    async for part in response.content.iter_any():
+                        content += part if len(content) < _MAX_KEPT_BYTES else b""
         if not response.ok or "/sign-in" in response.url.path.removeprefix(path):
             raise WrongResult(
                 f"{name} answered {response.status}: {content[-1500:].decode(errors='replace')}"
@@ -100,19 +97,16 @@ class Meter:
         words = [each.format_map(self.ids) for each in line.split()]
         output, errors = self.folder / "output", self.folder / "errors"
         with output.open("w") as printed, errors.open("w") as complained:
-            command = [sys.executable, "-m", "ekbaar", *words]
-            async with self._measuring(f"ekbaar {line}", None, is_batch) as cost:
-                process = await asyncio.to_thread(
-                    subprocess.Popen,
-                    command,
+            async with self._measuring(f"ekbaar {line}", is_batch) as cost:
+                process = await asyncio.create_subprocess_exec(
+                    *(sys.executable, "-m", "ekbaar", *words),
                     env=self.environment,
                     cwd=self.folder,
                     stdout=printed,
                     stderr=complained,
                 )
-                _, status, usage = await asyncio.to_thread(os.wait4, process.pid, 0)
-            process.returncode = os.waitstatus_to_exitcode(status)
-        cost.memory_mb = round(usage.ru_maxrss * RSS_UNIT_BYTES / 1e6)
+                with _sampling_memory(psutil.Process(process.pid), 0, cost):
+                    await process.wait()
         with output.open(errors="replace") as printed:
             start = printed.read(100_000)
         if process.returncode not in exits:
@@ -120,24 +114,27 @@ class Meter:
         return start.strip()
 
     @asynccontextmanager
-    async def _measuring(
-        self, name: str, server: psutil.Process | None, is_batch: bool
-    ) -> AsyncIterator[Cost]:
+    async def _measuring(self, name: str, is_batch: bool) -> AsyncIterator[Cost]:
         cost = self.costs[name] = Cost(is_batch=is_batch)
         await self.statistics.execute("SELECT pg_stat_statements_reset()")
-        sampling = asyncio.create_task(_note_growth(server, cost)) if server else None
         began = perf_counter()
-        try:
-            yield cost
-        finally:
-            cost.seconds = perf_counter() - began
-            if sampling:
-                sampling.cancel()
+        yield cost
+        cost.seconds = perf_counter() - began
         cost.buffers, cost.heaviest_statement = await self.statistics.fetchrow(_STATEMENTS) or (0, "")
 
 
-async def _note_growth(server: psutil.Process, cost: Cost) -> None:
-    before = server.memory_info().rss
-    while True:
-        await asyncio.sleep(_SAMPLE_SECONDS)
-        cost.memory_mb = max(cost.memory_mb, round((server.memory_info().rss - before) / 1e6))
+@contextmanager
+def _sampling_memory(process: psutil.Process, before_bytes: int, cost: Cost) -> Iterator[None]:
+    """By samples, since the peak that the system reports for a child counts its parent's memory too."""
+
+    async def sample() -> None:
+        with suppress(psutil.NoSuchProcess):
+            while True:
+                await asyncio.sleep(_SAMPLE_SECONDS)
+                cost.memory_mb = max(cost.memory_mb, round((process.memory_info().rss - before_bytes) / 1e6))
+
+    sampling = asyncio.create_task(sample())
+    try:
+        yield
+    finally:
+        sampling.cancel()

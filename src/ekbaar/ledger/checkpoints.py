@@ -21,9 +21,9 @@ _INTERVAL_SECONDS = 10
 _AFTER_LAST_ACCOUNT = accounts.seller_payable("~")
 
 # A page's end is found first. With a LIMIT instead, the planner may sum all later accounts for every page.
-_PAGE_END = f"""
-    SELECT account FROM {BALANCE_CACHE} AS cache WHERE account > $1 AND account < $2 ORDER BY account OFFSET $3 LIMIT 2
-"""
+# Each table has its own LIMIT, or the planner may sort all later accounts of both.
+_NEXT = "(SELECT account FROM {} WHERE account > $1 AND account < $2 ORDER BY account LIMIT $3::bigint + 2)".format
+_PAGE_END = f"{_NEXT('balances')} UNION ALL {_NEXT('balance_changes')} ORDER BY account OFFSET $3 LIMIT 2"
 # One range of each table, and no look-up for each seller. The last two make the sum that `proved_payable` does.
 _OWED = f"""
     SELECT account, -sum(cached_paise)::bigint, -sum(proved_paise)::bigint FROM (

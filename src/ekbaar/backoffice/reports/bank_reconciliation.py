@@ -30,13 +30,18 @@ _IN_SUSPENSE = """
 """
 # From the nearest file's opening balance. A file that starts in the middle of a day would count lines twice.
 _BANK_BALANCE = """
+    WITH earlier AS MATERIALIZED (
+        SELECT first_day, opening_paise FROM statements
+        WHERE account = $1 AND first_day <= $2 AND opening_paise IS NOT NULL ORDER BY first_day DESC
+    )
     SELECT opening_paise + (
         SELECT coalesce(sum(amount_paise), 0)::bigint FROM bank_days WHERE account = $1 AND day BETWEEN first_day AND $2
     )
-    FROM statements WHERE account = $1 AND first_day <= $2 AND opening_paise IS NOT NULL
-    ORDER BY EXISTS (
-        SELECT FROM bank_lines WHERE account = $1 AND day = first_day AND balance_paise = opening_paise
-    ), first_day DESC LIMIT 1
+    FROM (
+        SELECT * FROM earlier WHERE NOT EXISTS (
+            SELECT FROM bank_lines WHERE account = $1 AND day = first_day AND balance_paise = opening_paise OFFSET 0
+        ) UNION ALL TABLE earlier LIMIT 1
+    ) AS nearest
 """
 
 
