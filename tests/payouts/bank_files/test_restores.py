@@ -78,6 +78,18 @@ async def test_a_lost_run_is_booked_from_its_file_and_nobody_is_paid_twice(marke
     assert (await bank.release(await bank.draft(wool=5_00)))["status"] == "RELEASED"
 
 
+async def test_a_recovered_payout_lists_what_was_booked_after_the_restore(market):
+    bank, backup = Bank(market), await market.back_up()
+    copy, _ = await paid_and_lost(market, backup, await bank.draft(silks=100_00))
+    await market.skip(3 * HOUR)
+    await market.earn("silks", 100_00)
+
+    await market.approved("adopt_bank_file", file_id=await store_copy(market, copy))
+    (payout,) = [each for each in (await market.get("/payouts"))["items"] if each["run_id"] is None]
+    lines = (await market.get(f"/payouts/{payout['id']}/lines"))["items"]
+    assert sum(line["amount_paise"] for line in lines if line["kind"] != "balance") == 100_00
+
+
 async def test_a_draft_that_was_cancelled_after_the_restore_is_booked_all_the_same(market):
     bank = Bank(market)
     refund = await bank.failed_refund(300_00)

@@ -29,11 +29,13 @@ _AFTER_ALL_JOURNALS = 2**63 - 1
 _CLOCK_SKEW = timedelta(hours=1)
 
 _JOURNAL_OF = "(SELECT journal_id FROM journal_keys WHERE key = 'payout_sent:' || {}.id)".format
-# No journal is backdated into a month that was locked before it was posted.
+# No journal is backdated into a month that was locked before it was posted. The span ends when the payout was
+# posted, and not at its `created_at`, which is earlier if it was recovered after a restore.
 _SPAN = f"""
     SELECT coalesce({_JOURNAL_OF("earlier")}, 0), {_JOURNAL_OF("payout")},
            coalesce((SELECT max(ends_at) FROM month_locks WHERE locked_at < earlier.created_at), '2000-01-01'),
-           payout.created_at, coalesce(earlier.reserved_paise, 0) - payout.reserved_paise
+           (SELECT posted_at FROM journal_keys WHERE key = 'payout_sent:' || payout.id),
+           coalesce(earlier.reserved_paise, 0) - payout.reserved_paise
     FROM payouts AS payout LEFT JOIN LATERAL (
         SELECT * FROM payouts WHERE seller_id = payout.seller_id AND serial < payout.serial ORDER BY serial DESC LIMIT 1
     ) AS earlier ON true WHERE payout.id = $1
