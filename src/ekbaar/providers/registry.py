@@ -50,15 +50,18 @@ class Registry(Generic[Plugin]):
             packages = " and ".join(sorted(map(_package_of, entries)))
             raise SetupError(f"{setting} is claimed by {packages}. Uninstall all but one.")
         (entry,) = entries
-        origin = f"{setting} comes from {_package_of(entry)}, whose {entry.value}"
+
+        def refusal(problem: str) -> SetupError:
+            return SetupError(f"{setting} comes from {_package_of(entry)}, whose {entry.value} {problem}")
+
         try:
             plugin = entry.load()
         except Exception as error:
-            raise SetupError(f"{origin} cannot be loaded: {type(error).__name__}: {error}") from error
+            raise refusal(f"cannot be loaded: {type(error).__name__}: {error}") from error
         if not isinstance(plugin, self.kind):
-            raise SetupError(f"{origin} is not a {self.kind.__name__}.")
+            raise refusal(f"is not a {self.kind.__name__}.")
         if problem := self._find_problem(plugin, name):
-            raise SetupError(f"{origin} {problem}.")
+            raise refusal(f"{problem}.")
         return plugin
 
     def load_for(self, name: str, settings: ProviderSettings) -> Plugin:
@@ -160,6 +163,7 @@ def _entry_points(group: str, _search_path: tuple[str, ...]) -> tuple[EntryPoint
 
 
 def _package_of(entry: EntryPoint) -> str:
+    """It parses the package's whole README, so it is only for an error."""
     return f"the package {entry.dist.name} {entry.dist.version}" if entry.dist else "an unnamed package"
 
 
