@@ -114,7 +114,7 @@ async def sandbox(
 def simulate(
     seed: Annotated[int | None, typer.Option(min=0, help="Any, if absent.")] = None,
     payments: Annotated[int, typer.Option(min=1, max=50_000, help="Buyers, each making one or more.")] = 500,
-    shards: Annotated[int, typer.Option(min=1, max=16)] = 1,
+    shards: Annotated[int | None, typer.Option(min=1, max=16, help="The seed chooses, if absent.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Play a month of trade and faults on a throwaway database, and judge it. Exits with 1 on a broken promise."""
@@ -129,7 +129,10 @@ def simulate(
     else:
         _show_report(report)
     if not report.passed:
-        typer.echo(f"To see this again: ekbaar simulate --seed {seed} --payments {payments}", err=True)
+        again = f"ekbaar simulate --seed {seed} --payments {payments}" + (
+            f" --shards {shards}" if shards else ""
+        )
+        typer.echo(f"To see this again: {again}", err=True)
         raise typer.Exit(1)
 
 
@@ -138,7 +141,9 @@ def _show_report(report: "SimulationReport") -> None:
 
     _show_counts("Fault", report.faults)
     _show_counts("What people did", report.actions)
-    _show_counts("Path reached", report.paths)
+    _show_counts("Rare path", report.rare_paths)
+    _show_counts("Other path reached", report.paths)
+    console.print(str(report.variant), soft_wrap=True)
     crashed = sum(map(bool, report.crashes_by_place.values()))
     console.print(
         f"{report.checkouts:,} checkouts, {report.payments:,} payments and {report.payouts:,} payouts. Crashes struck "

@@ -101,6 +101,7 @@ class BulkFiles(ControlRoutes):
     def routes(self) -> list[web.RouteDef]:
         return [
             self.route("POST", "bank/files", self._upload),
+            self.route("GET", "bank/files/{id}", self._list_lines),
             self.route("GET", "bank/files/{id}/response", self._respond),
             self.post("bank/returns", _Return, self._return),
         ]
@@ -138,9 +139,16 @@ class BulkFiles(ControlRoutes):
             if line.status == "rejected":
                 self._post(line.amount_paise, f"BULK REJECT/{line.reference}")
 
-    async def _respond(self, http: web.Request) -> web.Response:
+    def _find_upload(self, http: web.Request) -> _Upload:
         if (upload := self._uploads.get(http.match_info["id"])) is None:
             raise NotFound("upload", http.match_info["id"])
+        return upload
+
+    async def _list_lines(self, http: web.Request) -> web.Response:
+        return response(json_reply({"items": self._find_upload(http).lines}))
+
+    async def _respond(self, http: web.Request) -> web.Response:
+        upload = self._find_upload(http)
         words = _STATUS_TEXTS[upload.layout]
         if upload.layout == "axis":
             today = f"{day_of(self.shared.runtime.now()):%Y-%m-%d}"

@@ -1,34 +1,62 @@
 import json
 import os
 import subprocess
+from collections import Counter
 
+import msgspec
 import pytest
 
-from ekbaar.devkit.simulation.incidents import Incident
+from ekbaar.devkit.simulation.report import SimulationReport
 from ekbaar.devkit.simulation.run import simulate
+from ekbaar.devkit.simulation.variants import choose_variant
 from tests.processes.installation import EKBAAR
 
+# Between them, each payout provider, hosted UPI, the turn of the year, a restore, and one, two and three shards.
+FIRST_SEED, FIRST_BUYERS = 1, 25
+OTHER_SEEDS = {2: 60, 7: 240}
 
-def test_a_seed_keeps_every_invariant_and_gives_the_same_run_in_any_process():
-    runs = [
-        subprocess.run(
-            [*EKBAAR, "simulate", "--seed", "1", "--payments", "25", "--json"],
-            env=os.environ | {"PYTHONHASHSEED": hash_seed},
-            capture_output=True,
-            check=True,
-        ).stdout
-        for hash_seed in "12"
-    ]
-    assert runs[0] == runs[1]
-    assert json.loads(runs[0])["passed"]
+pytestmark = [pytest.mark.timeout(900), pytest.mark.xdist_group("seeds")]
 
 
-@pytest.mark.timeout(600)
-@pytest.mark.parametrize(("seed", "buyers", "shards"), [(2, 60, 1), (3, 300, 1), (4, 120, 3)])
-def test_other_seeds_keep_every_invariant(seed, buyers, shards):
-    report = simulate(seed, buyers, shards=shards)
-    assert report.failures == []
-    assert report.payments > buyers
-    rare_faults = 3 if buyers > 200 else 5  # that so few buyers may not meet
-    assert sum(map(bool, report.faults.values())) >= len(report.faults) - rare_faults
-    assert [kind for kind in (*Incident, "a payout is cancelled") if not report.actions.get(kind)] == []
+def run_command(hash_seed):
+    return subprocess.run(
+        [*EKBAAR, "simulate", "--seed", str(FIRST_SEED), "--payments", str(FIRST_BUYERS), "--json"],
+        env=os.environ | {"PYTHONHASHSEED": hash_seed},
+        capture_output=True,
+        check=False,
+    ).stdout
+
+
+@pytest.fixture(scope="module")
+def printed():
+    return run_command("1")
+
+
+@pytest.fixture(scope="module")
+def reports(printed):
+    first = msgspec.json.decode(printed, type=SimulationReport)
+    return [first, *(simulate(seed, buyers) for seed, buyers in OTHER_SEEDS.items())]
+
+
+def test_a_seed_gives_the_same_run_in_any_process(printed):
+    assert json.loads(printed)["variant"]["has_restore"]
+    assert run_command("2") == printed
+
+
+def test_each_seed_keeps_every_invariant(reports):
+    assert [(report.seed, each.detail) for report in reports for each in report.failures] == []
+    assert all(report.passed and report.payments > FIRST_BUYERS for report in reports)
+
+
+@pytest.mark.parametrize("counts", ["rare_paths", "faults"])
+def test_the_seeds_together_reach_every_one(reports, counts):
+    reached = sum((Counter(getattr(report, counts)) for report in reports), Counter())
+    assert [name for name in getattr(reports[0], counts) if not reached[name]] == []
+
+
+def test_a_hundred_seeds_meet_each_payout_provider_in_every_kind_of_installation():
+    variants = [choose_variant(seed) for seed in range(1, 101)]
+    kinds = {
+        (each.payout_provider, each.first_day.month == 3, each.has_restore, each.shards > 1) for each in variants
+    }
+    assert len(kinds) == 3 * 2 * 2 * 2

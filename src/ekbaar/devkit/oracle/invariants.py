@@ -2,12 +2,26 @@
 
 import csv
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
+from fractions import Fraction
 
-from ekbaar.devkit.oracle.earnings import earned_paise, fees_paise, late_tds_paise, month_end_paise
-from ekbaar.devkit.oracle.observations import Item, Observations, Order, Seller, Violation
-from ekbaar.devkit.oracle.transfers import ACCOUNTS, OWED, STOPS, Transfer, check_transfers, transfers_of
+from ekbaar.devkit.oracle.cases import CASES, check_cases, is_penny_drop
+from ekbaar.devkit.oracle.observations import Json, Observations, Order, Seller, Violation
+from ekbaar.devkit.oracle.payout_lines import LINES, check_lines
+from ekbaar.devkit.oracle.sales import Sale, sales_of
+from ekbaar.devkit.oracle.seller_books import SellerBooks
+from ekbaar.devkit.oracle.tax import INVOICES, TAX, check_invoices, check_ledger
+from ekbaar.devkit.oracle.terms import TERMS, check_terms
+from ekbaar.devkit.oracle.transfers import (
+    ACCOUNTS,
+    OWED,
+    STOPS,
+    Transfer,
+    check_transfers,
+    payout_ids,
+    transfers_of,
+)
 
 BUYERS = "Each buyer paid, net, the price of what they kept, or nothing"
 SELLERS = "Each seller received what its own arithmetic says"
@@ -15,32 +29,51 @@ SHOP = "The shop heard of each paid order, and heard nothing untrue"
 BANK = "The bank balance matches to the paisa"
 STUCK = "Nothing is stuck without a case"
 DURABLE = "Everything that was acknowledged is still there"
-INVARIANTS = (BUYERS, SELLERS, ACCOUNTS, OWED, STOPS, SHOP, BANK, STUCK, DURABLE)
+INVARIANTS = (
+    BUYERS,
+    SELLERS,
+    ACCOUNTS,
+    OWED,
+    STOPS,
+    TERMS,
+    LINES,
+    TAX,
+    INVOICES,
+    SHOP,
+    BANK,
+    STUCK,
+    CASES,
+    DURABLE,
+)
 
-# The only cases that a run's buyers, banks and aggregators can cause. Any other is a false alarm.
-_EXPECTED_CASES = ("refund_failed", "refund_stuck", "payout_failed", "payout_stuck", "undelivered")
-_MIN_PAYOUT_PAISE = 50_00
+# An aggregator refunds no less, so a refund's split between money and store credit may be moved by this much.
+_MIN_REFUND_PAISE = 1_00
 
 
 def check_invariants(observed: Observations) -> list[Violation]:
-    sales = defaultdict[str, list[tuple[Order, Item]]](list)
-    for order in observed.orders:
-        for item in order.items if order.received("payment.succeeded") else []:
-            sales[item.seller.id].append((order, item))
+    paid = [order for order in observed.orders if order.received("payment.succeeded")]
+    sales = [sale for order in paid for sale in sales_of(observed, order)]
+    sales_by_seller = defaultdict[Seller | None, list[Sale]](list)
+    for sale in sales:
+        sales_by_seller[sale.seller].append(sale)
+    sellers = [SellerBooks(observed, seller, sales_by_seller[seller]) for seller in observed.sellers]
     transfers = transfers_of(observed)
-    late_paid = [each for each in transfers if each.was_presumed_failed]
     return [
         *_check_buyers(observed),
         *(violation for order in observed.orders for violation in _check_order(observed, order)),
-        *_check_sellers(observed, sales, late_paid),
-        *check_transfers(observed, transfers, sales),
-        *_check_payouts(observed),
-        *_check_bank(observed, late_paid),
+        *(violation for order in paid for violation in _check_shares(order)),
+        *_check_sellers(observed, sellers, transfers),
+        *check_transfers(observed, transfers, sellers),
+        *_check_payouts(observed, transfers),
+        *check_ledger(observed, sales, sellers),
+        *check_invoices(observed, sellers),
+        *_check_bank(observed),
+        *check_cases(observed, transfers),
     ]
 
 
 def _check_buyers(observed: Observations) -> Iterator[Violation]:
-    net_paise = Counter[str]()
+    net_paise, received_paise = Counter[str](), _received_paise(observed)
     for book, sign in (("charges", 1), ("refunds", -1), ("chargebacks", -1)):
         for entry in observed.books[book]:
             net_paise[entry["reference"]] += sign * entry["amount_paise"]
@@ -55,6 +88,7 @@ def _check_buyers(observed: Observations) -> Iterator[Violation]:
             if refund["id"] not in with_case:
                 yield Violation(STUCK, f"Refund {refund['id']} is {refund['status']}.", order)
         paid_paise = sum(net_paise.pop(reference, 0) for reference in order.references)
+        paid_paise -= sum(received_paise[number] for number in order.accounts)
         is_kept = order.received("payment.succeeded") and not order.is_charged_back
         price_paise = max(order.total_paise - order.refunded_paise, 0) if is_kept else 0
         paid_paise += order.credit_kept_paise if is_kept else 0
@@ -65,6 +99,25 @@ def _check_buyers(observed: Observations) -> Iterator[Violation]:
             )
     for reference, paise in net_paise.items():
         yield Violation(BUYERS, f"{paise} moved on {reference}, which no buyer was given.")
+
+
+def _check_shares(order: Order) -> Iterator[Violation]:
+    """How Ekbaar divided a coupon among the lines, and the refunds between money and store credit."""
+    if order.coupon_paise:
+        part = Fraction(order.coupon_paise, order.total_paise + order.coupon_paise)
+        shares = [item.discount_paise for item in order.items]
+        if sum(shares) != order.coupon_paise or any(
+            abs(item.discount_paise - item.price_paise * part) >= 1 for item in order.items
+        ):
+            yield Violation(
+                BUYERS, f"{order.id}'s coupon of {order.coupon_paise} was spread as {shares}.", order
+            )
+    returned_paise = order.store_credit_paise - order.credit_kept_paise
+    due_paise = order.refunded_paise * order.store_credit_paise // order.total_paise
+    if abs(returned_paise - due_paise) > _MIN_REFUND_PAISE * len(order.refund_ids):
+        yield Violation(
+            BUYERS, f"{order.id}'s buyer got {returned_paise} as store credit, for {due_paise}.", order
+        )
 
 
 def _check_order(observed: Observations, order: Order) -> Iterator[Violation]:
@@ -96,66 +149,74 @@ def _check_order(observed: Observations, order: Order) -> Iterator[Violation]:
 
 
 def _check_sellers(
-    observed: Observations, sales: dict[str, list[tuple[Order, Item]]], late_paid: list[Transfer]
+    observed: Observations, sellers: Sequence[SellerBooks], transfers: Sequence[Transfer]
 ) -> Iterator[Violation]:
-    received_paise = Counter[str]()
-    for payout in observed.books["payouts"]:
-        received_paise[payout["account_number"]] += payout["amount_paise"]
+    received_paise, unmeant_paise = _received_paise(observed), Counter[str]()
+    for transfer in transfers:
+        unmeant_paise[transfer.account_number] += transfer.amount_paise * (
+            transfer.was_presumed_failed or transfer.is_repeat
+        )
+    repeated, payouts = (
+        {each.reference for each in transfers if each.is_repeat},
+        defaultdict[str, list[Json]](list),
+    )
+    for payout in reversed(observed.payouts):
+        payouts[payout["seller_id"]].append(payout)
 
-    for seller in observed.sellers:
-        numbers = [account.number for account in seller.accounts]
-        its_paise = sum(received_paise.pop(number, 0) for number in numbers)
-        late_paid_paise = sum(each.amount_paise for each in late_paid if each.account_number in numbers)
-        yield from _check_seller(observed, seller, sales[seller.id], its_paise, late_paid_paise)
-    for number, paise in received_paise.items():
-        yield Violation(SELLERS, f"{paise} went to an account ending {number[-4:]}, which is no seller's.")
+    for books in sellers:
+        numbers = [account.number for account in books.seller.accounts]
+        yield from _check_seller(
+            books, sum(received_paise[each] for each in numbers), sum(unmeant_paise[each] for each in numbers)
+        )
+        yield from check_terms(books, payouts[books.seller.id])
+        yield from check_lines(books, payouts[books.seller.id], repeated)
 
 
-def _check_seller(
-    observed: Observations,
-    seller: Seller,
-    sales: list[tuple[Order, Item]],
-    received_paise: int,
-    late_paid_paise: int,
-) -> Iterator[Violation]:
-    earnings = [(item, earned_paise(order, item, observed.home_state)) for order, item in sales]
-    tds_paise = late_tds_paise(seller, [item for _, item in sales])
-    due_paise = sum(paise for item, paise in earnings if item.is_delivered) - tds_paise
-    true_up_paise = month_end_paise(observed, seller, sales)
-    due_paise -= fees_paise(seller, observed.home_state) + true_up_paise
-    held_paise = sum(paise for item, paise in earnings if not item.is_delivered)
+def _check_seller(books: SellerBooks, received_paise: int, unmeant_paise: int) -> Iterator[Violation]:
+    """`unmeant_paise` is what a bank paid after failing it, or paid twice."""
+    observed, seller = books.observed, books.seller
+    due_paise = sum(sale.earned_paise for sale in books.sales if sale.item.is_delivered)
+    due_paise -= books.fees.total() + books.true_ups.total()
+    held_paise = sum(sale.earned_paise for sale in books.sales if not sale.item.is_delivered)
     balance = observed.seller_balances[seller.id]
     owed_paise = balance["payable_paise"] + balance["reserved_paise"] + balance["in_transit_paise"]
-    if (received_paise + owed_paise, balance["held_paise"]) != (due_paise, held_paise):
+    if (
+        due_paise - received_paise - owed_paise not in books.late_tds_paise
+        or balance["held_paise"] != held_paise
+    ):
         yield Violation(
             SELLERS,
-            f"{seller.id} has earned {due_paise}, and {held_paise} on undelivered orders. It has received "
-            f"{received_paise}, and Ekbaar says that it is owed {owed_paise}, with {balance['held_paise']} held.",
+            f"{seller.id} has earned {due_paise - books.late_tds_paise[-1]}, and {held_paise} on undelivered orders. "
+            f"It has received {received_paise}, and Ekbaar says that it is owed {owed_paise}, with "
+            f"{balance['held_paise']} held.",
         )
-    # A seller can be overpaid only by what was taken back after it was paid, or by a failed transfer being paid.
-    taken_back_paise = tds_paise + sum(
-        item.price_paise for order, item in sales if item.refunds_paise or order.is_charged_back
+    # A seller can be overpaid only by what was taken back after it was paid, or by a bank's mistake.
+    taken_back_paise = books.late_tds_paise[-1] + books.fees.total() + max(books.true_ups.total(), 0)
+    taken_back_paise += sum(
+        sale.item.price_paise for sale in books.sales if sale.item.refunds_paise or sale.order.is_charged_back
     )
-    taken_back_paise += fees_paise(seller, observed.home_state) + max(true_up_paise, 0)
-    if -owed_paise > taken_back_paise + late_paid_paise:
+    if -owed_paise > taken_back_paise + unmeant_paise:
         yield Violation(SELLERS, f"{seller.id} has been paid {-owed_paise} too much.")
     has_case = any(
         seller.id in (case["subject"], case["ours"].get("seller_id")) for case in observed.open_cases
     )
-    if (balance["in_transit_paise"] or balance["payable_paise"] >= _MIN_PAYOUT_PAISE) and not has_case:
+    if (
+        balance["in_transit_paise"] or balance["payable_paise"] >= seller.terms.minimum_paise
+    ) and not has_case:
         yield Violation(STUCK, f"{seller.id} is owed {owed_paise}, which no run has paid.")
 
 
-def _check_payouts(observed: Observations) -> Iterator[Violation]:
-    for payout in (each for each in observed.payouts if each["run_id"]):
-        lines = observed.payout_lines[payout["id"]]
-        if sum(line["amount_paise"] for line in lines) != payout["amount_paise"]:
-            yield Violation(SELLERS, f"The lines of {payout['id']} do not add up to it.")
-    theirs = Counter((each["reference"], each["amount_paise"]) for each in observed.books["payouts"])
+def _check_payouts(observed: Observations, transfers: Sequence[Transfer]) -> Iterator[Violation]:
+    ids = payout_ids(observed)
+    theirs = Counter(
+        (ids.get(each["reference"], each["reference"]), each["amount_paise"])
+        for each in observed.books["payouts"]
+    )
     ours = Counter(
         (each["id"], each["amount_paise"]) for each in observed.payouts if each["status"] == "PAID"
     )
-    for reference, paise in theirs - ours:
+    repeats = Counter((each.reference, each.amount_paise) for each in transfers if each.is_repeat)
+    for reference, paise in theirs - ours - repeats:
         yield Violation(
             SELLERS, f"The bank paid {paise} on {reference}, which Ekbaar does not count as paid."
         )
@@ -165,30 +226,27 @@ def _check_payouts(observed: Observations) -> Iterator[Violation]:
         )
 
 
-def _check_bank(observed: Observations, late_paid: list[Transfer]) -> Iterator[Violation]:
-    rows = csv.reader(observed.statement_csv.splitlines())
-    column = next(row for row in rows if "Balance(INR)" in row).index("Balance(INR)")
-    balances = [row[column] for row in rows if len(row) > column and row[column].strip()]
-    bank_paise, ours_paise = int(Decimal(balances[-1]) * 100), observed.ledger_paise["bank:main"]
-    if bank_paise != ours_paise:
-        yield Violation(BANK, f"The statement closes at {bank_paise}, and the ledger at {ours_paise}.")
-    # No provider can be asked about a penny drop whose reply was lost, so only the statement shows its cost.
-    unrecorded_drops = [
-        case for case in observed.open_cases if "validation" in case["theirs"].get("narration", "").lower()
-    ]
-    if suspense_paise := observed.ledger_paise["suspense"] - sum(
-        case["amount_paise"] for case in unrecorded_drops
-    ):
+def _check_bank(observed: Observations) -> Iterator[Violation]:
+    for account, statement in observed.statements_csv.items():
+        rows = csv.reader(statement.splitlines())
+        column = next(row for row in rows if "Balance(INR)" in row).index("Balance(INR)")
+        balances = ["0", *(row[column] for row in rows if len(row) > column and row[column].strip())]
+        bank_paise, ours_paise = (
+            int(Decimal(balances[-1]) * 100),
+            observed.ledger_paise.get(f"bank:{account}", 0),
+        )
+        if bank_paise != ours_paise:
+            yield Violation(
+                BANK, f"{account}'s statement closes at {bank_paise}, and the ledger at {ours_paise}."
+            )
+    drops_paise = sum(case["amount_paise"] for case in observed.open_cases if is_penny_drop(case))
+    if suspense_paise := observed.ledger_paise.get("suspense", 0) - drops_paise:
         yield Violation(BANK, f"The ledger matches only with {suspense_paise} in suspense.")
-    orders = {order.checkout_id: order for order in observed.orders}
-    explained = {("payout_contradicted", each.reference) for each in late_paid}
-    explained |= {
-        ("seller_in_debt", seller_id)
-        for seller_id, balance in observed.seller_balances.items()
-        if balance["payable_paise"] < 0
-    }
-    for case in observed.open_cases:
-        is_expected = case["kind"] in _EXPECTED_CASES or (case["kind"], case["subject"]) in explained
-        if not is_expected and case not in unrecorded_drops:
-            detail = f"Case {case['kind']} is open, and nothing calls for it: {case['summary']}"
-            yield Violation(STUCK, detail, orders.get(case["checkout_id"]))
+
+
+def _received_paise(observed: Observations) -> Counter[str]:
+    """By account number."""
+    received_paise = Counter[str]()
+    for payout in observed.books["payouts"]:
+        received_paise[payout["account_number"]] += payout["amount_paise"]
+    return received_paise

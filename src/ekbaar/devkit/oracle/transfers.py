@@ -1,12 +1,13 @@
 """Checks that each transfer was allowed when it left, given what Ekbaar had acknowledged by then."""
 
-from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from ekbaar.devkit.oracle.earnings import earned_paise, month_end_paise
-from ekbaar.devkit.oracle.observations import Item, Observations, Order, PayoutBlock, Violation
+from ekbaar.devkit.oracle.observations import Observations, PayoutBlock, Violation
+from ekbaar.devkit.oracle.seller_books import SellerBooks
+from ekbaar.devkit.oracle.terms import most_earned, most_given_back_paise
 
 ACCOUNTS = "Each transfer went to an account that was its seller's when it was sent"
 STOPS = "No transfer left during a pause or a freeze, or after it was cancelled"
@@ -14,20 +15,21 @@ OWED = "No seller was sent more than it was owed at the time"
 
 # Ekbaar gives an unanswered request this long to arrive, and then pays again.
 _ABANDONED_AFTER = timedelta(hours=1)
-# On a host whose clock is ahead, a return window ends this much sooner.
-_CLOCK_SKEW = timedelta(minutes=5)
 
 
 @dataclass(frozen=True, slots=True)
 class Transfer:
-    reference: str
+    """A request that a provider took, or a line of a file that the bank took."""
+
+    reference: str  # its payout's id
     account_number: str
     amount_paise: int
-    is_paid: bool
+    status: str
     was_revived: bool
     was_delayed: bool  # for longer than Ekbaar waits
-    decided_from: datetime  # Ekbaar decided to send it between this and its arrival
-    arrived_at: datetime
+    is_repeat: bool  # its file was uploaded again
+    decided_from: datetime  # Ekbaar decided to send it between this and `arrived_at`
+    arrived_at: datetime  # for a line of a file, when the file's release was acknowledged
 
     @property
     def was_presumed_failed(self) -> bool:
@@ -40,20 +42,26 @@ class Transfer:
         )
 
 
+def payout_ids(observed: Observations) -> dict[str, str]:
+    """By the reference on their lines in bank files."""
+    return {each["provider_payout_id"]: each["id"] for each in observed.payouts if each["bank_file_id"]}
+
+
 def transfers_of(observed: Observations) -> list[Transfer]:
-    """In the order in which the provider got them."""
-    transfers = []
+    """In the order in which they left."""
+    transfers, ids = [], payout_ids(observed)
     for each in observed.transfers:
-        arrived_at = datetime.fromisoformat(each["created_at"])
-        decided_from = _decided_from(observed, arrived_at)
+        arrived_at, asked_at = datetime.fromisoformat(each["created_at"]), each.get("release_asked_at")
+        decided_from = asked_at or _decided_from(observed, arrived_at)
         transfers.append(
             Transfer(
-                each["reference"],
+                ids.get(each["reference"], each["reference"]),
                 each["account_number"],
                 each["amount_paise"],
-                each["status"] == "paid",
+                each["status"],
                 each["was_revived"],
-                arrived_at - decided_from - observed.leeway >= _ABANDONED_AFTER,
+                not asked_at and arrived_at - decided_from - observed.leeway >= _ABANDONED_AFTER,
+                each.get("is_repeat", False),
                 decided_from,
                 arrived_at,
             )
@@ -62,37 +70,34 @@ def transfers_of(observed: Observations) -> list[Transfer]:
 
 
 def check_transfers(
-    observed: Observations, transfers: list[Transfer], sales: dict[str, list[tuple[Order, Item]]]
+    observed: Observations, transfers: Sequence[Transfer], sellers: Sequence[SellerBooks]
 ) -> Iterator[Violation]:
-    owners = {account.number: (seller, account) for seller in observed.sellers for account in seller.accounts}
-    sent_paise = defaultdict[str, int](int)
-    given_back = {
-        each.id: max(-month_end_paise(observed, each, sales[each.id]), 0) for each in observed.sellers
-    }
-    for transfer in transfers:
+    owners = {account.number: (books, account) for books in sellers for account in books.seller.accounts}
+    buyers = {number for order in observed.orders for number in order.accounts}
+    sent_paise = Counter[str]()
+    for transfer in (each for each in transfers if not each.is_repeat):
         what = (
             f"{transfer.reference}, for {transfer.amount_paise}, arrived at {transfer.arrived_at:%F %T} UTC"
         )
-        if transfer.account_number not in owners:
-            yield Violation(ACCOUNTS, f"{what} for an account that is no seller's.")
-            continue
-        seller, account = owners[transfer.account_number]
-        if account.replaced_at and account.replaced_at < transfer.decided_from:
-            yield Violation(
-                ACCOUNTS, f"{what}. {seller.id} had replaced that account at {account.replaced_at:%F %T}."
-            )
+        books, account = owners.get(transfer.account_number, (None, None))
+        payee = books.seller.id if books else "a buyer"
         for block in observed.blocks:
-            if block.seller_id in (None, seller.id) and transfer.is_within(block):
-                yield Violation(STOPS, f"{what} for {seller.id}, while {block.why}.")
+            if block.seller_id in (None, payee) and transfer.is_within(block):
+                yield Violation(STOPS, f"{what} for {payee}, while {block.why}.")
         if (cancelled_at := observed.cancelled.get(transfer.reference)) and not transfer.was_presumed_failed:
             yield Violation(STOPS, f"{what}, and Ekbaar said at {cancelled_at:%F %T} that it was cancelled.")
-
-        left_paise = _max_owed_paise(observed, sales[seller.id], transfer) - sent_paise[seller.id]
-        left_paise += given_back[seller.id]
-        if transfer.amount_paise > left_paise and not transfer.was_presumed_failed:
-            yield Violation(OWED, f"{what}, when {seller.id} was owed at most {left_paise}.")
-        if transfer.is_paid and not transfer.was_presumed_failed:
-            sent_paise[seller.id] += transfer.amount_paise
+        if books is None or account is None:
+            if transfer.account_number not in buyers:
+                yield Violation(ACCOUNTS, f"{what} for an account that is no seller's or buyer's.")
+            continue
+        if account.replaced_at and account.replaced_at < transfer.decided_from:
+            yield Violation(
+                ACCOUNTS, f"{what}. {payee} had replaced that account at {account.replaced_at:%F %T}."
+            )
+        if not transfer.was_presumed_failed:
+            if transfer.amount_paise > (left_paise := _max_owed_paise(books, transfer) - sent_paise[payee]):
+                yield Violation(OWED, f"{what}, when {payee} was owed at most {left_paise}.")
+            sent_paise[payee] += transfer.amount_paise * (transfer.status == "paid")
 
 
 def _decided_from(observed: Observations, arrived_at: datetime) -> datetime:
@@ -104,14 +109,10 @@ def _decided_from(observed: Observations, arrived_at: datetime) -> datetime:
     return earliest
 
 
-def _max_owed_paise(observed: Observations, sales: list[tuple[Order, Item]], transfer: Transfer) -> int:
-    """All that the seller had earned. Holds, disputes and late tax can only make it less."""
-    delivered_by = transfer.arrived_at + _CLOCK_SKEW - observed.return_window
-    paise = 0
-    for order, item in sales:
-        is_withheld = order.withheld is not None and transfer.is_within(order.withheld)
-        if item.delivered_at and item.delivered_at <= delivered_by and not is_withheld:
-            known = sum(at < transfer.decided_from for at in item.refunded_at)
-            as_it_was = replace(item, refunds_paise=item.refunds_paise[:known])
-            paise += earned_paise(replace(order, is_charged_back=False), as_it_was, observed.home_state)
-    return paise
+def _max_owed_paise(books: SellerBooks, transfer: Transfer) -> int:
+    """All that the seller had earned. Holds, disputes, fees and late tax can only make it less."""
+    return most_given_back_paise(books) + sum(
+        paise
+        for sale, paise in most_earned(books, transfer.decided_from, transfer.arrived_at)
+        if not (sale.order.withheld and transfer.is_within(sale.order.withheld))
+    )

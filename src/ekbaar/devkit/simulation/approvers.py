@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from ekbaar.core.runtime import Runtime
-from ekbaar.devkit.simulation.environment import ApiClient, Environment
+from ekbaar.devkit.simulation.environment import ApiClient, Environment, Json
+from ekbaar.devkit.simulation.request_log import RequestLog
 from ekbaar.infra.access.audit_log import SYSTEM_ACTOR
 from ekbaar.infra.access.keys import ApiKeys, Scope
 from ekbaar.infra.access.operators import Operators, Role
@@ -28,11 +29,27 @@ async def create_approvers(database: Database, runtime: Runtime) -> tuple[str, s
 class Approvers:
     environment: Environment
     keys: tuple[str, str]
-    _requests: "count[int]" = field(default_factory=count)
+    requests: RequestLog = field(default_factory=RequestLog)
+    _serials: "count[int]" = field(default_factory=count)
 
-    async def approve(self, kind: str, tolerate: tuple[str, ...] = (), **request: object) -> None:
-        maker, checker = (ApiClient(self.environment, key) for key in self.keys)
-        body = {"kind": kind, "reason": "We have looked into it.", **request}
-        tolerate += _ALREADY_DONE
-        if asked := await maker.api("POST", "/approvals", body, str(next(self._requests)), tolerate=tolerate):
-            await checker.api("POST", f"/approvals/{asked['id']}/approve", {}, tolerate=tolerate)
+    @property
+    def maker(self) -> ApiClient:
+        return ApiClient(self.environment, self.keys[0], self.requests)
+
+    @property
+    def checker(self) -> ApiClient:
+        return ApiClient(self.environment, self.keys[1], self.requests)
+
+    async def ask(self, kind: str, tolerate: tuple[str, ...] = (), **request: object) -> Json | None:
+        body, key = {"kind": kind, "reason": "We have looked into it.", **request}, str(next(self._serials))
+        return await self.maker.api("POST", "/approvals", body, key, tolerate=tolerate + _ALREADY_DONE)
+
+    async def approve(self, kind: str, tolerate: tuple[str, ...] = (), **request: object) -> Json | None:
+        """The approval, if it was carried out."""
+        if not (approval := await self.ask(kind, tolerate, **request)):
+            return None
+        if approval["status"] == "PENDING":
+            path = f"/approvals/{approval['id']}"
+            decided = await self.checker.api("POST", f"{path}/approve", {}, tolerate=tolerate + _ALREADY_DONE)
+            approval = decided or await self.checker.get(path)
+        return approval if approval["status"] in ("APPROVED", "UNCHECKED") else None

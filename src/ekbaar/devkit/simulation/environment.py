@@ -1,12 +1,15 @@
 """What the workload needs from where it runs, which is the simulator's `Cluster` or a test's real processes."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
 from datetime import datetime
 from math import ceil
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
+from ekbaar.devkit.simulation.request_log import RequestLog, SentRequest
+
+T = TypeVar("T")
 Json = dict[str, Any]
 
 MINUTE = 60
@@ -16,6 +19,8 @@ DAY = 24 * HOUR
 # (longest wait, tick): a wait is rounded up to a tick, so that tasks wake together, race, and share batches.
 _TICKS = ((10, 1), (2 * MINUTE, 10), (HOUR, 2 * MINUTE), (12 * HOUR, HOUR), (float("inf"), 6 * HOUR))
 _RETRY_SECONDS = (1, 2, 4, 8, 30, MINUTE, 5 * MINUTE, *[30 * MINUTE] * 100)
+# Together, longer than a downtime and two stalls.
+_POLL_SECONDS = (2 * MINUTE, 10 * MINUTE, *[HOUR] * 6, *[3 * HOUR] * 12)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +59,7 @@ class UnexpectedReply(Exception):
 class ApiClient:
     environment: Environment
     api_key: str
+    requests: RequestLog = field(default_factory=RequestLog)
 
     def now(self) -> datetime:
         return self.environment.now()
@@ -61,6 +67,32 @@ class ApiClient:
     async def wait(self, seconds: float) -> None:
         tick, now = next(tick for most, tick in _TICKS if seconds <= most), self.now().timestamp()
         await self.environment.sleep(ceil((now + seconds) / tick) * tick - now)
+
+    async def poll(self, find: Callable[[], Awaitable[T]]) -> T:
+        """Try until it finds something. The last result is empty if faults kept that from happening."""
+        for pause_seconds in _POLL_SECONDS:
+            if found := await find():
+                return found
+            await self.wait(pause_seconds)
+        return await find()
+
+    async def send(
+        self, method: str, path: str, body: bytes = b"", key: str = "", *, tolerate: tuple[str, ...] = ()
+    ) -> Reply | None:
+        """Retries the same request until it is answered. None if it fails with one of `tolerate`."""
+        headers = {"authorization": f"Bearer {self.api_key}"} | ({"idempotency-key": key} if key else {})
+        async with self.requests.admitted(path):
+            for pause_seconds in _RETRY_SECONDS:
+                if reply := await self.environment.to_ekbaar(method, f"/v1{path}", headers, body):
+                    if reply.is_ok:
+                        self.requests.record(SentRequest(method, path, body, key, reply.body))
+                        return reply
+                    if reply.json["code"] in tolerate:
+                        return None
+                    if reply.status != 503 and reply.json["code"] != "request_in_progress":
+                        raise UnexpectedReply(f"{method} {path} was answered with {reply.body.decode()}")
+                await self.wait(pause_seconds)
+        raise UnexpectedReply(f"{method} {path} went unanswered for two days.")
 
     async def api(
         self,
@@ -71,19 +103,9 @@ class ApiClient:
         *,
         tolerate: tuple[str, ...] = (),
     ) -> Json | None:
-        """Retries the same request until it is answered. None if it fails with one of `tolerate`."""
-        headers = {"authorization": f"Bearer {self.api_key}"} | ({"idempotency-key": key} if key else {})
         content = body if isinstance(body, bytes) else json.dumps(body).encode()
-        for pause_seconds in _RETRY_SECONDS:
-            if reply := await self.environment.to_ekbaar(method, f"/v1{path}", headers, content):
-                if reply.is_ok:
-                    return reply.json
-                if reply.json["code"] in tolerate:
-                    return None
-                if reply.status != 503 and reply.json["code"] != "request_in_progress":
-                    raise UnexpectedReply(f"{method} {path} was answered with {reply.body.decode()}")
-            await self.wait(pause_seconds)
-        raise UnexpectedReply(f"{method} {path} went unanswered for two days.")
+        reply = await self.send(method, path, content, key, tolerate=tolerate)
+        return reply.json if reply else None
 
     async def call_ok(self, method: str, path: str, body: Json | bytes = b"") -> Json:
         return await self.api(method, path, body) or {}
@@ -110,5 +132,6 @@ class ApiClient:
             raise UnexpectedReply(f"The sandbox answered {name} with {reply.body.decode()}")
         return reply.is_ok
 
-    async def download(self, name: str) -> bytes:
-        return (await self.environment.to_sandbox("GET", f"/control/{name}", b"")).body
+    async def read(self, name: str) -> Reply:
+        """One of the sandbox's files or lists."""
+        return await self.environment.to_sandbox("GET", f"/control/{name}", b"")

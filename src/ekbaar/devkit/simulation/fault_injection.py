@@ -7,13 +7,15 @@ from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from contextvars import Context
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from hashlib import sha256
 from typing import Any, NoReturn, Protocol
 from urllib.parse import urlsplit
 
 import aiohttp
 
+from ekbaar.devkit.oracle.observations import Cause, Injection
+from ekbaar.devkit.simulation.database import SimulatedDatabase
 from ekbaar.devkit.simulation.environment import HOUR, MINUTE
 from ekbaar.devkit.simulation.fault_rates import Fault, FaultRates
 from ekbaar.devkit.simulation.loop import SteppedLoop
@@ -25,6 +27,12 @@ from ekbaar.sandbox import Sandbox
 _STALLS_SECONDS = (90, 6 * MINUTE, 4 * HOUR)  # one for each length of lease
 _LATE_BY_SECONDS = (2, 30, 3 * MINUTE)
 _ID_IN_PATH = re.compile(r"/(?=[^/]*[0-9A-Z])[^/]{14,}")
+_PENNY_DROP = re.compile(r".*/(validations|bank-account/sync)")
+# From the fault that makes a request late to its arrival, and from a reply to the commit that records it.
+_PENNY_DROP_TAKES = timedelta(minutes=5)
+_CAN_LOSE_A_REPLY = (Cause.INTERRUPTION, Cause.CALL_LOST, Cause.DOWNTIME, Cause.OUTAGE, Cause.RESTORE)
+# These only pass a statement on, so their caller is the place.
+_PLUMBING = ("ekbaar.infra.db.pool", "ekbaar.infra.db.rows", "ekbaar.infra.db.shards.", "contextlib")
 
 
 class Crashable(Protocol):
@@ -40,8 +48,7 @@ class SimulatedIO:
 
     loop: SteppedLoop
     fault_rates: FaultRates
-    database: Database
-    bulk: Database
+    database: SimulatedDatabase
     shards: list[Shard]
     session: aiohttp.ClientSession
     sandbox: Sandbox
@@ -50,11 +57,24 @@ class SimulatedIO:
     on_message: Callable[[Message], None] = lambda message: None
     on_stall: Callable[[], None] = lambda: None
     delays: list[tuple[datetime, datetime]] = field(default_factory=list)  # for the oracle, as each ends
+    penny_drops_at: list[datetime] = field(default_factory=list)
     trace: Any = field(default_factory=sha256)
 
     def spawn_detached(self, work: Coroutine[Any, Any, None]) -> None:
         """Outside any host, so that no crash cancels it."""
         self.tasks.create_task(work, context=Context())
+
+    def record(self, cause: Cause, *subjects: str, seconds: float = 0) -> None:
+        now = self.loop.now()
+        self.fault_rates.record(cause, now, *subjects, until=now + timedelta(seconds=seconds))
+
+    def interrupted_penny_drops(self) -> list[Injection]:
+        faults = [each for each in self.fault_rates.injections if each.cause in _CAN_LOSE_A_REPLY]
+        return [
+            Injection(Cause.PENNY_DROP_LOST, (), at, at)
+            for at in self.penny_drops_at
+            if any(each.overlaps(at - _PENNY_DROP_TAKES, at + _PENNY_DROP_TAKES) for each in faults)
+        ]
 
     async def delay(self, seconds: float) -> None:
         began_at = self.loop.now()
@@ -65,6 +85,8 @@ class SimulatedIO:
     async def call(self, method: str, url: str, **options: Any) -> AsyncIterator[aiohttp.ClientResponse]:
         try:
             async with self.loop.io_slot():
+                if _PENNY_DROP.fullmatch(url):
+                    self.penny_drops_at.append(self.loop.now())
                 try:
                     async with self.session.request(method, url, **options) as response:
                         yield response
@@ -80,7 +102,9 @@ class SimulatedIO:
         self.trace.update(f"{self.loop.time():.3f} {place}\n".encode())
         if self.fault_rates.should_inject(Fault.STALL, place):
             self.on_stall()
-            await self.delay(self.fault_rates.random.choice(_STALLS_SECONDS))
+            seconds = self.fault_rates.random.choice(_STALLS_SECONDS)
+            self.record(Cause.INTERRUPTION, seconds=seconds)
+            await self.delay(seconds)
 
 
 class _NeverCommitted(Exception):
@@ -88,28 +112,31 @@ class _NeverCommitted(Exception):
 
 
 class FaultyDatabase(Database):
-    def __init__(self, real: Database, io: SimulatedIO, host: Crashable) -> None:
+    def __init__(self, real: Callable[[], Database], io: SimulatedIO, host: Crashable) -> None:
         self._real = real
         self._io = io
         self._host = host
 
     def connection(self) -> Any:
-        return self._use(self._real.connection(), _call_site(), can_undo=False)
+        return self._use(lambda: self._real().connection(), _call_site(), can_undo=False)
 
     def transaction(self) -> Any:
-        return self._use(self._real.transaction(), _call_site(), can_undo=True)
+        return self._use(lambda: self._real().transaction(), _call_site(), can_undo=True)
 
     def snapshot(self) -> Any:
-        return self._use(self._real.snapshot(), _call_site(), can_undo=False)
+        return self._use(lambda: self._real().snapshot(), _call_site(), can_undo=False)
+
+    def snapshot_by_key(self) -> Any:
+        return self._use(lambda: self._real().snapshot_by_key(), _call_site(), can_undo=False)
 
     @asynccontextmanager
     async def _use(
-        self, opening: AbstractAsyncContextManager[Connection], place: str, *, can_undo: bool
+        self, opening: Callable[[], AbstractAsyncContextManager[Connection]], place: str, *, can_undo: bool
     ) -> AsyncIterator[Connection]:
         """A statement outside a transaction is its own commit."""
         io, fault_rates = self._io, self._io.fault_rates
         if io.loop.is_slot_held:  # nested in another use
-            async with opening as connection:
+            async with opening() as connection:
                 yield connection
             return
         await io.before_io(self._host, place)
@@ -117,7 +144,7 @@ class FaultyDatabase(Database):
         if will_crash and not can_undo:
             self._host.crash()
         try:
-            async with io.loop.io_slot(), opening as connection:
+            async with io.loop.io_slot(), opening() as connection:
                 yield connection
                 if will_crash:
                     raise _NeverCommitted
@@ -126,6 +153,7 @@ class FaultyDatabase(Database):
         if fault_rates.should_inject(Fault.CRASH_AFTER_COMMIT, place):
             self._host.crash()
         if fault_rates.should_inject(Fault.COMMIT_UNANSWERED, place):
+            io.record(Cause.INTERRUPTION)
             raise DatabaseUnavailable
 
 
@@ -165,6 +193,7 @@ class FaultySession:
             async with io.call(method, url, **options) as response:
                 yield response
             return
+        io.record(Cause.CALL_LOST, urlsplit(url).path.split("/")[1])
         if fault_rates.random.random() < 0.5:
             raise aiohttp.ServerDisconnectedError
         await asyncio.sleep(timeout_seconds)
@@ -173,4 +202,6 @@ class FaultySession:
 
 def _call_site() -> str:
     frame = sys._getframe(2)
+    while frame.f_back and frame.f_globals["__name__"].startswith(_PLUMBING):
+        frame = frame.f_back
     return f"{frame.f_globals['__name__']}.{frame.f_code.co_qualname}"

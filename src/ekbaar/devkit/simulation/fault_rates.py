@@ -1,8 +1,11 @@
 """The faults, and the seeded rate at which each is injected."""
 
 from collections import Counter
+from datetime import datetime
 from enum import StrEnum
 from random import Random
+
+from ekbaar.devkit.oracle.observations import Cause, Injection
 
 
 class Fault(StrEnum):
@@ -65,6 +68,7 @@ class FaultRates:
         self.are_off = False
         self.injected = Counter[str]()
         self.places = Counter[tuple[Fault, str]]()  # injections at each place that was reached
+        self.injections: list[Injection] = []
 
     def random_for(self, name: str) -> Random:
         """A separate stream for one component, so that a change to another disturbs it little.
@@ -72,6 +76,11 @@ class FaultRates:
         The name is part of the stream's seed: renaming one changes every run.
         """
         return Random(f"{self.seed}:{name}")
+
+    def record(self, cause: Cause, at: datetime, *subjects: str, until: datetime | None = None) -> Injection:
+        """For the oracle, which accepts a case only if one of these explains it."""
+        self.injections.append(injection := Injection(cause, subjects, at, until))
+        return injection
 
     def should_inject(self, fault: Fault, place: str | None = None) -> bool:
         if self.are_off:

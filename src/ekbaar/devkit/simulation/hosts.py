@@ -20,7 +20,8 @@ from ekbaar.core.errors import Unavailable
 from ekbaar.core.runtime import Runtime
 from ekbaar.core.settings import Settings
 from ekbaar.core.vault import Vault
-from ekbaar.devkit.simulation.environment import HOUR, MINUTE, Reply
+from ekbaar.devkit.oracle.observations import Cause
+from ekbaar.devkit.simulation.environment import MINUTE, Reply
 from ekbaar.devkit.simulation.fault_injection import FaultyDatabase, FaultySession, SimulatedIO
 from ekbaar.infra.db.shards.router import ShardRouter
 from ekbaar.infra.jobs.worker import Worker
@@ -30,8 +31,6 @@ T = TypeVar("T")
 # A worker that has been idle for long is slower to wake, so that work which falls due over an hour takes few wakes.
 _LATENESS_RATIO = 0.25
 _MAX_LATENESS_SECONDS = 15 * MINUTE
-# For the periodic tasks that nothing waits for, such as compacting balances.
-_HOUSEKEEPING_SECONDS = 5 * HOUR
 
 _HOST = ContextVar["Host | None"]("host", default=None)
 
@@ -61,13 +60,14 @@ class Host:
         self.clock = SkewedClock(io)
         self.tasks: dict[asyncio.Task[Any], None] = {}
         self.died: asyncio.Future[None] = io.loop.create_future()
+        self._io = io
         self._loop = io.loop
         self._wakeup = asyncio.Event()
         self._woken_at = io.loop.time()
-        database = FaultyDatabase(io.database, io, self)
+        database = FaultyDatabase(lambda: io.database.service, io, self)
         self.services = Services(
             database,
-            FaultyDatabase(io.bulk, io, self),
+            FaultyDatabase(lambda: io.database.bulk, io, self),
             Runtime(self.clock, io.fault_rates.random_for(name)),
             settings,
             vault,
@@ -75,9 +75,7 @@ class Host:
             shards=ShardRouter(database, io.shards),
         )
         prompt = [each for each in self.services.periodic_tasks if not each.interval_seconds]
-        housekeeping = [each for each in self.services.periodic_tasks if each.interval_seconds]
         self._spawn(self._work(Worker(self.services.jobs, prompt)))
-        self._spawn(_run_housekeeping(Worker([], housekeeping)))
 
     @property
     def is_dead(self) -> bool:
@@ -85,6 +83,7 @@ class Host:
 
     def kill(self) -> None:
         if not self.is_dead:
+            self._io.record(Cause.INTERRUPTION)
             self.died.set_result(None)
             for task in list(self.tasks):
                 task.cancel()
@@ -104,6 +103,16 @@ class Host:
             return None
         await asyncio.wait([task := self._spawn(self._handle(method, target, headers, body))])
         return None if task.cancelled() or self.is_dead else task.result()
+
+    async def run_housekeeping(self, only: str | None = None) -> bool:
+        """Run the periodic tasks that nothing waits for, such as compacting balances. False if it was cut short."""
+        tasks = [
+            each
+            for each in self.services.periodic_tasks
+            if each.interval_seconds and only in (None, each.name)
+        ]
+        await asyncio.wait([task := self._spawn(_run_once(Worker([], tasks)))])
+        return not task.cancelled() and task.result()
 
     def _spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         context = Context()
@@ -148,8 +157,8 @@ class Host:
         return Reply(sent[0]["status"], b"".join(message["body"] for message in sent[1:]))
 
 
-async def _run_housekeeping(worker: Worker) -> None:
-    while True:
-        with suppress(Unavailable):
-            await worker.run_due()
-        await asyncio.sleep(_HOUSEKEEPING_SECONDS)
+async def _run_once(worker: Worker) -> bool:
+    with suppress(Unavailable):
+        await worker.run_due()
+        return True
+    return False

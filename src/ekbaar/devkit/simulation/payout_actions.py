@@ -7,6 +7,8 @@ from random import Random
 from ekbaar.devkit.oracle.observations import Account, PayoutBlock, Seller
 from ekbaar.devkit.simulation.environment import ApiClient, Json
 
+PAUSE_REASON = "Under review"
+
 _CANCEL_ERRORS = ("cannot_cancel", "money_frozen")
 
 
@@ -27,7 +29,7 @@ class PayoutActions:
             each.replaced_at = each.replaced_at or self._client.now()
 
     async def pause(self, seller: Seller) -> PayoutBlock:
-        await self._client.post("/payouts/pause", {"seller_id": seller.id, "reason": "Under review"})
+        await self._client.post("/payouts/pause", {"seller_id": seller.id, "reason": PAUSE_REASON})
         return self.record_block("it was paused", seller.id)
 
     async def resume(self, pause: PayoutBlock) -> None:

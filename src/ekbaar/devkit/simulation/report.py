@@ -1,17 +1,17 @@
 """A run's report: the faults and paths that it reached, and the invariants that it violated."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 
 from msgspec import Struct, field
 
 from ekbaar.core.clock import IST
 from ekbaar.devkit.oracle.invariants import INVARIANTS
-from ekbaar.devkit.oracle.observations import Json, Observations, Order, Violation
+from ekbaar.devkit.oracle.observations import Observations, Order, Violation
 from ekbaar.devkit.simulation.fault_rates import Fault, FaultRates
-from ekbaar.devkit.simulation.incidents import CLOSING_NOTE
+from ekbaar.devkit.simulation.paths import other_paths, rare_paths
 from ekbaar.devkit.simulation.shop import Shop
+from ekbaar.devkit.simulation.variants import Variant
 
 AUDIT = "The audit passes"
 NO_ERRORS = "Every answer is one that the docs allow, and no error is logged"
@@ -33,6 +33,7 @@ class Failure(Struct, frozen=True):
 
 class SimulationReport(Struct, frozen=True, kw_only=True):
     seed: int
+    variant: Variant
     passed: bool
     checkouts: int
     payments: int
@@ -41,15 +42,16 @@ class SimulationReport(Struct, frozen=True, kw_only=True):
     faults: dict[str, int]
     crashes_by_place: dict[str, int]  # before and after each commit and outside call that was reached
     actions: dict[str, int] = field(name="deeds")
+    rare_paths: dict[str, int]  # with those that it did not reach
     paths: dict[str, int]
     failures: list[Failure]
 
 
 def make_report(
     fault_rates: FaultRates,
+    variant: Variant,
     shop: Shop,
     observed: Observations | None,
-    closed_cases: Sequence[Json],
     violations: Sequence[Violation],
     trace: str,
 ) -> SimulationReport:
@@ -61,6 +63,7 @@ def make_report(
     checkouts = observed.checkouts.values() if observed else ()
     return SimulationReport(
         seed=fault_rates.seed,
+        variant=variant,
         passed=not violations,
         checkouts=len(shop.orders),
         payments=sum(len(checkout["payments"]) for checkout in checkouts),
@@ -72,8 +75,9 @@ def make_report(
             for (fault, place), count in sorted(fault_rates.places.items())
             if fault in _CRASHES
         },
-        actions=dict(sorted(shop.actions.items())),
-        paths=dict(sorted(Counter(_paths(observed, closed_cases) if observed else ()).items())),
+        actions=dict(sorted((+shop.actions).items())),
+        rare_paths=rare_paths(observed, shop.actions) if observed else {},
+        paths=other_paths(observed) if observed else {},
         failures=[Failure(each.invariant, each.detail, history(each.order)) for each in violations],
     )
 
@@ -97,26 +101,6 @@ def order_history(order: Order, observed: Observations) -> list[str]:
         for entry in entries
         if entry["reference"] in order.references
     ]
-
-
-def _paths(observed: Observations, closed_cases: Sequence[Json]) -> Iterator[str]:
-    for checkout in observed.checkouts.values():
-        for payment in checkout["payments"]:
-            before = "CREATED"
-            for step in payment["history"]:
-                if step["status"] not in (before, "PENDING"):
-                    yield f"payment {before} to {step['status']}, by {step['cause']}"
-                before = step["status"]
-            if payment["surplus_reason"]:
-                yield f"surplus money: {payment['surplus_reason']}"
-            if payment["replaced_by"]:
-                yield "failover to the other aggregator"
-            yield from ("refund sent again after failing" for each in payment["refunds"] if each["tries"] > 1)
-            yield from (f"dispute {each['status']}" for each in payment["disputes"])
-    yield from (f"payout {each['status']}: {each['reason']}" for each in observed.payouts if each["reason"])
-    for case in closed_cases:
-        yield f"case {case['kind']}, closed by {'a person' if case['resolution'] == CLOSING_NOTE else 'itself'}"
-    yield from (f"case {case['kind']}, left for a person" for case in observed.open_cases)
 
 
 def _time(text: str) -> str:
