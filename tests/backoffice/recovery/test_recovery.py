@@ -304,6 +304,23 @@ async def test_a_late_payment_that_may_have_been_accepted_is_not_refunded_for_th
     assert await market.case_kinds() == ["database_restored"]
 
 
+async def test_a_late_payment_that_the_shop_had_refunded_in_part_is_accepted_again(market):
+    payment = await market.pay()
+    await market.skip(HOUR)
+    await market.finish(payment)
+    backup = await market.back_up()
+    await market.post(f"/payments/{payment['id']}/accept")
+    await market.refund(payment, 30_00)
+    await market.wait()
+
+    await market.restore(backup, down_seconds=HOUR)
+    await market.recover_and_lift()
+    await market.skip(4 * DAY)
+
+    assert (await market.reload(payment))["status"] == "SUCCEEDED"
+    assert await market.provider_amounts("refunds") == [30_00]
+
+
 @BOTH
 async def test_money_stays_frozen_while_an_aggregator_is_down_and_a_worker_dies_searching(market):
     await market.earn("silks", 500_00)

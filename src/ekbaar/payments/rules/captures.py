@@ -89,6 +89,15 @@ def accept_late(change: CheckoutChange, payment: Payment) -> None:
     _pay_checkout(change, payment, accounts.BUYER_PAYABLE)
 
 
+def accept_again(change: CheckoutChange, payment: Payment) -> Payment:
+    """For one that had paid its checkout before a restore. Left late, it would be refunded though its order was shipped."""
+    aggregate = change.aggregate
+    is_claimed = aggregate.promised_paise(payment) or aggregate.disputed_paise(payment)
+    if payment.decide_by and aggregate.checkout.status is CheckoutStatus.EXPIRED and not is_claimed:
+        accept_late(change, payment)
+    return change.aggregate.get(Payment, payment.id)
+
+
 def decline_late(change: CheckoutChange, payment: Payment) -> None:
     if payment.surplus_reason is not SurplusReason.LATE:
         raise NotLate(payment)

@@ -20,7 +20,7 @@ from ekbaar.payments.records import (
     RefundStatus,
     WaitReason,
 )
-from ekbaar.payments.rules import call_outcomes, check_schedule
+from ekbaar.payments.rules import call_outcomes, captures, check_schedule
 from ekbaar.payments.rules.refunds import (
     after_restore,
     booking,
@@ -145,6 +145,9 @@ def _recover(change: CheckoutChange, payment: Payment, update: RefundUpdate) -> 
     aggregate, sent = change.aggregate, after_restore.parse_reference(update.reference)
     if sent is None or aggregate.find(RefundAttempt, sent.reference):
         return None
+    # Only the shop asks for part of a payment back, and only of one that paid its checkout.
+    if update.amount_paise < payment.amount_paise and not after_restore.is_surplus_reference(sent.reference):
+        payment = captures.accept_again(change, payment)
     candidates = aggregate.refunds_of(payment)
     if after_restore.is_surplus_reference(sent.reference) and payment.status is PaymentStatus.SUCCEEDED:
         # The buyer paid twice, and after the restore the other payment was taken as the surplus one.
