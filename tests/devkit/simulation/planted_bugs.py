@@ -236,14 +236,18 @@ def a_refund_that_went_through_raises_an_alarm(patch):
 
 def change_lines(patch, change):
     def draft_line(real, *arguments, **named):
-        return real(*(change(each) if isinstance(each, SellerOrderRequest) else each for each in arguments), **named)
+        return real(
+            *(change(each) if isinstance(each, SellerOrderRequest) else each for each in arguments), **named
+        )
 
     wrap(patch, checkouts, "draft_line", draft_line)
 
 
 @planted(TRADE, INVOICES)
 def shipping_bears_commission(patch):
-    change_lines(patch, lambda line: replace(line, supply=Supply.GOODS) if line.supply is Supply.SHIPPING else line)
+    change_lines(
+        patch, lambda line: replace(line, supply=Supply.GOODS) if line.supply is Supply.SHIPPING else line
+    )
 
 
 @planted(TRADE, SELLERS)
@@ -268,7 +272,12 @@ def the_delivery_fee_bears_no_tds(patch):
 
 @planted(TRADE, BUYERS, "coupon")
 def a_coupon_falls_on_the_dearest_line(patch):
-    wrap(patch, checkouts, "split", lambda real, paise, weights: real(paise, [each == max(weights) for each in weights]))
+    wrap(
+        patch,
+        checkouts,
+        "split",
+        lambda real, paise, weights: real(paise, [each == max(weights) for each in weights]),
+    )
 
 
 @planted(TRADE, BUYERS, "as store credit")
@@ -282,7 +291,9 @@ def store_credit_is_refunded_as_money(patch):
 @planted(TRADE, TAX, "gst_payable")
 def a_fee_is_charged_as_a_penalty_with_no_gst(patch):
     def charge(real, fees, actor, application, new):
-        return real(fees, actor, application, replace(new, request=replace(new.request, kind=FeeKind.PENALTY)))
+        return real(
+            fees, actor, application, replace(new, request=replace(new.request, kind=FeeKind.PENALTY))
+        )
 
     wrap(patch, SellerFees, "charge", charge)
 
@@ -294,7 +305,9 @@ def no_reserve_is_kept(patch):
 
 @planted(RESTORE, TERMS, "reserve holds")
 def a_reserve_counts_only_the_first_shard(patch):
-    patch.setattr(terms, "fetch_all", lambda connection, query, *more: connection.fetch(HOME.sql(query), *more))
+    patch.setattr(
+        terms, "fetch_all", lambda connection, query, *more: connection.fetch(HOME.sql(query), *more)
+    )
 
 
 @planted(TRADE, TERMS, "none of its days")
@@ -367,7 +380,12 @@ def a_payout_by_hand_is_rounded_up(patch):
 
 @planted(STAFF, SELLERS, "by_hand has earned")
 def the_seller_bears_goodwill(patch):
-    wrap(patch, planning, "requested_shares", lambda real, cart, request: real(cart, replace(request, borne_by="seller")))
+    wrap(
+        patch,
+        planning,
+        "requested_shares",
+        lambda real, cart, request: real(cart, replace(request, borne_by="seller")),
+    )
 
 
 @planted(STAFF, TAX, "tds_payable")

@@ -22,7 +22,9 @@ class ShortRun:
     def play(self, patch, new_database, seed=1):
         """What is rare in a long run is common here, and a buyer's days pass in hours."""
         chance = shop._OrderScript._chance
-        patch.setattr(shop._OrderScript, "_chance", lambda script, what, rate: chance(script, what, 0.2 + rate * 2))
+        patch.setattr(
+            shop._OrderScript, "_chance", lambda script, what, rate: chance(script, what, 0.2 + rate * 2)
+        )
         patch.setattr(shop, "DAY", 4 * HOUR)
         patch.setattr(shop, "_OUTCOMES", shop._OUTCOMES | {"pays": 25, "pays the wrong amount": 5})
         patch.setattr(carts, "_CART_RATES", dict.fromkeys(carts._CART_RATES, 0.45))
@@ -30,6 +32,7 @@ class ShortRun:
         patch.setattr(workload, "_FAULTY_DAYS_AFTER", self.faulty_days)
         patch.setattr(workload, "_FAULT_FREE_DAYS", 3)
         patch.setattr(fault_rates, "_RATES", dict.fromkeys(Fault, 0) | self.rates)
+        patch.setattr(fault_rates, "_RATES_UNTIL_MET", {})
         patch.setattr(fault_rates, "_MULTIPLIERS", (1,))
         patch.setattr(fault_rates, "_RATE_AT_A_NEW_PLACE", 0)
         return run.simulate(seed, self.buyers, url=new_database(self.variant.shards), variant=self.variant)
@@ -55,7 +58,9 @@ STAFF = ShortRun(
 )
 INCIDENTS = ShortRun("incidents", 1, Variant(first_day=date(2027, 2, 22), scripts=(Script.INCIDENTS,)))
 RESTORE = ShortRun(
-    "restore", 2, Variant(first_day=JANUARY, payout_provider="cashfree", has_restore=True, shards=3, scripts=())
+    "restore",
+    2,
+    Variant(first_day=JANUARY, payout_provider="cashfree", has_restore=True, shards=3, scripts=()),
 )
 FILES = ShortRun(
     "files",

@@ -23,7 +23,9 @@ def test_the_oracle_catches_it(monkeypatch, new_database, name):
     for seed in SEEDS:
         with monkeypatch.context() as patch:
             failures = bug.run.play(patch, new_database, seed).failures
-        if caught := [each for each in failures if each.invariant == bug.invariant and bug.words in each.detail]:
+        if caught := [
+            each for each in failures if each.invariant == bug.invariant and bug.words in each.detail
+        ]:
             break
     assert caught, [each.detail for each in failures]
     if bug.invariant in (BUYERS, SHOP):

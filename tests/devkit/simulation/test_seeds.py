@@ -57,6 +57,7 @@ def test_the_seeds_together_reach_every_one(reports, counts):
 def test_a_hundred_seeds_meet_each_payout_provider_in_every_kind_of_installation():
     variants = [choose_variant(seed) for seed in range(1, 101)]
     kinds = {
-        (each.payout_provider, each.first_day.month == 3, each.has_restore, each.shards > 1) for each in variants
+        (each.payout_provider, each.first_day.month == 3, each.has_restore, each.shards > 1)
+        for each in variants
     }
     assert len(kinds) == 3 * 2 * 2 * 2

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ekbaar.devkit.oracle.observations import CLOCK_SKEW, Cause, Injection, Json, Observations, Violation
 from ekbaar.devkit.oracle.sales import day_of
+from ekbaar.devkit.oracle.seller_books import SellerBooks
 from ekbaar.devkit.oracle.transfers import Transfer
 
 CASES = "Each case is explained by a fault that was injected"
@@ -43,6 +44,7 @@ _RULES = {
     "late_payment_in_doubt": _Rule((Cause.RESTORE,), _SOON),
     "money_frozen": _Rule((Cause.FREEZE, Cause.RESTORE), _SOON),
     "not_settled": _Rule((Cause.NEVER_SETTLED, Cause.NOTHING_TO_SETTLE), _RECONCILED),
+    "order_unacknowledged": _Rule((Cause.INTERRUPTION, Cause.CALL_LOST, Cause.DOWNTIME), _AT_ONCE),
     "payment_forgotten": _Rule((Cause.RESTORE,), _SOON),
     "payout_contradicted": _Rule((Cause.TRANSFER_REVIVED,), _ANY_TIME, may_stay_open=True),
     "payout_failed": _Rule((Cause.TRANSFER_FAILS,), _ANY_TIME),
@@ -61,9 +63,11 @@ _RULES = {
 }
 
 
-def check_cases(observed: Observations, transfers: Sequence[Transfer]) -> Iterator[Violation]:
+def check_cases(
+    observed: Observations, transfers: Sequence[Transfer], sellers: Sequence[SellerBooks]
+) -> Iterator[Violation]:
     by_cause = defaultdict[Cause, list[Injection]](list)
-    for each in (*observed.injections, *_shown_by_the_records(observed, transfers)):
+    for each in (*observed.injections, *_shown_by_the_records(observed, transfers, sellers)):
         by_cause[each.cause].append(each)
     orders = {order.checkout_id: order for order in observed.orders}
     drops = [case for case in observed.cases if is_penny_drop(case)]
@@ -73,7 +77,9 @@ def check_cases(observed: Observations, transfers: Sequence[Transfer]) -> Iterat
             CASES, f"{len(drops)} lines of penny drops are unknown, and {len(lost)} were interrupted."
         )
 
-    for case in (each for each in observed.cases if not is_penny_drop(each)):
+    # Any case may come and go while real processes are being killed.
+    cases = observed.open_cases if by_cause[Cause.KILLS] else observed.cases
+    for case in (each for each in cases if not is_penny_drop(each)):
         rule, subjects = _RULES.get(case["kind"], _Rule((), _SOON)), _subjects(observed, case)
         opened_at = datetime.fromisoformat(case["opened_at"])
         what = f"Case {case['kind']} on {case['subject']} was opened at {opened_at:%F %T} UTC"
@@ -85,9 +91,14 @@ def check_cases(observed: Observations, transfers: Sequence[Transfer]) -> Iterat
         ):
             detail = f"{what}, and nothing called for it: {case['summary']}"
             yield Violation(CASES, detail, orders.get(case["checkout_id"]))
-        elif case["status"] == "open" and not rule.may_stay_open:
+        elif case["status"] == "open" and not (rule.may_stay_open or _awaits_a_payout(observed, case)):
             detail = f"{what}, and has outlived its cause: {case['summary']}"
             yield Violation(CASES, detail, orders.get(case["checkout_id"]))
+
+
+def _awaits_a_payout(observed: Observations, case: Json) -> bool:
+    """It closes when its seller is next paid, which only the sweep makes certain."""
+    return case["kind"] == "payout_failed" and not observed.is_swept
 
 
 def is_penny_drop(case: Json) -> bool:
@@ -103,6 +114,8 @@ def _subjects(observed: Observations, case: Json) -> set[str]:
     )
     if case["kind"].startswith(("bank_account_", "payout_")):
         subjects.add(observed.payout_api)
+    if case["kind"] == "order_unacknowledged":
+        subjects.add("events")  # the path of the shop's own address
     for payment in observed.checkouts.get(case["checkout_id"], {}).get("payments", []):
         if not subjects.isdisjoint(
             each["id"] for each in (payment, *payment["refunds"], *payment["disputes"])
@@ -111,7 +124,9 @@ def _subjects(observed: Observations, case: Json) -> set[str]:
     return subjects
 
 
-def _shown_by_the_records(observed: Observations, transfers: Sequence[Transfer]) -> Iterator[Injection]:
+def _shown_by_the_records(
+    observed: Observations, transfers: Sequence[Transfer], sellers: Sequence[SellerBooks]
+) -> Iterator[Injection]:
     """What the sandbox's and the shop's own records show, with nothing else to note that it was done."""
     owners = {account.number: seller.id for seller in observed.sellers for account in seller.accounts}
     for each in transfers:
@@ -127,8 +142,11 @@ def _shown_by_the_records(observed: Observations, transfers: Sequence[Transfer])
         planned_paise[day_of(started_at)] += run["planned_paise"]
         if planned_paise[day_of(started_at)] > _SMALLEST_LIMIT_PAISE:
             yield Injection(Cause.LARGE_RUN, (run["id"],), started_at)
-    for seller in observed.sellers:
-        yield from (Injection(Cause.TAKEN_BACK, (seller.id,), fee.charged_at) for fee in seller.fees)
+    for books in sellers:
+        times = [fee.charged_at for fee in books.seller.fees]
+        if books.late_tds_paise[-1] or any(taken.total() > 0 for taken in books.month_ends.values()):
+            times += [each.item.delivered_at for each in books.sales if each.item.delivered_at]
+        yield from (Injection(Cause.TAKEN_BACK, (books.seller.id,), at) for at in times)
     for order in observed.orders:
         if not (paid_at := observed.checkouts.get(order.checkout_id, {}).get("paid_at")):
             continue
@@ -136,5 +154,5 @@ def _shown_by_the_records(observed: Observations, transfers: Sequence[Transfer])
         for item in order.items:
             if not item.is_delivered:
                 yield Injection(Cause.NEVER_DELIVERED, (item.id, order.checkout_id), at + timedelta(days=30))
-            if item.seller and (item.refunds_paise or order.is_charged_back or item.seller.is_individual):
+            if item.seller and (item.refunds_paise or order.is_charged_back):
                 yield Injection(Cause.TAKEN_BACK, (item.seller.id,), at)

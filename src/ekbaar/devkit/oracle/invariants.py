@@ -68,7 +68,7 @@ def check_invariants(observed: Observations) -> list[Violation]:
         *check_ledger(observed, sales, sellers),
         *check_invoices(observed, sellers),
         *_check_bank(observed),
-        *check_cases(observed, transfers),
+        *check_cases(observed, transfers, sellers),
     ]
 
 
@@ -200,16 +200,16 @@ def _check_seller(books: SellerBooks, received_paise: int, unmeant_paise: int) -
     has_case = any(
         seller.id in (case["subject"], case["ours"].get("seller_id")) for case in observed.open_cases
     )
-    if (
-        balance["in_transit_paise"] or balance["payable_paise"] >= seller.terms.minimum_paise
-    ) and not has_case:
+    is_its_day = observed.is_swept or not seller.terms.weekdays
+    is_overdue = is_its_day and balance["payable_paise"] >= seller.terms.minimum_paise
+    if (balance["in_transit_paise"] or is_overdue) and not has_case:
         yield Violation(STUCK, f"{seller.id} is owed {owed_paise}, which no run has paid.")
 
 
 def _check_payouts(observed: Observations, transfers: Sequence[Transfer]) -> Iterator[Violation]:
     ids = payout_ids(observed)
     theirs = Counter(
-        (ids.get(each["reference"], each["reference"]), each["amount_paise"])
+        (ids.get(each["reference"]) or each["reference"], each["amount_paise"])
         for each in observed.books["payouts"]
     )
     ours = Counter(

@@ -16,6 +16,7 @@ class Cause(StrEnum):
     """What was done to the installation, or to its money, that may call for a case."""
 
     INTERRUPTION = auto()  # a crash, a stall, or a commit whose answer was lost
+    KILLS = auto()  # of real processes and servers, at moments that are not recorded
     DOWNTIME = auto()
     CALL_LOST = auto()
     OUTAGE = auto()

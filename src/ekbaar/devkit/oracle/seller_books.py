@@ -114,7 +114,9 @@ class SellerBooks:
             months[sold.month].update(gross=sold.amounts[TDS_BASE], due=sold.amounts[TDS_DUE])
             for move in refunds:
                 is_same_year = financial_year(move.day) == financial_year(sold.day)
-                months[move.month].update(due=move.amounts[TDS_DUE] * is_same_year, back=move.amounts["tds_payable"])
+                months[move.month].update(
+                    due=move.amounts[TDS_DUE] * is_same_year, back=move.amounts["tds_payable"]
+                )
         deducted = {}
         for _, its_months in groupby(sorted(months), financial_year):
             year, deposited_paise = Counter[str](), 0

@@ -44,7 +44,9 @@ def _check_tds(observed: Observations, sellers: Sequence[SellerBooks]) -> Iterat
     for month in sorted({*booked, *(month for each in sellers for month in each.tds_paise)}):
         least, most = (sum(each.tds_paise.get(month, [0])[end] for each in sellers) for end in (0, -1))
         if not least <= booked[month] <= most:
-            yield Violation(TAX, f"tds_payable took {booked[month]} in {month:%B %Y}, and should have taken {most}.")
+            yield Violation(
+                TAX, f"tds_payable took {booked[month]} in {month:%B %Y}, and should have taken {most}."
+            )
 
 
 def check_invoices(observed: Observations, sellers: Sequence[SellerBooks]) -> Iterator[Violation]:

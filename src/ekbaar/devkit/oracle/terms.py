@@ -14,7 +14,14 @@ _WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 _SMALL_BALANCE_WAITS = timedelta(days=23)
 # Longer than a stall, and the lease after which another worker finishes its run.
 _RUN_TAKES = timedelta(hours=5)
-_HOLD_RUNS_UP = (Cause.DOWNTIME, Cause.FREEZE, Cause.CORRUPTION, Cause.RESTORE, Cause.WRONG_STATEMENT)
+_HOLD_RUNS_UP = (
+    Cause.KILLS,
+    Cause.DOWNTIME,
+    Cause.FREEZE,
+    Cause.CORRUPTION,
+    Cause.RESTORE,
+    Cause.WRONG_STATEMENT,
+)
 
 
 def check_terms(books: SellerBooks, payouts: Sequence[Json]) -> Iterator[Violation]:

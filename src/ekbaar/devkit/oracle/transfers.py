@@ -55,7 +55,7 @@ def transfers_of(observed: Observations) -> list[Transfer]:
         decided_from = asked_at or _decided_from(observed, arrived_at)
         transfers.append(
             Transfer(
-                ids.get(each["reference"], each["reference"]),
+                ids.get(each["reference"]) or each["reference"],
                 each["account_number"],
                 each["amount_paise"],
                 each["status"],

@@ -14,7 +14,7 @@ from ekbaar.devkit.simulation.environment import ApiClient, Json, UnexpectedRepl
 from ekbaar.devkit.simulation.fault_rates import FaultRates
 from ekbaar.devkit.simulation.variants import Bank
 
-_REFUSALS = ("wrong_bank_file_state", "nothing_to_release", "money_frozen")
+_REFUSALS = ("wrong_bank_file_state", "money_frozen")
 _UPLOAD_TWICE_RATE = 0.15
 
 
@@ -102,7 +102,7 @@ class BankFileChannel:
 
     async def recover(self, admin: AdminAccess) -> None:
         """The manual's steps after a restore."""
-        known = {each["name"] for each in await self._client.list_all("/bank-files?")}
+        known = {each["name"]: each["status"] for each in await self._client.list_all("/bank-files?")}
         for file in (each for each in self._files if each.upload_ids and each.name not in known):
             copy_id = await admin.store_bank_file(self._approvers.keys[0], file.name, file.content)
             if not (approval := await self._approvers.approve("adopt_bank_file", file_id=copy_id)):
@@ -111,6 +111,7 @@ class BankFileChannel:
             file.id = approval["result_id"]
             if file.upload_ids[1:]:
                 self._fault_rates.record(Cause.FILE_UPLOADED_TWICE, self._client.now(), file.id)
+        for file in (each for each in self._files if known.get(each.name) != "DONE"):
             await self._import_responses(file)
 
     async def transfers(self) -> list[Json]:
@@ -130,7 +131,14 @@ class BankFileChannel:
     async def _release(self, file_id: str) -> None:
         client, asked_at = self._client, self._client.now()
         release = {"bank_file_id": file_id, "last_at_bank": self._last_at_bank}
-        if not await self._approvers.approve("release_bank_file", _REFUSALS, **release):
+        try:
+            if not await self._approvers.approve("release_bank_file", _REFUSALS, **release):
+                return
+        except UnexpectedReply as refusal:
+            if refusal.code != "nothing_to_release":
+                raise
+            self._actions["a draft with nothing to release is cancelled"] += 1
+            await client.api("POST", f"/bank-files/{file_id}/cancel", tolerate=_REFUSALS)
             return
         released_at = client.now()
         download = await self._approvers.maker.send(

@@ -54,6 +54,10 @@ class Environment(Protocol):
 class UnexpectedReply(Exception):
     """A reply that the docs do not allow."""
 
+    def __init__(self, message: str, code: str | None = None) -> None:
+        super().__init__(message)
+        self.code = code
+
 
 @dataclass(frozen=True, slots=True)
 class ApiClient:
@@ -90,7 +94,9 @@ class ApiClient:
                     if reply.json["code"] in tolerate:
                         return None
                     if reply.status != 503 and reply.json["code"] != "request_in_progress":
-                        raise UnexpectedReply(f"{method} {path} was answered with {reply.body.decode()}")
+                        raise UnexpectedReply(
+                            f"{method} {path} was answered with {reply.body.decode()}", reply.json["code"]
+                        )
                 await self.wait(pause_seconds)
         raise UnexpectedReply(f"{method} {path} went unanswered for two days.")
 

@@ -58,6 +58,19 @@ _RATES = {
 _MULTIPLIERS = (0.2, 1, 1, 3)
 # A place (a call site or URL) that is seldom reached, such as a payout run's commit, needs a higher rate to be hit.
 _RATE_AT_A_NEW_PLACE = 0.02
+# These have few opportunities, so a short run would often miss them.
+_RATES_UNTIL_MET = dict.fromkeys(
+    (
+        Fault.OUTAGE,
+        Fault.RATE_LIMIT,
+        Fault.REFUNDS_REFUSED,
+        Fault.PAYOUTS_REFUSED,
+        Fault.CLOCK_JUMP,
+        Fault.DOWNTIME,
+        Fault.WEBHOOK_FORGED,
+    ),
+    0.15,
+)
 
 
 class FaultRates:
@@ -86,6 +99,8 @@ class FaultRates:
         if self.are_off:
             return False
         rate = self._rates[fault]
+        if fault in _RATES_UNTIL_MET and not self.injected[fault]:
+            rate = max(rate, _RATES_UNTIL_MET[fault])
         if place:
             rate = max(rate, _RATE_AT_A_NEW_PLACE / (1 + self.places[fault, place]) ** 4)
         is_injected = self.random.random() < rate

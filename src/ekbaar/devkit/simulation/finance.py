@@ -74,7 +74,7 @@ class Finance:
         """From a day that leaves time for any delay in approving it."""
         day, bps = day_of(self._client.now()) + timedelta(days=4), self._random.choice((5, 25, 100))
         change = {"name": "tds_bps", "value": bps, "effective_from": str(day), "rule": "A notification"}
-        if await self._approvers.approve("tax_rate", **change):
+        if await self._approvers.approve("tax_rate", (), **change):
             self.tds_changes_bps[day] = bps
 
     async def top_up_the_wallet(self) -> None:

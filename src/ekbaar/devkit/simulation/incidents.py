@@ -1,7 +1,8 @@
 """Scripted incidents between a payout's booking and its sending, where random faults would seldom land.
 
 Each kind has its own seller, with one sale. The provider stops taking payouts, or nobody releases the bank file. A run
-books theirs, the incident happens, and payouts go again. The seed picks the amounts, the times and the way that the provider fails.
+books theirs, the incident happens, and payouts go again. The seed picks the amounts, the times and the way that the
+provider fails.
 """
 
 import asyncio

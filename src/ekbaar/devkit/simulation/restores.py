@@ -51,7 +51,7 @@ class Restore:
                 await marketplace.shop.refund(order, order.items[0].price_paise // random.choice((2, 3, 10)))
                 await marketplace.shop.deliver(order)
             await marketplace.run_until_booked(self.seller)
-            await marketplace.channel.work()
+            await client.poll(self._has_sent)
             await client.wait(random.choice((1, 10 * MINUTE, 3 * HOUR)))
             sent = await client.requests.stop_recording()
 
@@ -69,6 +69,12 @@ class Restore:
                 raise UnexpectedReply("The freeze after the restore could not be lifted.")
             await marketplace.close_cases("database_restored")
             restore.ended_at = client.now()
+
+    async def _has_sent(self) -> bool:
+        """Or else there is no payout to wait for."""
+        await self.marketplace.channel.work()
+        payouts = await self.marketplace.payouts_of(self.seller)
+        return all(each["status"] != "PENDING" or each["provider_payout_id"] for each in payouts)
 
     async def _await_search(self) -> None:
         async def has_ended() -> bool:

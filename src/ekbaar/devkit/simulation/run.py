@@ -207,7 +207,7 @@ def _settings(variant: Variant, sandbox_port: int) -> Settings:
     )
     by_file = {BANK_FILE: BankFileSettings(layout=bank.layout, client_code="SAMPLE")} if bank else {}
     rules = Settings.model_construct(
-        home_state=HOME_STATE, routes=ROUTES, audit_nightly=False, payout_providers=by_file
+        home_state=HOME_STATE, routes=ROUTES, audit_nightly=False, payout_providers={**by_file}
     )
     return dev_settings(rules, state)
 

@@ -213,7 +213,7 @@ class _OrderScript:
         if self._chance("the buyer returns something", 0.15):
             await self._client.wait(random.uniform(0.5, 9) * DAY)
             await self._return(payment_id, random.choice(items))
-        elif self._chance("the buyer disputes", 0.03) and not (
+        elif self._chance("the buyer disputes", 0.06) and not (
             self._has_paid_twice or self.order.store_credit_paise
         ):
             await self._client.wait(random.uniform(0.5, 8) * DAY)

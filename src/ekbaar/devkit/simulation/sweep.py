@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 
+from ekbaar.core.money import MAX_AMOUNT_PAISE
 from ekbaar.devkit.oracle.observations import Item, Seller
 from ekbaar.devkit.simulation.carts import plain_item
 from ekbaar.devkit.simulation.environment import HOUR, UnexpectedReply
@@ -11,6 +12,8 @@ from ekbaar.devkit.simulation.marketplace import Marketplace
 _LINES_IN_A_CART = 20
 # Above any seller's minimum, after commission, tax and the year's TDS.
 _SALE_PAISE = 20_000_00
+# Than any run so far, even after a month with no payout, so that the last run waits for a checker.
+_FAR_LARGER = 50
 _EVERY_DAY = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
 
 
@@ -31,6 +34,10 @@ async def sweep(marketplace: Marketplace, sellers: Sequence[Seller]) -> None:
         await marketplace.shop.deliver(order)
 
     items = [await last_sale(each) for each in sellers]
+    largest_paise = max(each["amount_paise"] for each in await client.list_all("/payout-runs?"))
+    items.append(
+        plain_item(sellers[0], min(_SALE_PAISE + _FAR_LARGER * largest_paise, MAX_AMOUNT_PAISE // 2), 0)
+    )
     await asyncio.gather(
         *(sell(items[start : start + _LINES_IN_A_CART]) for start in range(0, len(items), _LINES_IN_A_CART))
     )

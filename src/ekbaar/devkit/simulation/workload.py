@@ -96,7 +96,7 @@ class Workload:
         self._finance = Finance(client, fault_rates, approvers, variant, shop.actions)
         self._back_office = BackOffice(self._marketplace, self._sellers, self._everyone)
         if admin is None:  # Real processes may be killed at any moment, with any call in flight.
-            for cause in Cause.CALL_LOST, Cause.PENNY_DROP_LOST:
+            for cause in Cause.KILLS, Cause.PENNY_DROP_LOST:
                 fault_rates.record(cause, client.now())
 
     async def play(self, events_url: str, inject_host_faults: Callable[[], None]) -> Observations:
@@ -112,9 +112,9 @@ class Workload:
             scripts += await self._start_scripts(admin)
             mornings = await self._plan_mornings(admin)
 
-        day, quiet_days = 0, 0
-        while quiet_days < _FAULT_FREE_DAYS - 1 or self.shop.is_busy:
-            day += 1
+        day, quiet_days, was_busy = 0, 0, True
+        while quiet_days < _FAULT_FREE_DAYS - 1 or was_busy:
+            day, was_busy = day + 1, self.shop.is_busy
             is_over = not mornings and all(each.done() for each in scripts)
             self._fault_rates.are_off = is_over and day >= self._trading_days + _FAULTY_DAYS_AFTER
             quiet_days += self._fault_rates.are_off
@@ -164,7 +164,8 @@ class Workload:
             await self._finance.change_the_rate_of_tds()
             scripts.append(start(self._back_office.play_approvals(seller)))
         if Script.MONTH_END in wanted:
-            scripts.append(start(self._sell_across_the_month_end()))
+            sellers = Seller("individual", 900, "07", is_individual=True), Seller("company", 900, "27")
+            scripts.append(start(self._sell_across_the_month_end(*await self._add_sellers(*sellers))))
         if self._variant.paying_account != "main":
             await self._finance.top_up_the_wallet()
         return scripts
@@ -188,14 +189,13 @@ class Workload:
             mornings.append((self._random.randint(min(2, last_day), last_day), import_and_restore))
         return sorted(mornings, key=lambda each: each[0])
 
-    async def _sell_across_the_month_end(self) -> None:
-        """An individual passes the threshold of TDS, and has a return in the next month or year, and then a sale."""
+    async def _sell_across_the_month_end(self, seller: Seller, company: Seller) -> None:
+        """An individual passes the threshold of TDS, and it and a company have a return in the next month or year."""
         shop, random = self.shop, self._fault_rates.random_for("month end")
-        seller = next(each for each in self._sellers if each.is_individual)
         carts = [
             [plain_item(each, random.randrange(2_51_000_00, 3_00_000_00), 1)] for each in (seller, seller)
         ]
-        carts.append([plain_item(self._sellers[1], random.randrange(5_000_00, 9_000_00), 1)])
+        carts.append([plain_item(company, random.randrange(5_000_00, 9_000_00), 1)])
         orders = [each for each in await asyncio.gather(*map(shop.sell, carts)) if each]
         await asyncio.gather(*map(shop.deliver, orders))
         await self._until((next_month(self._first_day) - self._first_day).days * DAY + 12 * HOUR)

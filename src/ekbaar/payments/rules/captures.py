@@ -90,7 +90,7 @@ def accept_late(change: CheckoutChange, payment: Payment) -> None:
 
 
 def accept_again(change: CheckoutChange, payment: Payment) -> Payment:
-    """For one that had paid its checkout before a restore. Left late, it would be refunded though its order was shipped."""
+    """For one that had paid its checkout before a restore. Left late, it would be refunded for a shipped order."""
     aggregate = change.aggregate
     is_claimed = aggregate.promised_paise(payment) or aggregate.disputed_paise(payment)
     if payment.decide_by and aggregate.checkout.status is CheckoutStatus.EXPIRED and not is_claimed:
