@@ -7,6 +7,7 @@ import asyncpg
 import pytest
 
 from ekbaar.backoffice.recovery import service
+from ekbaar.backoffice.recovery.records import Search
 from ekbaar.infra.db.pool import advisory_lock
 from ekbaar.providers.connectors.cashfree import gateway as cashfree
 from ekbaar.providers.connectors.razorpay import api as razorpay
@@ -319,6 +320,21 @@ async def test_a_late_payment_that_the_shop_had_refunded_in_part_is_accepted_aga
 
     assert (await market.reload(payment))["status"] == "SUCCEEDED"
     assert await market.provider_amounts("refunds") == [30_00]
+
+
+async def test_a_worker_that_wakes_after_another_has_finished_its_search_holds_nothing_up(market):
+    backup, since = await market.back_up(), market.now()
+    await market.paid()
+    await market.restore(backup)
+    await market.recover()
+    assert (await market.status()).unfinished == {}
+
+    stalled = Search(
+        id="razorpay", since=since - timedelta(hours=1), until=market.now(), payouts=0, due_at=since
+    )
+    await market.stack.services.recovery._search(stalled)
+
+    assert (await market.status()).unfinished == {}
 
 
 @BOTH

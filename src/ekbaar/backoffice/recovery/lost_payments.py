@@ -62,6 +62,8 @@ _HAS_OTHERS = f"""
     )
         OR EXISTS (SELECT FROM searches, recoveries WHERE due_at IS NOT NULL AND lifted_at IS NULL)
 """
+# A worker that has lost its lease must defer no item: the last page, which makes them due, may have been stored.
+_HOLDS_LEASE = "SELECT true FROM searches WHERE id = $1 AND due_at = $2 FOR UPDATE"
 _MAKE_DUE = "UPDATE recovery_items SET due_at = $2 WHERE channel = $1 AND due_at > $3"
 _AS_ORPHAN = """
     ON CONFLICT (id) DO UPDATE SET evidence = excluded.evidence, is_orphan = true, order_id = excluded.order_id,
@@ -89,7 +91,10 @@ class PaymentRecovery:
         later = now + _UNTIL_LISTED
         page = await self.connector.list_transactions(search.since, search.until, search.cursor)
         async with transaction_as(self.database, SYSTEM_ACTOR, now) as connection:
+            # This may lock the recovery, which everything else locks before its searches.
             transactions = await self._not_booked(connection, page.items)
+            if not await connection.fetchval(_HOLDS_LEASE, search.id, search.due_at):
+                return search.cursor
             if search.cursor is None:
                 # Razorpay lists a payment by when it began, which for these may be before the search's period.
                 rows = await fetch_all(connection, _ABOUT_TO_EXPIRE, name, search.until)
