@@ -50,8 +50,11 @@ def test_each_seed_keeps_every_invariant(reports):
 
 @pytest.mark.parametrize("counts", ["rare_paths", "faults"])
 def test_the_seeds_together_reach_every_one(reports, counts):
-    reached = sum((Counter(getattr(report, counts)) for report in reports), Counter())
-    assert [name for name in getattr(reports[0], counts) if not reached[name]] == []
+    reached = Counter()
+    for report in reports:
+        reached.update(getattr(report, counts))
+    assert reached
+    assert [name for name, times in reached.items() if not times] == []
 
 
 def test_a_hundred_seeds_meet_each_payout_provider_in_every_kind_of_installation():

@@ -26,9 +26,16 @@ _ANY_TIME = timedelta(days=365)
 class _Rule(NamedTuple):
     causes: tuple[Cause, ...]
     within: timedelta  # of the end of its cause
-    may_stay_open: bool = False  # at the end of the run, since it waits for a person or for time
 
 
+# Nothing in a run undoes these, so their cases may be open at its end. Only Cashfree can return a second payment.
+_LASTING = {
+    Cause.FILE_UPLOADED_TWICE,
+    Cause.NEVER_DELIVERED,
+    Cause.PAID_TWICE,
+    Cause.TAKEN_BACK,
+    Cause.TRANSFER_REVIVED,
+}
 _FAILING_CALLS = (Cause.OUTAGE, Cause.CALL_LOST)
 _RULES = {
     "audit_failed": _Rule((Cause.CORRUPTION,), _SOON),
@@ -36,7 +43,7 @@ _RULES = {
     "bank_account_dead": _Rule((Cause.TRANSFER_FAILS,), _ANY_TIME),
     "bank_account_doubtful": _Rule((*_FAILING_CALLS, Cause.INTERRUPTION), _AT_ONCE),
     "bank_file_not_released": _Rule((Cause.FILE_HELD, Cause.DOWNTIME), _SOON),
-    "bank_file_paid_twice": _Rule((Cause.FILE_UPLOADED_TWICE,), _RECONCILED, may_stay_open=True),
+    "bank_file_paid_twice": _Rule((Cause.FILE_UPLOADED_TWICE,), _RECONCILED),
     "bank_line_unknown": _Rule((Cause.WRONG_STATEMENT, Cause.RESPONSE_LATE), _SOON),
     "calls_failing": _Rule(_FAILING_CALLS, _AT_ONCE),
     "database_restored": _Rule((Cause.RESTORE,), _SOON),
@@ -46,7 +53,7 @@ _RULES = {
     "not_settled": _Rule((Cause.NEVER_SETTLED, Cause.NOTHING_TO_SETTLE), _RECONCILED),
     "order_unacknowledged": _Rule((Cause.INTERRUPTION, Cause.CALL_LOST, Cause.DOWNTIME), _AT_ONCE),
     "payment_forgotten": _Rule((Cause.RESTORE,), _SOON),
-    "payout_contradicted": _Rule((Cause.TRANSFER_REVIVED,), _ANY_TIME, may_stay_open=True),
+    "payout_contradicted": _Rule((Cause.TRANSFER_REVIVED,), _ANY_TIME),
     "payout_failed": _Rule((Cause.TRANSFER_FAILS,), _ANY_TIME),
     "payout_run_large": _Rule((Cause.LARGE_RUN,), _SOON),
     "payout_stuck": _Rule((*_FAILING_CALLS, Cause.INTERRUPTION, Cause.RESPONSE_LATE), _RECONCILED),
@@ -54,12 +61,12 @@ _RULES = {
     "refund_failed": _Rule((Cause.REFUND_FAILS,), _RECONCILED),
     "refund_stuck": _Rule((Cause.LOW_BALANCE, Cause.PAID_TWICE, Cause.DOWNTIME), _SOON),
     "refund_unassigned": _Rule((Cause.RESTORE,), _SOON),
-    "seller_in_debt": _Rule((Cause.TAKEN_BACK,), _ANY_TIME, may_stay_open=True),
+    "seller_in_debt": _Rule((Cause.TAKEN_BACK,), _ANY_TIME),
     "settlement_line_unconfirmed": _Rule(_FAILING_CALLS, _AT_ONCE),
     "settlements_not_fetched": _Rule(_FAILING_CALLS, _AT_ONCE),
     "statement_overdue": _Rule((Cause.DOWNTIME,), _SOON),
     "success_after_failure": _Rule((Cause.PAID_AFTER_FAILING,), _SOON),
-    "undelivered": _Rule((Cause.NEVER_DELIVERED,), _ANY_TIME, may_stay_open=True),
+    "undelivered": _Rule((Cause.NEVER_DELIVERED,), _ANY_TIME),
 }
 
 
@@ -83,22 +90,21 @@ def check_cases(
         rule, subjects = _RULES.get(case["kind"], _Rule((), _SOON)), _subjects(observed, case)
         opened_at = datetime.fromisoformat(case["opened_at"])
         what = f"Case {case['kind']} on {case['subject']} was opened at {opened_at:%F %T} UTC"
-        if not any(
-            each.overlaps(opened_at - rule.within, opened_at + CLOCK_SKEW)
-            and (not each.subjects or not subjects.isdisjoint(each.subjects))
+        causes = {
+            each.cause
             for cause in rule.causes
             for each in by_cause[cause]
-        ):
+            if each.overlaps(opened_at - rule.within, opened_at + CLOCK_SKEW)
+            and (not each.subjects or not subjects.isdisjoint(each.subjects))
+        }
+        # A failed payout's case closes when its seller is next paid, which only the sweep makes certain.
+        may_stay_open = causes & _LASTING or (case["kind"] == "payout_failed" and not observed.is_swept)
+        if not causes:
             detail = f"{what}, and nothing called for it: {case['summary']}"
             yield Violation(CASES, detail, orders.get(case["checkout_id"]))
-        elif case["status"] == "open" and not (rule.may_stay_open or _awaits_a_payout(observed, case)):
+        elif case["status"] == "open" and not may_stay_open:
             detail = f"{what}, and has outlived its cause: {case['summary']}"
             yield Violation(CASES, detail, orders.get(case["checkout_id"]))
-
-
-def _awaits_a_payout(observed: Observations, case: Json) -> bool:
-    """It closes when its seller is next paid, which only the sweep makes certain."""
-    return case["kind"] == "payout_failed" and not observed.is_swept
 
 
 def is_penny_drop(case: Json) -> bool:
@@ -116,11 +122,16 @@ def _subjects(observed: Observations, case: Json) -> set[str]:
         subjects.add(observed.payout_api)
     if case["kind"] == "order_unacknowledged":
         subjects.add("events")  # the path of the shop's own address
-    for payment in observed.checkouts.get(case["checkout_id"], {}).get("payments", []):
+    payments = observed.checkouts.get(case["checkout_id"], {}).get("payments", [])
+    for payment in payments:
         if not subjects.isdisjoint(
             each["id"] for each in (payment, *payment["refunds"], *payment["disputes"])
         ):
             subjects |= {payment["id"], payment["provider"]}
+            if (
+                payment["surplus_reason"] == "duplicate"
+            ):  # It may have been paid on another payment's attempt.
+                subjects |= {each["id"] for each in payments}
     return subjects
 
 

@@ -82,7 +82,9 @@ class Restore:
             return status.freeze is None or (status.freeze.stage == "waiting" and not status.unfinished)
 
         if not await self.marketplace.client.poll(has_ended):
-            raise UnexpectedReply("The search after the restore never ended.")
+            raise UnexpectedReply(
+                f"The search after the restore never ended: {await self.admin.recovery_status()}"
+            )
         await self._accept_payments_in_doubt()
 
     async def _accept_payments_in_doubt(self) -> None:
