@@ -55,6 +55,7 @@ _RULES = {
     "payment_forgotten": _Rule((Cause.RESTORE,), _SOON),
     "payout_contradicted": _Rule((Cause.TRANSFER_REVIVED,), _ANY_TIME),
     "payout_failed": _Rule((Cause.TRANSFER_FAILS,), _ANY_TIME),
+    "payout_forgotten": _Rule((Cause.RESTORE,), _SOON),
     "payout_run_large": _Rule((Cause.LARGE_RUN,), _SOON),
     "payout_stuck": _Rule((*_FAILING_CALLS, Cause.INTERRUPTION, Cause.RESPONSE_LATE), _RECONCILED),
     "payouts_stopped": _Rule((Cause.CORRUPTION,), _SOON),

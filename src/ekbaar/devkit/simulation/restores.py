@@ -5,6 +5,7 @@ Ekbaar's workers and the other orders did meanwhile. No witness survives, which 
 """
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -25,7 +26,7 @@ class Restore:
     marketplace: Marketplace
     admin: AdminAccess
     seller: Seller  # which sells nothing else
-    other_seller: Seller
+    everyone: Sequence[Seller]
 
     async def play(self) -> None:
         marketplace, client = self.marketplace, self.marketplace.client
@@ -33,7 +34,7 @@ class Restore:
 
         def cart() -> Order:
             paise = [random.randrange(500_00, 5_000_00) for _ in range(2)]
-            items = [plain_item(self.seller, paise[0], 0), plain_item(self.other_seller, paise[1], 0)]
+            items = [plain_item(self.seller, paise[0], 0), plain_item(self.everyone[1], paise[1], 0)]
             return marketplace.shop.plain_order(
                 items[: random.choice((1, 2))], credit_paise=random.choice((0, 200_00))
             )
@@ -64,6 +65,7 @@ class Restore:
             await self._await_search()
             if isinstance(marketplace.channel, BankFileChannel):
                 await marketplace.channel.recover(self.admin)
+            await self._adopt_orphaned_payouts()
             frozen.ended_at = client.now()
             if not await client.poll(marketplace.lift_freeze):
                 raise UnexpectedReply("The freeze after the restore could not be lifted.")
@@ -86,6 +88,26 @@ class Restore:
                 f"The search after the restore never ended: {await self.admin.recovery_status()}"
             )
         await self._accept_payments_in_doubt()
+
+    async def _adopt_orphaned_payouts(self) -> None:
+        """The provider's id for a payee may have been lost too. Its dashboard shows the account that was paid."""
+        marketplace = self.marketplace
+        orphans = {each.id for each in (await self.admin.recovery_status()).orphans}
+        for transfer in (
+            each for each in await marketplace.channel.transfers() if each["reference"] in orphans
+        ):
+            marketplace.shop.actions["an orphaned payout is adopted"] += 1
+            payee = await self._payee_of(transfer["account_number"])
+            await marketplace.approvers.approve("adopt_payout", (), payout_id=transfer["reference"], **payee)
+
+    async def _payee_of(self, account_number: str) -> dict[str, str]:
+        for seller in self.everyone:
+            if any(each.number == account_number for each in seller.accounts):
+                return {"seller_id": seller.id}
+        order = next(each for each in self.marketplace.shop.orders if account_number in each.accounts)
+        checkout = await self.marketplace.client.get(f"/checkouts/{order.checkout_id}")
+        refunds = [each for payment in checkout["payments"] for each in payment["refunds"]]
+        return {"refund_id": next(each["id"] for each in refunds if each["status"] != "SUCCEEDED")}
 
     async def _accept_payments_in_doubt(self) -> None:
         for case in await self.marketplace.client.list_all("/cases?status=open&kind=late_payment_in_doubt"):

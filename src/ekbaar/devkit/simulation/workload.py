@@ -180,7 +180,7 @@ class Workload:
             )
         if self._variant.has_restore:
             (seller,) = await self._add_sellers(Seller("restored", 1200, "07"))
-            restore = Restore(self._marketplace, admin, seller, self._sellers[1])
+            restore = Restore(self._marketplace, admin, seller, self._everyone)
 
             async def import_and_restore(day: date) -> None:
                 await self._finance.import_statements(day)
