@@ -63,7 +63,7 @@ _RULES = {
     "refund_stuck": _Rule((Cause.LOW_BALANCE, Cause.PAID_TWICE, Cause.DOWNTIME), _SOON),
     "refund_unassigned": _Rule((Cause.RESTORE,), _SOON),
     "seller_in_debt": _Rule((Cause.TAKEN_BACK,), _ANY_TIME),
-    "settlement_line_unconfirmed": _Rule(_FAILING_CALLS, _AT_ONCE),
+    "settlement_line_unconfirmed": _Rule((*_FAILING_CALLS, Cause.WEBHOOK_MISSED), _AT_ONCE),
     "settlements_not_fetched": _Rule(_FAILING_CALLS, _AT_ONCE),
     "statement_overdue": _Rule((Cause.DOWNTIME,), _SOON),
     "success_after_failure": _Rule((Cause.PAID_AFTER_FAILING,), _SOON),

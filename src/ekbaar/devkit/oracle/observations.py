@@ -20,6 +20,7 @@ class Cause(StrEnum):
     DOWNTIME = auto()
     CALL_LOST = auto()
     OUTAGE = auto()
+    WEBHOOK_MISSED = auto()
     PENNY_DROP_LOST = auto()
     LOW_BALANCE = auto()
     REFUND_FAILS = auto()

@@ -1,6 +1,7 @@
 """The network between the aggregators and Ekbaar, which drops, repeats, delays and forges webhooks."""
 
 import json
+import re
 from asyncio import TaskGroup
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -8,12 +9,14 @@ from dataclasses import dataclass, field, replace
 
 from aiohttp import web
 
+from ekbaar.devkit.oracle.observations import Cause
 from ekbaar.devkit.simulation.environment import DAY, HOUR, MINUTE, ApiClient, Json, UnexpectedReply
 from ekbaar.devkit.simulation.fault_rates import Fault, FaultRates
 
 EVENTS_PATH = "/events"
 WEBHOOKS_PATH = "/v1/webhooks"
 
+_PAYMENT_ID = re.compile(r"pmt_[0-9a-z]{28}")
 _DELAYS_SECONDS = (3, 20, 5 * MINUTE, HOUR, 3 * DAY)
 _RETRY_SECONDS = (2 * MINUTE, 10 * MINUTE, 30 * MINUTE)  # Cashfree's schedule, the shorter one
 # Replacements that turn either aggregator's failure webhook into a success.
@@ -74,16 +77,18 @@ class WebhookForwarder:
         if message.path == EVENTS_PATH:
             self.on_event(json.loads(message.body))
             return
-        forged = message.body
+        forged, is_missed = message.body, True
         for genuine, false in _FORGERY:
             forged = forged.replace(genuine, false)
         if forged != message.body and fault_rates.should_inject(Fault.WEBHOOK_FORGED, message.path):
             self.tasks.create_task(self._deliver(replace(message, body=forged), 0, is_forged=True))
         elif not fault_rates.should_inject(Fault.WEBHOOK_DROPPED):
-            is_delayed = fault_rates.should_inject(Fault.WEBHOOK_DELAYED)
+            is_missed = is_delayed = fault_rates.should_inject(Fault.WEBHOOK_DELAYED)
             self.tasks.create_task(
                 self._deliver(message, fault_rates.random.choice(_DELAYS_SECONDS) * is_delayed)
             )
+        if is_missed and (payment := _PAYMENT_ID.search(message.body.decode())):
+            fault_rates.record(Cause.WEBHOOK_MISSED, self.client.now(), payment[0])
         if fault_rates.should_inject(Fault.WEBHOOK_REPEATED):
             self.tasks.create_task(self._deliver(message, fault_rates.random.choice((0, *_DELAYS_SECONDS))))
 
