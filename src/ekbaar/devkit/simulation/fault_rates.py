@@ -1,8 +1,11 @@
 """The faults, and the seeded rate at which each is injected."""
 
 from collections import Counter
+from datetime import datetime
 from enum import StrEnum
 from random import Random
+
+from ekbaar.devkit.oracle.observations import Cause, Injection
 
 
 class Fault(StrEnum):
@@ -55,6 +58,19 @@ _RATES = {
 _MULTIPLIERS = (0.2, 1, 1, 3)
 # A place (a call site or URL) that is seldom reached, such as a payout run's commit, needs a higher rate to be hit.
 _RATE_AT_A_NEW_PLACE = 0.02
+# These have few opportunities, so a short run would often miss them.
+_RATES_UNTIL_MET = dict.fromkeys(
+    (
+        Fault.OUTAGE,
+        Fault.RATE_LIMIT,
+        Fault.REFUNDS_REFUSED,
+        Fault.PAYOUTS_REFUSED,
+        Fault.CLOCK_JUMP,
+        Fault.DOWNTIME,
+        Fault.WEBHOOK_FORGED,
+    ),
+    0.15,
+)
 
 
 class FaultRates:
@@ -65,6 +81,7 @@ class FaultRates:
         self.are_off = False
         self.injected = Counter[str]()
         self.places = Counter[tuple[Fault, str]]()  # injections at each place that was reached
+        self.injections: list[Injection] = []
 
     def random_for(self, name: str) -> Random:
         """A separate stream for one component, so that a change to another disturbs it little.
@@ -73,10 +90,17 @@ class FaultRates:
         """
         return Random(f"{self.seed}:{name}")
 
+    def record(self, cause: Cause, at: datetime, *subjects: str, until: datetime | None = None) -> Injection:
+        """For the oracle, which accepts a case only if one of these explains it."""
+        self.injections.append(injection := Injection(cause, subjects, at, until))
+        return injection
+
     def should_inject(self, fault: Fault, place: str | None = None) -> bool:
         if self.are_off:
             return False
         rate = self._rates[fault]
+        if fault in _RATES_UNTIL_MET and not self.injected[fault]:
+            rate = max(rate, _RATES_UNTIL_MET[fault])
         if place:
             rate = max(rate, _RATE_AT_A_NEW_PLACE / (1 + self.places[fault, place]) ** 4)
         is_injected = self.random.random() < rate
