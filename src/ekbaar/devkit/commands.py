@@ -122,7 +122,8 @@ def simulate(
         typer.Option(min=1, max=50_000, help="How many buyers there are. Each makes one payment or more."),
     ] = 500,
     shards: Annotated[
-        int | None, typer.Option(min=1, max=16, help="How many shards there are. The seed chooses, if absent.")
+        int | None,
+        typer.Option(min=1, max=16, help="How many shards there are. The seed chooses, if absent."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
