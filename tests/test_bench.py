@@ -1,6 +1,7 @@
 """The parts of the benchmarks that write to the tables by themselves must keep up with the schema."""
 
 from bench import history, ledger
+from bench.interfaces import copies
 from ekbaar.backoffice.audit.run import audit
 
 
@@ -26,3 +27,22 @@ async def test_the_ledger_benchmarks_journals_pass_the_audit(market, monkeypatch
     await market.wait()
     assert await market.sql(ledger._WAITING) == [(0,)]
     assert [fault for verdict in await audit(market.database) for fault in verdict.faults] == []
+
+
+async def test_the_copier_of_databases_names_real_columns_and_every_serial(database):
+    rows = await database.fetch(
+        """
+        SELECT relname, attname, attidentity <> '' FROM pg_attribute JOIN pg_class ON pg_class.oid = attrelid
+        WHERE relnamespace = current_schema()::regnamespace AND relkind IN ('r', 'p') AND NOT relispartition
+        """
+    )
+
+    def columns(*by_table):
+        return {(table, name) for each in by_table for table, names in each.items() for name in names.split()}
+
+    assert copies._COPIED | copies._DERIVED | set(copies._MULTIPLIED) <= {table for table, *_ in rows}
+    assert columns(copies._SERIALS, copies._NAMES, copies._MULTIPLIED) <= {
+        (table, name) for table, name, _ in rows
+    }
+    serials = {(table, name) for table, name, is_serial in rows if is_serial and table in copies._COPIED}
+    assert serials <= columns(copies._SERIALS)
