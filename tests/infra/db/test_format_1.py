@@ -53,3 +53,14 @@ async def test_migrating_keeps_the_hash_chain_and_a_clean_audit(old_url):
     async with open_database(old_url, bulk=True) as database:
         assert await migrate(database, keys=KEYS)
         assert [fault for each in await audit(database, [RECORDED_CHAIN_HEAD]) for fault in each.faults] == []
+
+
+async def test_a_registration_that_had_ended_is_remembered_from_its_sales(old_url):
+    async with open_database(old_url, bulk=True) as database:
+        await database.execute(
+            "SET session_replication_role = replica; UPDATE sellers SET state = '29' WHERE id = 'leh-wool'; "
+            "RESET session_replication_role"
+        )
+        await migrate(database, keys=KEYS)
+        former = await database.fetch("SELECT seller_id, state, address FROM former_registrations")
+    assert former == [("leh-wool", "38", None)]
