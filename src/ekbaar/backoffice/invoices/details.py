@@ -50,7 +50,8 @@ LACKING_DETAILS = f"""
     ) AS suspects, LATERAL (
         SELECT DISTINCT seller_id, pan_key, seller_state, gstin_suffix FROM invoice_drafts
         WHERE seller_id = suspects.id AND month BETWEEN $1 AND $2
-    ) AS draft, {registration_of("draft")} WHERE {_LACKS}
+    ) AS draft, {registration_of("draft")}
+    WHERE {_LACKS} AND (SELECT true FROM invoice_drafts WHERE month BETWEEN $1 AND $2 ORDER BY month LIMIT 1)
 """
 # Whether any draft of those months is of a home state other than $3. It looks up each of the states $4 in an index.
 _HAS_ANOTHER_STATE = f"""
