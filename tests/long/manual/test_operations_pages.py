@@ -2,7 +2,6 @@
 
 import re
 import shlex
-import subprocess
 import sys
 
 from ekbaar.core.vault import new_encryption_key
@@ -12,7 +11,7 @@ from ekbaar.infra.db.roles import service_url
 from tests.docs.pages import ROOT, blocks, text_of
 from tests.docs.terminal import SUPERVISOR, typed
 from tests.free_ports import free_port
-from tests.long.upgrade.test_from_first_release import RELEASE
+from tests.long.upgrade.release import extract
 
 END_OF_STEP = "-- end of a step --"
 
@@ -47,8 +46,7 @@ def test_the_rehearsal_of_production_pays_a_seller_and_reconciles(installation):
 def test_the_upgrade_guide_takes_the_first_releases_database_to_this_version(installation):
     _, ports = rehearsal_on_free_ports(installation)
     installation.environment["EKBAAR_ENCRYPTION_KEYS"] = f'["{new_encryption_key()}"]'
-    archive = subprocess.check_output(["git", "archive", RELEASE, "src"], cwd=ROOT)
-    subprocess.run(["tar", "-x"], input=archive, cwd=installation.folder, check=True)
+    extract(installation.folder, "src")
     first_release = [sys.executable, ROOT / "tests/long/upgrade/first_release.py"]
     # What the guide says in words: its reader starts a worker, and asks again until the pause is over.
     page = text_of("guides/upgrade").replace(
